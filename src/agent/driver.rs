@@ -1,0 +1,461 @@
+//! Carries out the mind's actions on the server and the volume, and tells it what happened. It makes no choices.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use tokio::time::{sleep, timeout};
+
+use super::errands::{self, Archiver};
+use super::mind::{Action, Mind};
+use super::volume::Volume;
+use super::{Error, Options, Shared, lookout};
+use crate::engine::process::{Process, kill_strays};
+use crate::engine::{self, Archiving, Server};
+use crate::protocol::{self, Epoch, MemberId, MemberState, Settings};
+use crate::tls::Identity;
+use crate::util::{Task, backoff, lock};
+
+const OBSERVE_TIMEOUT: Duration = Duration::from_secs(1);
+const TEND_EVERY: Duration = Duration::from_secs(2);
+/// After a crash or during a handover, a successor is probably being promoted, and needs the processor more.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// One failure may be chance. This many in a row are reported.
+const FAILURES_REPORTED: u32 = 3;
+
+pub struct Driver<S> {
+    server: S,
+    volume: Volume,
+    mind: Mind,
+    shared: Arc<Shared>,
+    options: Options,
+    process: Option<Process>,
+    marking: Option<Task<engine::Result<()>>>,
+    lookout: Option<((Epoch, MemberId), Task)>,
+    archiver: Option<Archiver>,
+    /// The certificate that the server has loaded.
+    identity: Identity,
+    failures: u32,
+    problem: Option<String>,
+    /// No action before this time, unless a new assignment comes.
+    pause_until: Duration,
+    last_change: Duration,
+    last_tended: Duration,
+}
+
+impl<S: Server> Driver<S> {
+    pub fn new(server: S, volume: Volume, mind: Mind, shared: Arc<Shared>, options: Options) -> Result<Self, Error> {
+        let identity = Identity::read(&options.paths.tls_dir)?;
+        identity.write(&options.paths.private_tls())?;
+        Ok(Self {
+            server,
+            volume,
+            mind,
+            shared,
+            options,
+            process: None,
+            marking: None,
+            lookout: None,
+            archiver: None,
+            identity,
+            failures: 0,
+            problem: None,
+            pause_until: Duration::ZERO,
+            last_change: Duration::ZERO,
+            last_tended: Duration::ZERO,
+        })
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            self.take_news().await;
+            self.publish();
+            let around = self.shared.surroundings(&self.mind);
+            if self.mind.may_exit(&around) {
+                self.archive_the_rest().await;
+                return self.stop_server().await;
+            }
+            match self.mind.next(&around).filter(|_| around.now >= self.pause_until) {
+                Some(action) => self.act(action).await,
+                None => self.rest().await,
+            }
+        }
+    }
+
+    fn settings(&self) -> Result<Settings, Error> {
+        let assignment = self.mind.assignment.as_ref();
+        Ok(assignment.ok_or_else(|| engine::Error::Unexpected("there is no assignment".into()))?.settings.clone())
+    }
+
+    /// The primary's address and state, if it is in sight.
+    fn source(&self) -> Option<(IpAddr, MemberState)> {
+        self.shared.source(self.mind.record()?)
+    }
+
+    fn publish(&mut self) {
+        let state = MemberState {
+            version: self.server.version().into(),
+            problem: self.problem.clone().filter(|_| self.failures >= FAILURES_REPORTED),
+            ..self.mind.state(&self.shared.surroundings(&self.mind))
+        };
+        // The errands write their own parts.
+        let has_changed = self.shared.state.send_if_modified(|shown| {
+            let archive = shown.archive.clone().filter(|_| self.archiver.is_some());
+            let state = MemberState { archive, restore: shown.restore.clone(), ..state };
+            std::mem::replace(shown, state) != *shown
+        });
+        if has_changed {
+            self.last_change = self.shared.now();
+        }
+    }
+
+    fn failed(&mut self, what: &str, error: &dyn std::error::Error) {
+        tracing::warn!("{what}: {error}");
+        self.failures += 1;
+        self.problem = Some(format!("{what}: {error}"));
+        self.pause_until = self.shared.now() + backoff(self.failures, Duration::from_secs(10));
+    }
+
+    async fn take_news(&mut self) {
+        let now = self.shared.now();
+        if *self.shared.told_to_stop.borrow() && self.mind.leaving.is_none() {
+            tracing::info!("told to stop");
+            self.mind.leaving = Some(now);
+        }
+        let offered = self.shared.offered.borrow().clone().filter(|offered| self.mind.accepts(offered));
+        if let Some(assignment) = offered {
+            match self.volume.save(|stored| stored.assignment = Some(assignment.clone())) {
+                Ok(()) => {
+                    tracing::info!(epoch = %assignment.record.epoch, revision = assignment.record.revision, "assigned");
+                    self.mind.assignment = Some(assignment);
+                    if self.process.is_some() {
+                        self.pause_until = now;
+                    }
+                }
+                Err(error) if now >= self.pause_until => self.failed("can't store the assignment", &error),
+                Err(_) => {}
+            }
+        }
+        self.aim_lookout();
+        if self.mind.has_data && !self.volume.has_data() {
+            self.lose_data().await;
+        }
+        if let Some(ended) = self.marking.as_mut().and_then(|task| (&mut task.0).now_or_never()) {
+            self.mark_ended(ended);
+        }
+        if self.process.as_ref().is_some_and(Process::is_broken) {
+            self.mind.broke();
+        }
+        if let Some(mut process) = self.process.take_if(Process::has_exited) {
+            self.server_gone();
+            self.publish();
+            let error = process.finish().await.err().unwrap_or(engine::Error::Unexpected("it was shut down".into()));
+            if process.is_broken() {
+                self.mind.broke();
+            }
+            self.failed("the server stopped", &error);
+            self.pause_until = self.pause_until.max(now + RESTART_DELAY);
+        }
+    }
+
+    /// The data directory is gone. A server could go on acknowledging commits from its open files.
+    async fn lose_data(&mut self) {
+        tracing::warn!("the data directory is gone");
+        self.kill_server().await;
+        if let Err(error) = self.volume.disown() {
+            self.failed("can't write to the volume", &error);
+        }
+        (self.mind.id, self.mind.has_data) = (self.volume.stored.id, false);
+    }
+
+    async fn kill_server(&mut self) {
+        if let Some(process) = &mut self.process {
+            process.kill().await;
+        }
+        self.server_gone();
+    }
+
+    fn mark_ended(&mut self, ended: Result<engine::Result<()>, tokio::task::JoinError>) {
+        self.marking = None;
+        self.mind.mark_ended(matches!(ended, Ok(Ok(()))), self.shared.now());
+        if let Ok(Err(error)) = ended {
+            self.failed("can't commit the marker", &error);
+        }
+    }
+
+    fn aim_lookout(&mut self) {
+        let record = self.mind.record();
+        let wanted =
+            record.and_then(|record| Some((record.epoch, record.primary?))).filter(|(_, id)| *id != self.mind.id);
+        if wanted == self.lookout.as_ref().map(|(aim, _)| *aim) {
+            return;
+        }
+        *lock(&self.shared.sighting) = lookout::Sighting { answer: None, last_working: self.shared.now() };
+        self.lookout = wanted.zip(record.and_then(|record| record.primary_ordinal())).map(|(aim, ordinal)| {
+            let host = self.options.host_of(ordinal);
+            (aim, Task::spawn(lookout::watch_primary(Arc::clone(&self.shared), aim.1, ordinal, host)))
+        });
+    }
+
+    fn server_gone(&mut self) {
+        (self.process, self.marking, self.archiver) = (None, None, None);
+        kill_strays(&self.options.paths.data());
+        self.mind.stopped();
+    }
+
+    /// Waits for news, and then looks at the server.
+    async fn rest(&mut self) {
+        let is_hurried = self.mind.is_busy() && self.shared.now() < self.last_change + Duration::from_secs(5);
+        // Each look at a starting server is a connection that it must turn away.
+        let is_starting = self.shared.state.borrow().server == protocol::Server::Starting;
+        let tick = Duration::from_millis(match (is_hurried, is_starting) {
+            (true, false) => 15,
+            (true, true) => 80,
+            (false, _) => 250,
+        });
+        let (process, marking) = (&mut self.process, &mut self.marking);
+        tokio::select! {
+            () = self.shared.wake.notified() => return,
+            Some(()) = OptionFuture::from(process.as_mut().map(Process::exit)) => return,
+            Some(ended) = OptionFuture::from(marking.as_mut().map(|task| &mut task.0)) => return self.mark_ended(ended),
+            () = sleep(tick) => {}
+        }
+        if self.process.is_none() {
+            return;
+        }
+        let seen = timeout(OBSERVE_TIMEOUT, self.server.observe()).await.ok().and_then(Result::ok);
+        let answers = seen.is_some();
+        self.mind.observed(seen, self.shared.now());
+        if is_starting
+            && let (false, Some(process), Some((address, _))) = (answers, &self.process, self.source())
+            && let Err(error) = self.server.feed_start(process, &address.to_string())
+        {
+            self.failed("can't start the server", &error);
+        }
+        if answers && !self.mind.is_busy() {
+            (self.failures, self.problem) = (0, None);
+        }
+        if answers && self.shared.now() >= self.last_tended + TEND_EVERY {
+            self.last_tended = self.shared.now();
+            if let Ok(Err(error)) = timeout(OBSERVE_TIMEOUT, self.tend()).await {
+                tracing::warn!("a regular chore failed: {error}");
+            }
+        }
+    }
+
+    async fn tend(&mut self) -> Result<(), Error> {
+        let identity = Identity::read(&self.options.paths.tls_dir)?;
+        if identity != self.identity {
+            identity.write(&self.options.paths.private_tls())?;
+            self.server.reload_certificate().await?;
+            self.identity = identity;
+            tracing::info!("loaded a new certificate");
+        }
+        let archiving = self.tend_archiver();
+        self.server.keep_log(archiving).await?;
+        Ok(self.server.tend(&self.settings()?).await?)
+    }
+
+    /// Only a primary that has had a commit acknowledged archives: until then, its epoch may lead nowhere.
+    fn tend_archiver(&mut self) -> Archiving {
+        let Some(record) = self.mind.record() else { return Archiving::Off };
+        let (destination, own) = (errands::destination(&self.options, record), self.shared.state.borrow().clone());
+        let wanted = destination.clone().filter(|_| own.leads(record) && own.open);
+        self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
+        if let Some(wanted) = wanted {
+            let start = || Archiver::start(Arc::clone(&self.shared), self.options.clone(), wanted, record.clone());
+            let sent = &self.archiver.get_or_insert_with(start).record;
+            sent.send_if_modified(|sent| std::mem::replace(sent, record.clone()) != *sent);
+        }
+        let primary = self.source().map_or(own, |(_, state)| state);
+        destination.map_or(Archiving::Off, |_| Archiving::On(primary.archive.and_then(|archive| archive.position)))
+    }
+
+    async fn act(&mut self, action: Action) {
+        if !matches!(action, Action::Mark(_) | Action::Fence) {
+            tracing::info!("{action:?}");
+        }
+        let builds = matches!(action, Action::Initialise | Action::Rebuild { .. });
+        if builds {
+            self.stop_server().await;
+        }
+        self.mind.begin(&action);
+        let result = if builds { self.build(&action).await } else { self.change_server(&action).await };
+        match result {
+            Ok(()) => self.mind.finish(&action, self.shared.now()),
+            Err(error) => {
+                let stuck = matches!(error, Error::Engine(engine::Error::Stuck));
+                self.failed(&format!("can't {}", verb(&action)), &error);
+                if stuck {
+                    self.kill_server().await;
+                }
+            }
+        }
+        if matches!(action, Action::StepDown { .. } | Action::Kill)
+            && self.process.as_mut().is_none_or(Process::has_exited)
+        {
+            self.server_gone();
+            // With two members, the successor's commits wait for this one.
+            if self.mind.leaving.is_some() || self.mind.record().is_some_and(|record| record.voters.len() > 2) {
+                self.pause_until = self.shared.now() + RESTART_DELAY;
+            }
+        }
+    }
+
+    async fn change_server(&mut self, action: &Action) -> Result<(), Error> {
+        match action {
+            Action::Start { as_primary } => self.start(*as_primary)?,
+            Action::Fence => match self.server.fence().await? {
+                Some(position) => {
+                    let seen = self.server.observe().await?;
+                    tracing::info!(position = position.0, "fenced");
+                    self.mind.fenced(position, seen, self.shared.now());
+                }
+                None => self.pause_until = self.shared.now() + Duration::from_millis(10),
+            },
+            Action::Follow { address, epoch } => self.server.follow(&address.to_string(), self.mind.id, *epoch).await?,
+            Action::Promote(epoch) => self.server.promote(*epoch).await?,
+            Action::Enforce(quorum) => self.server.enforce(quorum).await?,
+            Action::Mark(stamp) => self.marking = Some(Task::spawn(self.server.mark(*stamp))),
+            Action::Open { writable } => self.server.open(*writable).await?,
+            Action::Close => self.server.close().await?,
+            Action::StepDown { gently } => self.step_down(*gently).await,
+            Action::Kill => self.kill_server().await,
+            Action::Initialise | Action::Rebuild { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn series_of(&self, version: &str) -> String {
+        format!("{} {}", self.options.engine.profile().name, self.options.engine.series(version))
+    }
+
+    /// MySQL would upgrade the data unasked, and there is no way back.
+    fn check_series(&self, data: String) -> Result<(), Error> {
+        let image = self.series_of(self.server.version());
+        if data == image { Ok(()) } else { Err(Error::OtherSeries { data, image }) }
+    }
+
+    fn start(&mut self, as_primary: bool) -> Result<(), Error> {
+        self.volume.stored.series.clone().map_or(Ok(()), |series| self.check_series(series))?;
+        self.refresh_certificate()?;
+        self.volume.prepare_start()?;
+        self.process = Some(self.server.start(self.mind.id, as_primary, &self.settings()?)?);
+        Ok(())
+    }
+
+    fn refresh_certificate(&mut self) -> Result<(), Error> {
+        self.identity = Identity::read(&self.options.paths.tls_dir)?;
+        Ok(self.identity.write(&self.options.paths.private_tls())?)
+    }
+
+    async fn step_down(&mut self, gently: bool) {
+        self.archiver = None;
+        if let Some(process) = &mut self.process {
+            self.server.step_down(process, gently).await;
+        }
+        self.marking = None;
+    }
+
+    async fn archive_the_rest(&mut self) {
+        let Some(archiver) = self.archiver.take() else { return };
+        if !matches!(timeout(OBSERVE_TIMEOUT * 3, self.server.close()).await, Ok(Ok(()))) {
+            tracing::warn!("clients may commit after the last of the log is archived");
+        }
+        archiver.finish().await;
+    }
+
+    async fn stop_server(&mut self) {
+        if self.mind.may_be_writable() {
+            self.step_down(true).await;
+        }
+        if let Some(process) = &mut self.process {
+            self.server.stop(process).await;
+        }
+        self.server_gone();
+    }
+
+    /// A build takes long, so it ends early when its source is no longer the primary, or the pod is to stop.
+    async fn build(&mut self, action: &Action) -> Result<(), Error> {
+        self.publish();
+        let epoch = self.mind.record().map(|record| record.epoch);
+        let (mut offered, mut told_to_stop) = (self.shared.offered.subscribe(), self.shared.told_to_stop.subscribe());
+        let superseded = offered.wait_for(|offered| offered.as_ref().map(|offered| offered.record.epoch) > epoch);
+        let (shared, record) = (Arc::clone(&self.shared), self.mind.record().cloned());
+        let has_moved = || match (action, record.as_ref().and_then(|record| shared.source(record))) {
+            (Action::Rebuild { from, .. }, Some((address, _))) => address != *from,
+            _ => false,
+        };
+        let moved = async {
+            while !has_moved() {
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        let interrupted = |why: &str| Err(engine::Error::Unexpected(why.into()).into());
+        let result = tokio::select! {
+            result = self.make_data(action) => result,
+            () = moved => interrupted("the primary moved"),
+            _ = superseded => interrupted("the primary changed"),
+            _ = told_to_stop.wait_for(|told| *told) => interrupted("the pod was told to stop"),
+        };
+        let tidied = self.volume.tidy();
+        (self.mind.id, self.mind.has_data) = (self.volume.stored.id, self.volume.has_data());
+        self.mind.stopped();
+        result.and(Ok(tidied?))
+    }
+
+    async fn make_data(&mut self, action: &Action) -> Result<(), Error> {
+        self.volume.tidy()?;
+        self.refresh_certificate()?;
+        let staging = self.options.paths.staging();
+        if let Action::Rebuild { from, rewind } = action {
+            if let Some((_, primary)) = self.source() {
+                self.check_series(self.series_of(&primary.version))?;
+            }
+            let host = self.source_host(*from);
+            if *rewind && S::CAN_REWIND {
+                self.volume.spoil()?;
+                match self.server.rewind(&host, &self.settings()?).await {
+                    Ok(()) => return Ok(self.volume.save(|stored| stored.spoiled = false)?),
+                    Err(error) => tracing::warn!("cloning instead, since the rewind failed: {error}"),
+                }
+            }
+            // While there is room, the old data stays until the new is whole.
+            if self.volume.has_data() && !self.volume.fits_second_copy()? {
+                self.volume.spoil()?;
+            }
+            self.volume.tidy()?;
+            self.server.clone_from(&host, &staging).await?;
+        } else if self.mind.record().is_some_and(|record| record.from_backup) {
+            errands::restore(&self.shared, &self.options).await?;
+        } else {
+            self.server.initialise(&staging).await?;
+        }
+        let series = self.series_of(self.server.version());
+        Ok(self.volume.adopt_staged(series)?)
+    }
+
+    /// MySQL clones from no IPv6 address, only from a name.
+    fn source_host(&self, address: IpAddr) -> String {
+        let ordinal = self.mind.record().and_then(|record| record.primary_ordinal()).filter(|_| address.is_ipv6());
+        ordinal.map_or(address.to_string(), |ordinal| self.options.host_of(ordinal))
+    }
+}
+
+fn verb(action: &Action) -> &'static str {
+    match action {
+        Action::Initialise => "initialise the database",
+        Action::Rebuild { .. } => "copy the primary",
+        Action::Start { .. } => "start the server",
+        Action::Fence => "stop receiving",
+        Action::Follow { .. } => "follow the primary",
+        Action::Promote(_) => "become the primary",
+        Action::Enforce(_) => "set who acknowledges",
+        Action::Mark(_) => "commit the marker",
+        Action::Open { .. } => "admit clients",
+        Action::Close => "end the clients' sessions",
+        Action::StepDown { .. } | Action::Kill => "stop the server",
+    }
+}

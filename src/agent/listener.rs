@@ -1,0 +1,64 @@
+//! The agent's two ports: its state for the operator and the other members, and the kubelet's probes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+
+use super::Shared;
+use crate::protocol::{Orders, Server, wire};
+use crate::tls::Holder;
+use crate::util::{describe, lock};
+
+const MOST_CONNECTIONS: usize = 64;
+
+pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+        let Ok((socket, peer)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let shared = Arc::clone(&shared);
+        tokio::spawn(async move {
+            let Err(error) = serve_peer(socket, &shared).await;
+            tracing::debug!("the connection from {peer} ended: {}", describe(&error));
+            drop(slot);
+        });
+    }
+}
+
+async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::convert::Infallible> {
+    let (stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
+    let connection = rand::random();
+    let ended = wire::exchange(stream, shared.state.subscribe(), |orders: Option<Orders>| {
+        lock(&shared.listeners).insert(connection, (holder, shared.now()));
+        match orders.filter(|orders| *orders != Orders::default()) {
+            Some(_) if holder != Holder::Operator => Err(io::ErrorKind::PermissionDenied.into()),
+            Some(orders) => {
+                shared.receive(orders);
+                Ok(())
+            }
+            None => Ok(()),
+        }
+    })
+    .await;
+    lock(&shared.listeners).remove(&connection);
+    ended
+}
+
+pub async fn serve_probes(listener: TcpListener, shared: Arc<Shared>) {
+    let ready = move || {
+        let state = shared.state.borrow();
+        let serves = state.open && state.server == Server::Running;
+        std::future::ready(if serves { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
+    };
+    let routes = axum::Router::new().route("/healthz", get(async || StatusCode::OK)).route("/readyz", get(ready));
+    if let Err(error) = axum::serve(listener, routes).await {
+        tracing::error!("the probes' port failed: {error}");
+    }
+}

@@ -1,0 +1,153 @@
+//! A member's volume: its data directory, and the file that says who it is and what it was last told.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::engine::Paths;
+use crate::engine::process::kill_strays;
+use crate::protocol::{Assignment, MemberId, Ordinal};
+use crate::util::{remove_path, rename_durably, write_atomically};
+
+const FORMAT: u32 = 1;
+
+/// The contents of `member.json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    pub format: u32,
+    pub id: MemberId,
+    pub ordinal: Ordinal,
+    /// The engine and major version that made the data, such as `postgresql 17`.
+    #[serde(default)]
+    pub series: Option<String>,
+    /// `data` is being rewound or removed, and is worth nothing if that is cut short.
+    #[serde(default)]
+    pub spoiled: bool,
+    #[serde(default)]
+    pub assignment: Option<Assignment>,
+}
+
+pub struct Volume {
+    paths: Paths,
+    pub stored: Stored,
+    /// Keeps a second agent off the volume, such as that of a pod which was force-deleted.
+    _lock: File,
+}
+
+impl Volume {
+    pub fn open(paths: &Paths, ordinal: Ordinal) -> Result<Self, Error> {
+        let lock = File::create(paths.volume.join("lock"))?;
+        lock.try_lock().map_err(|_| Error::VolumeInUse)?;
+        let fresh = Stored {
+            format: FORMAT,
+            id: MemberId(rand::random()),
+            ordinal,
+            series: None,
+            spoiled: false,
+            assignment: None,
+        };
+        let stored = match fs::read(file(paths)) {
+            Ok(json) => serde_json::from_slice::<Stored>(&json).map_err(Error::MemberFile)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => fresh.clone(),
+            Err(error) => return Err(error.into()),
+        };
+        if stored.format > FORMAT {
+            return Err(Error::NewerFormat(stored.format));
+        }
+        let mut volume = Self { paths: paths.clone(), stored, _lock: lock };
+        // A copy of another pod's volume must not answer for that member, nor a volume whose data was removed.
+        if volume.stored.ordinal != ordinal || (volume.stored.series.is_some() && !data_may_exist(paths)) {
+            volume.stored = Stored { id: fresh.id, ordinal, ..volume.stored };
+        }
+        volume.tidy()?;
+        volume.save(|_| {})?;
+        Ok(volume)
+    }
+
+    pub fn has_data(&self) -> bool {
+        !self.stored.spoiled && data_may_exist(&self.paths)
+    }
+
+    pub fn save(&mut self, edit: impl FnOnce(&mut Stored)) -> io::Result<()> {
+        let mut stored = self.stored.clone();
+        edit(&mut stored);
+        let json = serde_json::to_vec_pretty(&stored)?;
+        // A full volume must still let the agent start, so what is already there isn't written again.
+        if fs::read(file(&self.paths)).ok().as_ref() != Some(&json) {
+            write_atomically(&file(&self.paths), json)?;
+        }
+        self.stored = stored;
+        Ok(())
+    }
+
+    /// Removes what a build left unfinished.
+    pub fn tidy(&mut self) -> io::Result<()> {
+        for directory in [self.paths.staging(), self.paths.scratch()] {
+            kill_strays(&directory);
+            remove_path(&directory)?;
+        }
+        if self.stored.spoiled {
+            kill_strays(&self.paths.data());
+            remove_path(&self.paths.data())?;
+        }
+        if !data_may_exist(&self.paths) {
+            self.save(|stored| (stored.spoiled, stored.series) = (false, None))?;
+        }
+        Ok(())
+    }
+
+    /// Gives up the data. From here on this is another member, which has promised nothing.
+    pub fn spoil(&mut self) -> io::Result<()> {
+        self.save(|stored| (stored.id, stored.spoiled) = (MemberId(rand::random()), true))
+    }
+
+    /// The data is gone, so this is another member. Nothing is removed, in case a person only moved it aside.
+    pub fn disown(&mut self) -> io::Result<()> {
+        self.stored.id = MemberId(rand::random());
+        self.save(|_| {})
+    }
+
+    /// Makes the staged directory the data, in place of any that is there.
+    pub fn adopt_staged(&mut self, series: String) -> io::Result<()> {
+        if data_may_exist(&self.paths) {
+            self.spoil()?;
+            remove_path(&self.paths.data())?;
+        }
+        self.save(|stored| (stored.spoiled, stored.series) = (false, Some(series)))?;
+        rename_durably(&self.paths.staging(), &self.paths.data())
+    }
+
+    /// Whether a second copy of the data would fit, with room to spare.
+    pub fn fits_second_copy(&self) -> io::Result<bool> {
+        let space = nix::sys::statvfs::statvfs(&self.paths.volume)?;
+        Ok(space.blocks_available().saturating_mul(space.fragment_size()) > size(&self.paths.data())?.saturating_mul(2))
+    }
+
+    /// Readies the data directory for its server.
+    pub fn prepare_start(&self) -> io::Result<()> {
+        kill_strays(&self.paths.data());
+        // The kubelet may have opened it to the pod's group, which PostgreSQL refuses.
+        fs::set_permissions(self.paths.data(), fs::Permissions::from_mode(0o700))
+    }
+}
+
+/// A disk that doesn't answer is not an empty one.
+fn data_may_exist(paths: &Paths) -> bool {
+    paths.data().try_exists().unwrap_or(true)
+}
+
+fn file(paths: &Paths) -> PathBuf {
+    paths.volume.join("member.json")
+}
+
+fn size(path: &Path) -> io::Result<u64> {
+    match fs::symlink_metadata(path)? {
+        metadata if metadata.is_dir() => fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum(),
+        metadata => Ok(metadata.len()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Takes the `Database` types and gives the CRD, with the rules by which the API server refuses a manifest.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::Database;
+
+const OBJECT_NAME: &str = "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')";
+const OBJECT_NAME_CURE: &str = "must be a Kubernetes name: lower-case letters, digits, - and dots";
+const SIZE: &str = "type(self) == int || isQuantity(self)";
+const SIZE_CURE: &str = "must be a Kubernetes quantity such as 10Gi or 10G, with no B at the end";
+
+/// Field, CEL rule and message. `*` stands for a list's items.
+const RULES: &[(&str, &str, &str)] = &[
+    (
+        "",
+        "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 45",
+        "metadata.name must start with a letter, hold only lower-case letters, digits and -, and have at most 45 characters",
+    ),
+    ("spec.engine", "self == oldSelf", "can't be changed; create another Database"),
+    (
+        "spec",
+        "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName \
+         : !has(oldSelf.storageClassName)",
+        "spec.storageClassName can't be changed; create another Database",
+    ),
+    (
+        "spec",
+        "self.engine != 'postgresql' || self.version.matches('^1[3-8]([.][0-9]+)?(-[A-Za-z0-9._-]+)?$')",
+        "spec.version must be an image tag of PostgreSQL 13 to 18, such as \"17.6\" or \"17-alpine\"",
+    ),
+    (
+        "spec",
+        "self.engine != 'mysql' || self.version.matches(\
+         '^(8[.]0([.](2[6-9]|[3-9][0-9]))?|8[.][1-4]([.][0-9]+)?|(9|[2-9][0-9])([.][0-9]+){0,2})(-[A-Za-z0-9._-]+)?$')",
+        "spec.version must be an image tag of MySQL 8.0.26 or later, such as \"8.0\", \"8.4\" or \"9.6\"",
+    ),
+    (
+        "spec",
+        "self.engine != 'mysql' || !has(self.users) || self.users.all(u, size(u.name) <= 32)",
+        "spec.users[].name may have at most 32 characters on MySQL",
+    ),
+    (
+        "spec",
+        "self.engine != 'mysql' || !has(self.databases) || \
+         self.databases.all(d, !has(d.extensions) || size(d.extensions) == 0)",
+        "spec.databases[].extensions exist only on PostgreSQL; remove them",
+    ),
+    ("spec.image", "self.matches('^[^[:space:]]+$')", "must be an image reference, without spaces"),
+    ("spec.imagePullSecrets.*.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.storageSize", SIZE, SIZE_CURE),
+    ("spec.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.databases.*.name",
+        "self.matches('^[A-Za-z_][A-Za-z0-9_-]*$')",
+        "must start with a letter or _, and hold only letters, digits, _ and -",
+    ),
+    (
+        "spec.databases.*.name",
+        "!self.matches('(?i)^(postgres|template[01]|mysql|sys|(information|performance)_schema|database_operator)$')",
+        "is reserved; choose another name",
+    ),
+    (
+        "spec.users.*.name",
+        "self.matches('^[A-Za-z_][A-Za-z0-9_.-]*$')",
+        "must start with a letter or _, and hold only letters, digits, _, - and dots",
+    ),
+    (
+        "spec.users.*.name",
+        "!self.matches('(?i)^(postgres|root|public|none|database_owner|(pg_|dbop_|mysql[.]).*)$')",
+        "is reserved; choose another name",
+    ),
+    ("spec.users.*.secretName", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.users.*.passwordSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.backup.schedule",
+        "self.matches('^ *(@[a-z]+|[^ ]+( +[^ ]+){4}) *$')",
+        "must have five fields (minute, hour, day, month, weekday) such as \"0 2 * * *\", or be a name such as @daily",
+    ),
+    ("spec.backup.volume.size", SIZE, SIZE_CURE),
+    ("spec.backup.volume.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.backup.encryptionSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.pod.serviceAccountName", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "",
+        "!has(self.spec.restore) || (has(oldSelf.spec.restore) && self.spec.restore == oldSelf.spec.restore) || \
+         (has(oldSelf.status.restore) ? oldSelf.status.restore.state != 'Completed' : has(oldSelf.spec.restore))",
+        "spec.restore can't be added later, or changed once it is done; restore into a new Database",
+    ),
+    (
+        "spec.restore",
+        "[has(self.database), has(self.s3), has(self.claimName)].filter(given, given).size() == 1",
+        "must have exactly one of database, s3 and claimName",
+    ),
+    (
+        "spec.restore",
+        "has(self.source) != has(self.database)",
+        "must have source with s3 or claimName, and not with database",
+    ),
+    ("spec.restore", "!has(self.backup) || !has(self.time)", "must not have both backup and time; remove one"),
+    ("spec.restore.database", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.restore.claimName", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.restore.source.namespace", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.restore.source.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.restore.source.archiveID", "self.matches('^[0-9a-z]+$')", "must be the source's status.archiveID"),
+    ("spec.restore.encryptionSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.restore.backup",
+        "self.matches('^[-0-9a-z]+$')",
+        "must be latest, or a name from the source's status.backups",
+    ),
+];
+
+/// The same, within `backup.s3` and `restore.s3`.
+const S3_RULES: &[(&str, &str, &str)] = &[
+    (
+        "bucket",
+        "self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')",
+        "must be a bucket's name alone, without s3:// or a path; the path goes into prefix",
+    ),
+    (
+        "prefix",
+        "self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')",
+        "must be a path of letters, digits, -, _, = and dots, such as backups/production",
+    ),
+    (
+        "endpoint",
+        "self.matches('^https?://[-A-Za-z0-9._:\\\\[\\\\]]+(/[-A-Za-z0-9._/]*)?$') && isURL(self)",
+        "must be a URL that starts with https:// or http://, without a user or a query",
+    ),
+    ("region", "self.matches('^[-A-Za-z0-9_]+$')", "must be a region's name, such as eu-west-1"),
+    ("credentialsSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("caSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+];
+
+/// Lists that merge by one key of their items, which also makes that key unique.
+const MAP_LISTS: &[(&str, &str)] = &[
+    ("spec.databases", "name"),
+    ("spec.users", "name"),
+    ("spec.imagePullSecrets", "name"),
+    ("status.backups", "name"),
+    ("status.members", "name"),
+    ("status.users", "name"),
+    ("status.conditions", "type"),
+];
+
+fn field<'a>(root: &'a mut Value, path: &str) -> &'a mut Value {
+    path.split('.').filter(|name| !name.is_empty()).fold(root, |schema, name| match name {
+        "*" => &mut schema["items"],
+        _ => &mut schema["properties"][name],
+    })
+}
+
+/// The CustomResourceDefinition.
+pub fn definition() -> Value {
+    let mut crd = json!(Database::crd());
+    // Deleting the CRD would delete every Database.
+    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let within = |parent: &'static str, rules: &'static [_]| rules.iter().map(move |rule| (parent, rule));
+    let all = within("", RULES).chain(within("spec.backup.s3", S3_RULES)).chain(within("spec.restore.s3", S3_RULES));
+    for (parent, (path, rule, message)) in all {
+        let rules = &mut field(field(root, parent), path)["x-kubernetes-validations"];
+        let mut all = rules.as_array().cloned().unwrap_or_default();
+        all.push(json!({"rule": rule, "message": message}));
+        *rules = all.into();
+    }
+    for (path, key) in MAP_LISTS {
+        let list = field(root, path);
+        list["x-kubernetes-list-type"] = json!("map");
+        list["x-kubernetes-list-map-keys"] = json!([key]);
+    }
+    // Without it, kstatus takes a Database that the operator has not seen yet for a finished one.
+    field(root, "status")["default"] = json!({"observedGeneration": -1});
+    crd
+}
+
+/// The contents of `crds/databases.yaml`.
+pub fn yaml() -> Result<String, serde_saphyr::SerializeError> {
+    serde_saphyr::to_string(&definition())
+}

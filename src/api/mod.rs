@@ -1,0 +1,18 @@
+//! The `Database` resource: its types, its names and its validation. The source of `crds/`.
+
+mod backup;
+pub mod crd;
+mod engine;
+pub mod names;
+pub mod quantity;
+mod schedule;
+mod spec;
+mod status;
+mod validate;
+
+pub use backup::*;
+pub use engine::{Engine, Profile};
+pub use schedule::Schedule;
+pub use spec::*;
+pub use status::*;
+pub use validate::{Account, Desired, DesiredBackup, Refusal, validate};

@@ -1,0 +1,141 @@
+//! The names of labels, annotations, ports and paths, and of the objects that a Database creates.
+
+use crate::protocol::Ordinal;
+
+pub const OPERATOR: &str = "database-operator";
+pub const FINALIZER: &str = "db.example.com/deletion-policy";
+
+pub const DATABASE_LABEL: &str = "db.example.com/database";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const COMPONENT_LABEL: &str = "db.example.com/component";
+pub const ROLE_LABEL: &str = "db.example.com/role";
+
+pub const SWITCHOVER_ANNOTATION: &str = "db.example.com/switchover-to";
+pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
+/// On a child: a hash of what the operator last wrote.
+pub const RENDERED_ANNOTATION: &str = "db.example.com/rendered";
+/// On a member pod: a hash of the settings that only a new pod can change.
+pub const POD_SETTINGS_ANNOTATION: &str = "db.example.com/pod-settings";
+/// On a member pod: a hash of its certificate. A change makes the kubelet refresh the mounted Secret at once.
+pub const CERTIFICATE_ANNOTATION: &str = "db.example.com/certificate";
+/// On a member pod: the version of the Secret with the stores, for the same reason.
+pub const STORE_ANNOTATION: &str = "db.example.com/store";
+
+pub const MEMBER: &str = "member";
+pub const BACKUP: &str = "backup";
+pub const RESTORE: &str = "restore";
+pub const STORE: &str = "store";
+pub const USER: &str = "user";
+pub const TLS: &str = "tls";
+
+pub const SERVER_CONTAINER: &str = "database";
+pub const AGENT_PORT: u16 = 7432;
+pub const METRICS_PORT: u16 = 9187;
+
+pub const DEFAULT_DATABASE: &str = "app";
+/// The `readwrite` account that always exists.
+pub const DEFAULT_USER: &str = "database_owner";
+
+/// The names that follow from a Database's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Names {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Names {
+    fn suffixed(&self, suffix: impl std::fmt::Display) -> String {
+        format!("{}-{suffix}", self.name)
+    }
+
+    pub fn pod(&self, ordinal: Ordinal) -> String {
+        self.suffixed(ordinal)
+    }
+
+    pub fn claim(&self, ordinal: Ordinal) -> String {
+        format!("data-{}", self.pod(ordinal))
+    }
+
+    pub fn ordinal_of_pod(&self, pod: &str) -> Option<Ordinal> {
+        let ordinal = pod.strip_prefix(&self.name)?.strip_prefix('-')?.parse().ok()?;
+        (self.pod(ordinal) == pod).then_some(ordinal)
+    }
+
+    pub fn ordinal_of_claim(&self, claim: &str) -> Option<Ordinal> {
+        self.ordinal_of_pod(claim.strip_prefix("data-")?)
+    }
+
+    pub fn primary_service(&self) -> String {
+        self.suffixed("primary")
+    }
+
+    pub fn replicas_service(&self) -> String {
+        self.suffixed("replicas")
+    }
+
+    pub fn members_service(&self) -> String {
+        self.suffixed("members")
+    }
+
+    /// A Service's host name. It leaves out the cluster's domain, which differs between clusters.
+    pub fn host(&self, service: &str) -> String {
+        format!("{service}.{}.svc", self.namespace)
+    }
+
+    /// The CronJob and its claim.
+    pub fn backup(&self) -> String {
+        self.suffixed("backup")
+    }
+
+    pub fn restore_job(&self) -> String {
+        self.suffixed(RESTORE)
+    }
+
+    pub fn store_secret(&self) -> String {
+        self.suffixed(STORE)
+    }
+
+    pub fn credentials_secret(&self) -> String {
+        self.suffixed("credentials")
+    }
+
+    pub fn user_secret(&self, user: &str) -> String {
+        self.suffixed(format!("user-{}", user.to_lowercase().replace('_', "-")))
+    }
+
+    pub fn ca_secret(&self) -> String {
+        self.suffixed("ca")
+    }
+
+    pub fn member_tls_secret(&self) -> String {
+        self.suffixed("member-tls")
+    }
+
+    pub fn backup_tls_secret(&self) -> String {
+        self.suffixed("backup-tls")
+    }
+
+    pub fn member_selector(&self) -> String {
+        format!("{COMPONENT_LABEL}={MEMBER},{DATABASE_LABEL}={}", self.name)
+    }
+
+    pub fn of(metadata: &kube::api::ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The Database that an object's labels say it belongs to.
+    pub fn owning(metadata: &kube::api::ObjectMeta) -> Option<Self> {
+        let labels =
+            metadata.labels.as_ref().filter(|all| all.get(MANAGED_BY_LABEL).is_some_and(|by| by == OPERATOR))?;
+        Some(Self { namespace: metadata.namespace.clone()?, name: labels.get(DATABASE_LABEL)?.clone() })
+    }
+}
+
+impl std::fmt::Display for Names {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

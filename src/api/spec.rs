@@ -1,0 +1,216 @@
+//! What a user asks for. The doc comments are the descriptions that `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::quantity::Amount;
+use super::{Backup, DatabaseStatus, Engine, Restore};
+
+/// The database that you want.
+#[expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "db.example.com",
+    version = "v1",
+    kind = "Database",
+    shortname = "db",
+    namespaced,
+    status = "DatabaseStatus",
+    derive = "PartialEq",
+    doc = "A replicated PostgreSQL or MySQL database, with its users and backups.",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn(name = "Engine", type_ = "string", json_path = ".spec.engine"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".spec.version"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Primary", type_ = "string", json_path = ".status.primaryInstance"),
+    printcolumn(name = "Last Backup", type_ = "date", json_path = ".status.lastBackup"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct DatabaseSpec {
+    /// postgresql or mysql. It can't be changed.
+    pub engine: Engine,
+    /// The tag of the engine's Docker Official image, in quotes: PostgreSQL 13 to 18, MySQL 8.0.26 and later.
+    #[schemars(length(max = 128))]
+    pub version: String,
+    /// Another image of that version, such as a mirror, PostGIS or pgvector. Default: postgres:VERSION or mysql:VERSION.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub image: Option<String>,
+    /// Secrets for pulling the database's image and the operator's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub image_pull_secrets: Vec<SecretName>,
+    /// The size of each member's volume, such as 10Gi. It can grow if the storage class can, and never shrinks.
+    pub storage_size: Amount,
+    /// The storage class of the members' volumes. It can't be changed. Default: the cluster's default class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+    /// The number of members, the primary included: 1 to 5.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 5))]
+    pub replicas: i32,
+    /// The databases to create. The database app always exists. Removing an entry drops nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200))]
+    pub databases: Vec<LogicalDatabase>,
+    /// The users to create, each with a Secret. A user who leaves the list can't log in, and their tables stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 500))]
+    pub users: Vec<User>,
+    /// The requests and limits of the server's container. Default: modest requests and no limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// How commits are copied, and when a primary is replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Replication>,
+    /// Scheduled physical backups. Removing this stops them and keeps the backups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+    /// Begin with the data of a backup. It is set at creation, and may be removed once it is done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
+    /// Settings for the pods of the members and of the Jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodOptions>,
+    /// Whether deleting the Database keeps (Retain) or deletes (Delete) the data claims and the generated Secrets.
+    /// Backups and your own Secrets are always kept.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+fn one() -> i32 {
+    1
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}
+
+/// A Secret in the Database's namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    /// The Secret's name.
+    #[schemars(length(max = 253))]
+    pub name: String,
+}
+
+/// One key of a Secret in the Database's namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The Secret's name.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// The key in that Secret.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+/// A database in the server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LogicalDatabase {
+    /// The database's name, used exactly as typed: letters, digits, _ and -.
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// PostgreSQL extensions to create in it. The image must have them. Removing an entry drops nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(min = 1, max = 63)))]
+    pub extensions: Vec<String>,
+    /// The encoding or character set, used at creation. Default: UTF8, or utf8mb4 on MySQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub encoding: Option<String>,
+    /// The locale, or on MySQL the collation, used at creation. Default: C.UTF-8, or the character set's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub locale: Option<String>,
+}
+
+/// A user who logs in with a password.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    /// The user's name, used exactly as typed: letters, digits, _, - and dots. At most 32 of them on MySQL.
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// readonly reads everything; readwrite also writes and migrates; admin also creates databases and ends sessions.
+    #[serde(default)]
+    pub privileges: Privileges,
+    /// The databases that the user may use. The first goes into the user's Secret. Default: all of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 63)))]
+    pub databases: Vec<String>,
+    /// The most sessions that the user may have at once on one member. Default: no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub connection_limit: Option<i32>,
+    /// The name of the Secret that the operator writes for this user. Default: NAME-user-USER.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+    /// A Secret of your own that holds the password. It is watched and never written. Default: a random password.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_secret_ref: Option<SecretKey>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Privileges {
+    #[default]
+    Readonly,
+    Readwrite,
+    Admin,
+}
+
+/// A container's compute resources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// What the scheduler reserves, such as cpu: 500m and memory: 1Gi.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Amount>,
+    /// The most that the container may use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Amount>,
+}
+
+/// Pod settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodOptions {
+    /// The ServiceAccount that gives the pods their cloud identity. They get no token for the API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub service_account_name: Option<String>,
+}
+
+/// Replication settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Replication {
+    /// With too few replicas, Required makes commits wait and Preferred goes on with fewer copies.
+    /// Default: Preferred for 2 members, otherwise Required.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub durability: Option<Durability>,
+    /// The seconds of silence after which a primary is replaced. Default: 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2, max = 3600))]
+    pub failover_timeout_seconds: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Durability {
+    Required,
+    Preferred,
+}

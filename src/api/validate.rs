@@ -1,0 +1,236 @@
+//! Takes a Database that the API server accepted, and gives what it asks for, with defaults filled in.
+//!
+//! It finds what the CRD's rules can't. A refused part becomes `None`, which means "leave that as it is", and
+//! the rest of the spec still applies.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names};
+use super::quantity::Amount;
+use super::{
+    Backup, Database, DatabaseSpec, Durability, Engine, LogicalDatabase, Privileges, Resources, Schedule, User,
+    quantity,
+};
+
+/// Below this neither engine can initialise and keep its logs.
+const SMALLEST_VOLUME: u64 = 256 << 20;
+
+/// Something that won't get better without a person.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub reason: &'static str,
+    /// Names the field or cause, and the cure.
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
+        Self { reason: "InvalidSpec", message: format!("spec.{field}: {problem}") }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub names: Names,
+    pub uid: String,
+    pub engine: Engine,
+    pub replicas: u8,
+    pub durability: Durability,
+    pub failover_timeout: Duration,
+    /// `None` when the version was refused.
+    pub image: Option<String>,
+    pub image_pull_secrets: Vec<String>,
+    pub service_account: Option<String>,
+    pub resources: Option<ResourceRequirements>,
+    /// In bytes.
+    pub storage_size: Option<u64>,
+    pub storage_class: Option<String>,
+    /// `app` among them.
+    pub databases: Vec<LogicalDatabase>,
+    /// The account that always exists comes first.
+    pub accounts: Vec<Account>,
+    /// Users whose entry was refused. They and their Secrets stay as they are.
+    pub refused_users: Vec<String>,
+    /// `None` also when there are no backups; `wants_backups` tells which.
+    pub backup: Option<DesiredBackup>,
+    pub wants_backups: bool,
+    pub refusals: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    pub user: User,
+    pub secret_name: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct DesiredBackup {
+    pub spec: Backup,
+    pub schedule: Schedule,
+    /// In bytes, if the spec names one.
+    pub size: Option<u64>,
+    pub resources: ResourceRequirements,
+}
+
+/// `repository` is where the engine's stock images are.
+pub fn validate(database: &Database, repository: &str) -> Desired {
+    let (spec, names) = (&database.spec, Names::of(&database.metadata));
+    let mut refusals = Vec::new();
+    let running = database.status.as_ref().and_then(|status| status.version.as_deref());
+    let image = keep(image(spec, running, repository), &mut refusals);
+    let memory = spec.engine.profile().memory_request;
+    let resources = keep(resources("resources", spec.resources.as_ref(), memory), &mut refusals);
+    let storage_size = keep(size("storageSize", &spec.storage_size, SMALLEST_VOLUME), &mut refusals);
+    let backup = spec.backup.as_ref().and_then(|backup| keep(self::backup(backup, memory), &mut refusals));
+
+    let mut databases = spec.databases.clone();
+    if !databases.iter().any(|database| database.name == DEFAULT_DATABASE) {
+        databases.insert(0, LogicalDatabase { name: DEFAULT_DATABASE.into(), ..LogicalDatabase::default() });
+    }
+    let (accounts, refused_users) = accounts(database, &names, &databases, &mut refusals);
+
+    let replicas = u8::try_from(spec.replicas.clamp(1, 5)).unwrap_or(1);
+    let replication = spec.replication.clone().unwrap_or_default();
+    let default_durability = if replicas == 2 { Durability::Preferred } else { Durability::Required };
+    Desired {
+        names,
+        uid: database.metadata.uid.clone().unwrap_or_default(),
+        engine: spec.engine,
+        replicas,
+        durability: replication.durability.unwrap_or(default_durability),
+        failover_timeout: Duration::from_secs(replication.failover_timeout_seconds.unwrap_or(3).unsigned_abs().into()),
+        image,
+        image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
+        service_account: spec.pod.as_ref().and_then(|pod| pod.service_account_name.clone()),
+        resources,
+        storage_size,
+        storage_class: spec.storage_class_name.clone(),
+        databases,
+        accounts,
+        refused_users,
+        backup,
+        wants_backups: spec.backup.is_some(),
+        refusals,
+    }
+}
+
+fn keep<T>(result: Result<T, Refusal>, refusals: &mut Vec<Refusal>) -> Option<T> {
+    result.map_err(|refusal| refusals.push(refusal)).ok()
+}
+
+fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result<String, Refusal> {
+    if let Some(running) = running.filter(|running| !spec.engine.tag_covers(&spec.version, running)) {
+        let series = spec.engine.series(running);
+        let problem =
+            format!("the data is of major version {series}, which can't change in place; use a tag of {series}");
+        return Err(Refusal::invalid("version", problem));
+    }
+    Ok(spec.image.clone().unwrap_or_else(|| format!("{repository}:{}", spec.version)))
+}
+
+fn size(field: &str, size: &Amount, least: u64) -> Result<u64, Refusal> {
+    let text = size.text();
+    let problem = || format!("\"{text}\" is not a size of at least {}Mi; write it like 10Gi", least >> 20);
+    let usable = |bytes: &u64| (least..1 << 60).contains(bytes);
+    quantity::bytes(&text).filter(usable).ok_or_else(|| Refusal::invalid(field, problem()))
+}
+
+fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<ResourceRequirements, Refusal> {
+    let convert = |part: &str, values: &BTreeMap<String, Amount>| {
+        let checked = values.iter().map(|(name, value)| match value.text() {
+            text if quantity::millis(&text).is_some() => Ok((name.clone(), Quantity(text))),
+            text => Err(Refusal::invalid(
+                &format!("{field}.{part}.{name}"),
+                format!("\"{text}\" is not a quantity; write it like 500m or 1Gi"),
+            )),
+        });
+        checked.collect::<Result<BTreeMap<_, _>, _>>()
+    };
+    let given = given.cloned().unwrap_or_default();
+    let (mut requests, limits) = (convert("requests", &given.requests)?, convert("limits", &given.limits)?);
+    for (name, request) in &requests {
+        if limits.get(name).is_some_and(|limit| quantity::millis(&limit.0) < quantity::millis(&request.0)) {
+            return Err(Refusal::invalid(&format!("{field}.requests.{name}"), "is above its limit; lower it"));
+        }
+    }
+    // Kubernetes takes a limit without a request as the request too.
+    for (name, modest) in [("cpu", "100m"), ("memory", memory)] {
+        if !limits.contains_key(name) {
+            requests.entry(name.into()).or_insert_with(|| Quantity(modest.into()));
+        }
+    }
+    Ok(ResourceRequirements { requests: Some(requests), limits: Some(limits), claims: None })
+}
+
+fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Refusal> {
+    let zone = spec.time_zone.as_deref().unwrap_or("UTC");
+    let zone = zone.parse().map_err(|_| {
+        Refusal::invalid("backup.timeZone", format!("\"{zone}\" is not a time zone; write it like Europe/Berlin"))
+    })?;
+    let volume_size = spec.volume.as_ref().and_then(|volume| volume.size.as_ref());
+    Ok(DesiredBackup {
+        spec: spec.clone(),
+        schedule: Schedule::parse(&spec.schedule, zone).map_err(|error| Refusal::invalid("backup.schedule", error))?,
+        size: volume_size.map(|given| size("backup.volume.size", given, 1 << 20)).transpose()?,
+        resources: resources("backup.resources", spec.resources.as_ref(), memory)?,
+    })
+}
+
+fn accounts(
+    database: &Database,
+    names: &Names,
+    databases: &[LogicalDatabase],
+    refusals: &mut Vec<Refusal>,
+) -> (Vec<Account>, Vec<String>) {
+    let secret_of = |user: &User| user.secret_name.clone().unwrap_or_else(|| names.user_secret(&user.name));
+    let users = &database.spec.users;
+    let holders = database.status.iter().flat_map(|status| &status.users);
+    // In a collision, whoever has the Secret already keeps it. Otherwise one user would get another's password.
+    let holder_of = |secret: &str| {
+        let claimants = || users.iter().filter(|user| secret_of(user) == secret);
+        let holds = |user: &&User| holders.clone().any(|held| held.name == user.name && held.secret_name == secret);
+        claimants().find(holds).or_else(|| claimants().next()).map(|user| &user.name)
+    };
+    let own_secrets = [
+        names.credentials_secret(),
+        names.ca_secret(),
+        names.member_tls_secret(),
+        names.backup_tls_secret(),
+        names.store_secret(),
+    ];
+    let check = |user: &User, secret: &String| {
+        let refuse =
+            |part: &str, problem: String| Err(Refusal::invalid(&format!("users[{}].{part}", user.name), problem));
+        let is_label = |part: &str| !part.is_empty() && !part.starts_with('-') && !part.ends_with('-');
+        if let Some(unknown) = user.databases.iter().find(|name| !databases.iter().any(|known| known.name == **name)) {
+            refuse("databases", format!("\"{unknown}\" is not in spec.databases; add it there"))
+        } else if !secret.split('.').all(is_label) {
+            refuse("secretName", format!("\"{secret}\" can't be a Secret's name; set another"))
+        } else if own_secrets.contains(secret) || holder_of(secret) != Some(&user.name) {
+            refuse("secretName", format!("the Secret {secret} is taken; set another name"))
+        } else if user.password_secret_ref.as_ref().is_some_and(|source| source.name == *secret) {
+            refuse(
+                "secretName",
+                format!("{secret} is also the passwordSecretRef, which is never written; set another name"),
+            )
+        } else {
+            Ok(())
+        }
+    };
+
+    let owner = User { name: DEFAULT_USER.into(), privileges: Privileges::Readwrite, ..User::default() };
+    let mut accounts = vec![Account { user: owner, secret_name: names.credentials_secret() }];
+    let mut refused = Vec::new();
+    for user in users {
+        let secret_name = secret_of(user);
+        match keep(check(user, &secret_name), refusals) {
+            Some(()) => accounts.push(Account { user: user.clone(), secret_name }),
+            None => refused.push(user.name.clone()),
+        }
+    }
+    (accounts, refused)
+}

@@ -1,0 +1,152 @@
+//! How a pod reaches a store. The operator writes these as files of the Secret NAME-store, so that no credential is
+//! in a pod's spec, and a change restarts nothing. They only ever gain fields, and have no `Debug`.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use age::{pq, x25519};
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// For backup Jobs: a `Destination`.
+pub const BACKUP_FILE: &str = "backup.json";
+/// For members: a `Destination` that can encrypt, and not decrypt.
+pub const ARCHIVE_FILE: &str = "archive.json";
+/// For members: an `Origin`.
+pub const RESTORE_FILE: &str = "restore.json";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    Directory(PathBuf),
+    /// The pod that serves a claim.
+    Served(IpAddr),
+    S3(Bucket),
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Bucket {
+    pub name: String,
+    pub prefix: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    /// The key's id and its secret. Without them, the pod's cloud identity.
+    pub credentials: Option<(String, String)>,
+    /// In PEM form.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Keys {
+    /// Without one, nothing is encrypted.
+    pub recipient: Option<String>,
+    pub identities: Vec<String>,
+}
+
+/// Where one Database writes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Destination {
+    pub place: Place,
+    /// NAMESPACE/NAME.
+    pub database: String,
+    /// No other is written or pruned.
+    pub archive: String,
+    pub keys: Keys,
+}
+
+/// What a Database is restored from.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub place: Place,
+    /// NAMESPACE/NAME.
+    pub database: String,
+    /// Without one, the only one that has a backup.
+    pub archive: Option<String>,
+    pub keys: Keys,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    /// The newest backup and all the logs after it.
+    End,
+    LatestBackup,
+    Backup(String),
+    /// Just before this moment.
+    Time(DateTime<Utc>),
+}
+
+impl Destination {
+    /// Its archive's directory in the store.
+    pub(super) fn root(&self) -> String {
+        format!("{}/{}", self.database, self.archive)
+    }
+
+    /// Where its files are, for people.
+    pub fn location(&self) -> String {
+        let store = match &self.place {
+            Place::S3(Bucket { endpoint, name, prefix, .. }) => {
+                format!("{}/{name}/{prefix}", endpoint.as_ref().map_or("s3:/", |url| url.trim_end_matches('/')))
+            }
+            Place::Directory(_) | Place::Served(_) => "claim:".into(),
+        };
+        format!("{}/{}", store.trim_end_matches('/'), self.root())
+    }
+}
+
+impl Keys {
+    /// Takes what `age-keygen` writes, with or without `-pq`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let identities: Vec<String> =
+            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect();
+        let recipients = identities.iter().map(|line| Some(parse_identity(line)?.1)).collect::<Option<Vec<_>>>()?;
+        Some(Self { recipient: Some(recipients.into_iter().next()?), identities })
+    }
+
+    pub(super) fn parsed_identities(&self) -> Vec<Box<dyn age::Identity>> {
+        self.identities.iter().filter_map(|line| Some(parse_identity(line)?.0)).collect()
+    }
+
+    #[expect(deprecated, reason = "age-keygen makes X25519 keys unless told otherwise")]
+    pub(super) fn parsed_recipient(&self) -> io::Result<Option<Box<dyn age::Recipient>>> {
+        let Some(text) = &self.recipient else { return Ok(None) };
+        Ok(Some(match text.parse::<pq::Recipient>() {
+            Ok(recipient) => Box::new(recipient),
+            Err(_) => Box::new(text.parse::<x25519::Recipient>().map_err(io::Error::other)?),
+        }))
+    }
+}
+
+/// Also gives its recipient.
+fn parse_identity(line: &str) -> Option<(Box<dyn age::Identity>, String)> {
+    if let Ok(identity) = line.parse::<pq::Identity>() {
+        let recipient = identity.to_public().to_string();
+        return Some((Box::new(identity), recipient));
+    }
+    let identity: x25519::Identity = line.parse().ok()?;
+    let recipient = identity.to_public().to_string();
+    Some((Box::new(identity), recipient))
+}
+
+/// A file that is empty, as one that isn't there, asks for nothing.
+pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
+    let json = match std::fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        json => json?,
+    };
+    // The parser's own message could quote a credential.
+    let unreadable = |_| io::Error::other(format!("{} is not of a form that this version knows", file.display()));
+    (!json.is_empty()).then(|| serde_json::from_slice(&json).map_err(unreadable)).transpose()
+}
+
+pub(super) fn require<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
+    read(file)?.ok_or_else(|| io::Error::other(format!("{} is empty; see the Database's conditions", file.display())))
+}

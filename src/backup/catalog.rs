@@ -1,0 +1,184 @@
+//! Takes the files of one archive, and gives its backups and its logs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::store::{Listing, Store};
+use super::{Error, Result, blocking};
+use crate::api::Engine;
+use crate::protocol::{Epoch, Fork, Head, Position};
+
+pub const FORMAT: u32 = 1;
+pub const BACKUPS: &str = "backups";
+const LOGS: &str = "logs";
+/// Written last and removed first, so a directory without it is no backup.
+pub const MANIFEST_FILE: &str = "backup.json";
+const LONGEST_MANIFEST: u64 = 64 << 10;
+const PIECE_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub format: u32,
+    pub name: String,
+    pub engine: Engine,
+    pub version: String,
+    /// The host that was copied.
+    pub member: String,
+    pub started: DateTime<Utc>,
+    pub ended: DateTime<Utc>,
+    /// Its data ends in this epoch, somewhere between the two positions.
+    pub epoch: Epoch,
+    pub from: Position,
+    pub to: Position,
+    pub file: String,
+    pub size: u64,
+    pub sha256: String,
+    pub verified: bool,
+}
+
+impl Manifest {
+    pub fn data_file(&self) -> String {
+        format!("{BACKUPS}/{}/{}", self.name, self.file)
+    }
+
+    pub fn own_file(&self) -> String {
+        manifest_file(&self.name)
+    }
+}
+
+fn manifest_file(backup: &str) -> String {
+    format!("{BACKUPS}/{backup}/{MANIFEST_FILE}")
+}
+
+/// A stretch of the log, in one file. Its name says all that is here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Piece {
+    pub from: Position,
+    pub to: Position,
+    /// That of the primary which archived it.
+    pub epoch: Epoch,
+    /// The log up to its end holds a commit of this time or later.
+    pub time: DateTime<Utc>,
+    pub extension: String,
+    pub size: u64,
+}
+
+impl Piece {
+    pub fn file(&self) -> String {
+        let Self { from, to, epoch, time, extension, .. } = self;
+        format!("{LOGS}/{:016x}-{:016x}-{epoch}-{}.{extension}", from.0, to.0, time.format(PIECE_TIME))
+    }
+
+    fn parse(file: &str, size: u64) -> Option<Self> {
+        let [from, to, epoch, rest] = fields(file.strip_prefix(LOGS)?.strip_prefix('/')?)?;
+        let (time, extension) = NaiveDateTime::parse_and_remainder(rest, PIECE_TIME).ok()?;
+        let extension = extension.strip_prefix('.').filter(|text| ["tar.zst", "tar.zst.age"].contains(text))?.into();
+        let (from, to, epoch) = (position(from)?, position(to)?, Epoch(epoch.parse().ok()?));
+        Some(Self { from, to, epoch, time: time.and_utc(), extension, size }).filter(|piece| piece.file() == file)
+    }
+}
+
+/// The empty file which says where an epoch left an earlier one.
+pub fn fork_file(Fork { epoch, from }: &Fork) -> String {
+    format!("{LOGS}/fork-{epoch}-{}-{:016x}", from.epoch, from.position.0)
+}
+
+fn parse_fork(file: &str) -> Option<(Epoch, Head)> {
+    let [epoch, parent, at] = fields(file.strip_prefix(LOGS)?.strip_prefix("/fork-")?)?;
+    Some((Epoch(epoch.parse().ok()?), Head { epoch: Epoch(parent.parse().ok()?), position: position(at)? }))
+}
+
+fn fields<const N: usize>(name: &str) -> Option<[&str; N]> {
+    name.split('-').collect::<Vec<_>>().try_into().ok()
+}
+
+fn position(hex: &str) -> Option<Position> {
+    u64::from_str_radix(hex, 16).ok().map(Position)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// The good ones, newest first.
+    pub backups: Vec<Manifest>,
+    /// Why each other that has a manifest can't be used. These are never removed.
+    pub unusable: BTreeMap<String, String>,
+    /// The files of each that has none.
+    pub unfinished: BTreeMap<String, Vec<String>>,
+    pub pieces: Vec<Piece>,
+    pub forks: BTreeMap<Epoch, Head>,
+}
+
+impl Catalog {
+    pub async fn load(store: &Store) -> Result<Self> {
+        let mut catalog = Self::default();
+        catalog.load_backups(store).await?;
+        catalog.load_logs(store).await?;
+        Ok(catalog)
+    }
+
+    pub async fn load_logs(&mut self, store: &Store) -> Result<()> {
+        let files = store.list(LOGS).await?;
+        self.pieces = files.iter().filter_map(|(file, size)| Piece::parse(file, *size)).collect();
+        self.forks = files.keys().filter_map(|file| parse_fork(file)).collect();
+        Ok(())
+    }
+
+    /// A manifest never changes, so one that is known is not read again.
+    pub async fn load_backups(&mut self, store: &Store) -> Result<()> {
+        let files = store.list(BACKUPS).await?;
+        let known = std::mem::take(&mut self.backups);
+        (self.unusable, self.unfinished) = Default::default();
+        let directory =
+            |file: &String| Some(file.strip_prefix(BACKUPS)?.strip_prefix('/')?.split_once('/')?.0.to_owned());
+        for name in files.keys().filter_map(directory).collect::<BTreeSet<_>>() {
+            if !files.contains_key(&manifest_file(&name)) {
+                let own = files.keys().filter(|file| directory(file).as_ref() == Some(&name)).cloned().collect();
+                self.unfinished.insert(name, own);
+                continue;
+            }
+            let manifest = match known.iter().find(|manifest| manifest.name == name) {
+                Some(manifest) => Ok(manifest.clone()),
+                None => read_manifest(store, &name).await,
+            };
+            match manifest.and_then(|manifest| check_whole(manifest, &files)) {
+                Ok(manifest) => self.backups.push(manifest),
+                Err(error @ (Error::Damaged { .. } | Error::Missing(_) | Error::Refused(_))) => {
+                    self.unusable.insert(name, error.to_string());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.backups.sort_by_key(|manifest| std::cmp::Reverse((manifest.ended, manifest.name.clone())));
+        Ok(())
+    }
+}
+
+async fn read_manifest(store: &Store, name: &str) -> Result<Manifest> {
+    let file = manifest_file(name);
+    let download = store.read(&file).await?;
+    let json = blocking(move || {
+        let mut json = Vec::new();
+        download.take(LONGEST_MANIFEST).read_to_end(&mut json)?;
+        Ok(json)
+    });
+    let damaged = |cause: String| Error::Damaged { file: file.clone(), cause };
+    let json: serde_json::Value = serde_json::from_slice(&json.await?).map_err(|error| damaged(error.to_string()))?;
+    if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        return Err(Error::Refused(format!("the backup {name} is of format {format}, which needs a newer operator")));
+    }
+    let manifest: Manifest = serde_json::from_value(json).map_err(|error| damaged(error.to_string()))?;
+    if manifest.name == name { Ok(manifest) } else { Err(damaged("it names another backup".into())) }
+}
+
+fn check_whole(manifest: Manifest, files: &Listing) -> Result<Manifest> {
+    let file = manifest.data_file();
+    match files.get(&file) {
+        Some(size) if *size == manifest.size => Ok(manifest),
+        Some(size) => Err(Error::Damaged { file, cause: format!("it has {size} bytes, not {}", manifest.size) }),
+        None => Err(Error::Missing(file)),
+    }
+}

@@ -1,0 +1,220 @@
+//! The backup Job: copies a member into the store, verifies the copy, prunes what has expired, and reports.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chrono::{NaiveDateTime, SubsecRound, TimeDelta, Utc};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::access::{self, Destination};
+use super::catalog::{BACKUPS, Catalog, FORMAT, Manifest};
+use super::codec::{self, Encoder};
+use super::report::{self, Report};
+use super::store::Store;
+use super::unpack::Unpacker;
+use super::{Error, Result, blocking, retention};
+use crate::api::{BackupStatus, Engine};
+use crate::engine::recovery::{Probe, Recoverable};
+use crate::engine::{self, Paths, on_engine};
+use crate::tls::Identity;
+use crate::util::{random_id, remove_path, termination, truncate};
+
+/// Ends a backup that hangs, which under `Forbid` would hold up all later ones.
+pub const DEADLINE: TimeDelta = TimeDelta::hours(20);
+const NAME_TIME: &str = "%Y%m%d-%H%M%S";
+/// How long a replica gets to catch up with the moment at which the backup began.
+const CATCH_UP: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The engine on this image
+    #[arg(long)]
+    pub engine: Engine,
+    /// The members, separated by commas. A replica that has caught up is copied, else the primary
+    #[arg(long, required = true, value_delimiter = ',')]
+    pub hosts: Vec<String>,
+    /// The file that says where the store is, with its credentials and keys
+    #[arg(long)]
+    pub access: PathBuf,
+    /// Keep so many days restorable
+    #[arg(long)]
+    pub retention_days: u16,
+    /// The size of a member's volume
+    #[arg(long, default_value = "0")]
+    pub volume_bytes: u64,
+    /// Don't start a server on the backup to check it
+    #[arg(long)]
+    pub no_verify: bool,
+    /// The file that gets the outcome, as JSON
+    #[arg(long)]
+    pub report: PathBuf,
+    #[command(flatten)]
+    pub paths: Paths,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let mut report = Report::default();
+    let result = run_and_list(&options, &mut report).await;
+    report.error = result.as_ref().err().map(|error| truncate(&error.to_string(), report::LONGEST_ERROR).into());
+    std::fs::write(&options.report, serde_json::json!(report).to_string())?;
+    result
+}
+
+async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
+    let destination: Destination = access::require(&options.access)?;
+    report.location = destination.location();
+    let store = Store::open(&destination.place, destination.root(), &options.paths.tls_dir)?;
+    let lock = store.lock()?;
+    let job = Job { options, store, destination };
+    // Pruning first as well lets a lower retention cure a full claim. Only earlier backups count for it.
+    if let Err(error) = job.prune(lock.is_some(), report).await {
+        report.listed.ok_or(error)?;
+        tracing::warn!("taking the backup although old ones can't be removed");
+    }
+
+    let name = format!("{}-{}", Utc::now().format(NAME_TIME), truncate(&random_id(), 4));
+    let result = tokio::select! {
+        result = async { on_engine!(options.engine, &options.paths, |server| job.back_up(server, &name).await) } => result,
+        () = termination()? => Err(Error::Interrupted),
+    };
+    if result.is_err() {
+        job.store.settle().await;
+        if let Err(error) = job.discard(&name).await {
+            tracing::warn!("a later run will remove what this one leaves: {error}");
+        }
+        return result;
+    }
+    job.prune(lock.is_some(), report).await
+}
+
+struct Job<'a> {
+    options: &'a Options,
+    store: Store,
+    destination: Destination,
+}
+
+impl Job<'_> {
+    async fn back_up(&self, mut server: impl Recoverable, name: &str) -> Result<()> {
+        Identity::read(&self.options.paths.tls_dir)?.write(&self.options.paths.private_tls())?;
+        let mut manifest = self.copy(&server, name).await.map_err(|error| match error {
+            Error::Engine(_) | Error::Io(_) => Error::Copy(error.into()),
+            error => error,
+        })?;
+        if !self.options.no_verify {
+            self.verify(&mut server, &manifest).await.map_err(|error| Error::Verification(error.into()))?;
+            manifest.verified = true;
+        }
+        self.store.put(&manifest.own_file(), format!("{:#}\n", serde_json::json!(manifest)).into()).await?;
+        tracing::info!("the backup {name} holds {} bytes", manifest.size);
+        Ok(())
+    }
+
+    async fn copy(&self, server: &impl Recoverable, name: &str) -> Result<Manifest> {
+        let started = Utc::now();
+        let (host, before) = choose_member(server, &self.options.hosts).await?;
+        tracing::info!("taking the backup {name} from {host}");
+        let keys = self.destination.keys.clone();
+        let file = format!("data.{}", codec::extension(&keys));
+        let upload = self.store.create(&format!("{BACKUPS}/{name}/{file}"), self.options.volume_bytes)?;
+        let encoder = server.write_backup(host, blocking(move || Encoder::new(upload, &keys, 2)).await?).await?;
+        let (after, ended) = (server.probe(host).await?, Utc::now());
+        if after.epoch != before.epoch {
+            return Err(engine::Error::Unexpected("the primary changed meanwhile".into()).into());
+        }
+        let (size, sha256) = blocking(move || encoder.finish()).await?;
+        Ok(Manifest {
+            format: FORMAT,
+            name: name.into(),
+            engine: self.options.engine,
+            version: server.version().into(),
+            member: host.into(),
+            started,
+            ended,
+            epoch: before.epoch,
+            from: before.applied,
+            to: after.received,
+            file,
+            size,
+            sha256,
+            verified: false,
+        })
+    }
+
+    async fn verify(&self, server: &mut impl Recoverable, manifest: &Manifest) -> Result<()> {
+        tracing::info!("verifying it");
+        let copy = self.options.paths.staging();
+        remove_path(&copy)?;
+        let keys = self.destination.keys.clone();
+        Unpacker { store: self.store.clone(), keys, progress: Default::default() }.backup(manifest, &copy).await?;
+        server.verify(&copy, manifest.from).await?;
+        Ok(remove_path(&copy)?)
+    }
+
+    /// The manifest goes first: writing it may have succeeded without our hearing so.
+    async fn discard(&self, name: &str) -> Result<()> {
+        let files = self.store.list(&format!("{BACKUPS}/{name}")).await?.into_keys();
+        let (manifest, rest): (Vec<_>, Vec<_>) = files.partition(|file| file.ends_with(super::catalog::MANIFEST_FILE));
+        self.store.remove(manifest).await?;
+        self.store.remove(rest).await
+    }
+
+    /// Reports the latest backups that stay, and then removes the rest.
+    async fn prune(&self, is_alone: bool, report: &mut Report) -> Result<()> {
+        let (now, catalog) = (Utc::now(), Catalog::load(&self.store).await?);
+        let expired = retention::expired(&catalog, self.options.retention_days, now);
+        let kept = catalog.backups.iter().filter(|backup| !expired.backups.contains(backup));
+        (report.listed, report.backups) = (Some(now), kept.take(report::BACKUPS_LISTED).map(summary).collect());
+        for (name, files) in &catalog.unfinished {
+            let began = NaiveDateTime::parse_and_remainder(name, NAME_TIME).map(|(time, _)| time.and_utc());
+            if began.is_ok_and(|began| is_alone || began + DEADLINE + TimeDelta::hours(4) < now) {
+                tracing::info!("removing what is left of {name}");
+                self.store.remove(files.clone()).await?;
+            }
+        }
+        for backup in &expired.backups {
+            tracing::info!("removing the expired backup {}", backup.name);
+            self.store.remove([backup.own_file()]).await?;
+            self.store.remove([backup.data_file()]).await?;
+        }
+        self.store.remove(expired.pieces.iter().map(|piece| piece.file())).await
+    }
+}
+
+fn summary(manifest: &Manifest) -> BackupStatus {
+    BackupStatus {
+        name: manifest.name.clone(),
+        time: manifest.ended.trunc_subsecs(0),
+        size: manifest.size.cast_signed(),
+        verified: manifest.verified,
+    }
+}
+
+/// A member that holds all that was committed before now: a replica if one does, and otherwise the primary.
+async fn choose_member<'a>(server: &impl Recoverable, hosts: &'a [String]) -> engine::Result<(&'a str, Probe)> {
+    let probe = async |host: &'a str| {
+        let answer = timeout(Duration::from_secs(10), server.probe(host)).await;
+        (host, answer.unwrap_or(Err(engine::Error::Stuck)))
+    };
+    let answers = join_all(hosts.iter().map(|host| probe(host))).await;
+    let answering = || answers.iter().filter_map(|(host, answer)| Some((*host, *answer.as_ref().ok()?)));
+    let newest = answering().map(|(_, probe)| probe.epoch).max();
+    let current = || answering().filter(|(_, probe)| Some(probe.epoch) == newest);
+    let Some((host, primary)) = current().find(|(_, probe)| probe.is_primary) else {
+        let failure = answers.iter().find_map(|(host, answer)| Some(format!(" ({host}: {})", answer.as_ref().err()?)));
+        return Err(engine::Error::Unexpected(format!("no primary answers{}", failure.unwrap_or_default())));
+    };
+    if let Some((replica, _)) = current().filter(|(_, probe)| !probe.is_primary).max_by_key(|(_, probe)| probe.applied)
+    {
+        let deadline = Instant::now() + CATCH_UP;
+        while let (_, Ok(now)) = probe(replica).await
+            && Instant::now() < deadline
+        {
+            if now.epoch == primary.epoch && now.applied >= primary.applied {
+                return Ok((replica, now));
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    Ok((host, primary))
+}

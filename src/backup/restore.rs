@@ -1,0 +1,131 @@
+//! Takes a source and a target, and gives a stopped server's data in the staging directory.
+//!
+//! Its agent starts it, hears how it is doing, and renames the data into place.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::FutureExt;
+
+use super::access::{self, Origin, Target};
+use super::catalog::{BACKUPS, Catalog, MANIFEST_FILE, Manifest};
+use super::history::{History, Run};
+use super::store::Store;
+use super::unpack::Unpacker;
+use super::{Error, Options, Result, tell_agent};
+use crate::api::Engine;
+use crate::engine::recovery::{Recoverable, Replay};
+use crate::engine::{Paths, on_engine};
+use crate::protocol::RestoreState;
+use crate::util::remove_path;
+
+pub async fn run(options: Options) -> Result<()> {
+    let mut state = RestoreState::default();
+    let result =
+        async { on_engine!(options.engine, &options.paths, |server| restore(server, &options, &mut state).await) };
+    let result = result.await;
+    match &result {
+        Ok(()) => state.percent = 100,
+        Err(error) => state.problem = Some(error.to_string()),
+    }
+    tell_agent(&state);
+    result
+}
+
+async fn restore(mut server: impl Recoverable, options: &Options, state: &mut RestoreState) -> Result<()> {
+    let origin: Origin = access::require(&options.access)?;
+    let store =
+        find_archive(&Store::open(&origin.place, origin.database.clone(), &options.paths.tls_dir)?, &origin).await?;
+    let catalog = Catalog::load(&store).await?;
+    let run = History::of(&catalog).choose(&origin.target).map_err(Error::Refused)?;
+    check_engine(run.backup, options.engine, server.version())?;
+    state.backup = Some(run.backup.name.clone());
+    state.target = Some(match (&origin.target, run.pieces.is_empty()) {
+        (Target::Time(time), _) => format!("the commits before {}", time.to_rfc3339()),
+        (_, true) => "the backup alone".into(),
+        (_, false) => "the backup and all the logs after it".into(),
+    });
+
+    let unpacker = Unpacker { store, keys: origin.keys, progress: Default::default() };
+    let before = if let Target::Time(time) = origin.target { Some(time) } else { None };
+    let needed = run.pieces.iter().filter(|piece| before.is_none_or(|time| piece.time < time));
+    let total = run.backup.size + needed.map(|piece| piece.size).sum::<u64>();
+    // Each change is a write to the API server.
+    let percent =
+        || u8::try_from(unpacker.progress.load(Ordering::Relaxed) * 20 / total.max(1)).unwrap_or(19).min(19) * 5;
+    let reporting = async {
+        loop {
+            tell_agent(&RestoreState { percent: percent(), ..state.clone() });
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let result = tokio::select! {
+        result = build(&mut server, &unpacker, &run, before, &options.paths) => result,
+        never = reporting => never,
+    };
+    state.percent = percent();
+    result
+}
+
+async fn build(
+    server: &mut impl Recoverable,
+    unpacker: &Unpacker,
+    run: &Run<'_>,
+    before: Option<chrono::DateTime<chrono::Utc>>,
+    paths: &Paths,
+) -> Result<()> {
+    let data = paths.staging();
+    remove_path(&data)?;
+    tracing::info!("unpacking the backup {}", run.backup.name);
+    unpacker.backup(run.backup, &data).await?;
+    tracing::info!("recovering, with {} pieces of log", run.pieces.len());
+    let fetch = |index: usize| {
+        async move {
+            remove_path(&paths.scratch())?;
+            unpacker.file(&run.pieces[index].file(), &paths.scratch()).await?;
+            Ok(paths.scratch())
+        }
+        .boxed_local()
+    };
+    let spans: Vec<_> = run.pieces.iter().map(|piece| piece.from..piece.to).collect();
+    server.restore(&data, (!spans.is_empty()).then_some(Replay { spans, before, fetch: &fetch })).await?;
+    remove_path(&paths.scratch())?;
+    // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
+    nix::unistd::syncfs(File::open(&data)?).map_err(std::io::Error::from)?;
+    Ok(())
+}
+
+async fn find_archive(database: &Store, origin: &Origin) -> Result<Store> {
+    let source = &origin.database;
+    let files = database.list(&origin.archive.as_ref().map_or(String::new(), |id| format!("{id}/{BACKUPS}"))).await?;
+    let archives: BTreeSet<_> = files
+        .keys()
+        .filter_map(|file| match file.split('/').collect::<Vec<_>>()[..] {
+            [archive, BACKUPS, _, MANIFEST_FILE] => Some(archive),
+            _ => None,
+        })
+        .collect();
+    match (Vec::from_iter(archives).as_slice(), &origin.archive) {
+        ([archive], _) => Ok(database.within(archive)),
+        ([], archive) => Err(Error::Refused(format!(
+            "the store has no backup under {source}/{}; take one, or check restore.source and s3.prefix",
+            archive.as_deref().unwrap_or_default()
+        ))),
+        (all, _) => Err(Error::Refused(format!(
+            "{source} has several archives; set restore.source.archiveID to one of {}",
+            all.join(", ")
+        ))),
+    }
+}
+
+fn check_engine(backup: &Manifest, engine: Engine, version: &str) -> Result<()> {
+    let series = |engine: Engine, version: &str| format!("{} {}", engine.profile().name, engine.series(version));
+    let (stored, image) = (series(backup.engine, &backup.version), series(engine, version));
+    if stored == image {
+        return Ok(());
+    }
+    let cure = "give the Database that engine and version";
+    Err(Error::Refused(format!("the backup {} is of {stored}, and the image is {image}; {cure}", backup.name)))
+}

@@ -1,0 +1,125 @@
+//! Files by name, under one root: in a directory, in S3, or in a claim that another pod serves.
+
+mod directory;
+mod s3;
+pub mod served;
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use super::access::Place;
+use super::{Error, Result, blocking};
+use crate::tls::Identity;
+
+/// Each file's size, by its name under the root.
+pub type Listing = std::collections::BTreeMap<String, u64>;
+
+/// A file that is being written. It blocks, and has its name only once it is finished.
+pub trait Upload: Write + Send {
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// A file that is being read. It blocks.
+pub type Download = Box<dyn Read + Send>;
+
+#[derive(Clone)]
+pub struct Store {
+    backend: Backend,
+    root: String,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Directory(directory::Directory),
+    Served(served::Client),
+    S3(s3::S3),
+}
+
+fn read_only() -> Error {
+    Error::Store("a claim that is being restored from is only read".into())
+}
+
+impl Store {
+    /// `tls_dir` has the certificate for a claim that is served.
+    pub fn open(place: &Place, root: String, tls_dir: &Path) -> Result<Self> {
+        let backend = match place {
+            Place::Directory(path) => Backend::Directory(directory::Directory(path.clone())),
+            Place::Served(address) => Backend::Served(served::Client::new(*address, &Identity::read(tls_dir)?)?),
+            Place::S3(bucket) => Backend::S3(s3::S3::new(bucket)?),
+        };
+        Ok(Self { backend, root })
+    }
+
+    pub fn within(&self, directory: &str) -> Self {
+        Self { backend: self.backend.clone(), root: self.path(directory) }
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.root).trim_end_matches('/').into()
+    }
+
+    /// Every file below `directory`, at any depth.
+    pub async fn list(&self, directory: &str) -> Result<Listing> {
+        let path = self.path(directory);
+        let found = match &self.backend {
+            Backend::Directory(store) => store.list(&path)?,
+            Backend::Served(store) => store.list(&path).await?,
+            Backend::S3(store) => store.list(&path).await?,
+        };
+        let root = format!("{}/", self.root);
+        Ok(found.into_iter().filter_map(|(name, size)| Some((name.strip_prefix(&root)?.into(), size))).collect())
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Download> {
+        let found = match &self.backend {
+            Backend::Directory(store) => store.read(&self.path(name))?.map(|file| Box::new(file) as Download),
+            Backend::Served(store) => store.read(&self.path(name)).await?,
+            Backend::S3(store) => store.read(&self.path(name)).await?,
+        };
+        found.ok_or_else(|| Error::Missing(name.into()))
+    }
+
+    /// `most_bytes` is an estimate, since S3 takes only so many parts.
+    pub fn create(&self, name: &str, most_bytes: u64) -> Result<Box<dyn Upload>> {
+        match &self.backend {
+            Backend::Directory(store) => store.create(&self.path(name)),
+            Backend::Served(_) => Err(read_only()),
+            Backend::S3(store) => store.create(&self.path(name), most_bytes),
+        }
+    }
+
+    pub async fn put(&self, name: &str, contents: Vec<u8>) -> Result<()> {
+        let mut upload = self.create(name, 0)?;
+        blocking(move || {
+            upload.write_all(&contents)?;
+            upload.finish()
+        })
+        .await
+    }
+
+    /// In no particular order. That one is already gone is no error.
+    pub async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let paths: Vec<_> = names.into_iter().map(|name| self.path(&name)).collect();
+        match &self.backend {
+            Backend::Directory(store) => paths.iter().try_for_each(|path| store.remove(path)),
+            Backend::Served(_) => Err(read_only()),
+            Backend::S3(store) => store.remove(&paths).await,
+        }
+    }
+
+    /// Waits until no other backup uses the root, and keeps them out while the file is open. S3 has no such lock.
+    pub fn lock(&self) -> Result<Option<File>> {
+        match &self.backend {
+            Backend::Directory(store) => store.lock(&self.root).map(Some),
+            Backend::Served(_) | Backend::S3(_) => Ok(None),
+        }
+    }
+
+    /// Gives the uploads that were dropped a moment to take their parts back.
+    pub async fn settle(&self) {
+        if let Backend::S3(store) = &self.backend {
+            store.settle().await;
+        }
+    }
+}

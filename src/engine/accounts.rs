@@ -1,0 +1,219 @@
+//! Takes the users and databases that a Database declares, and brings them into force on its primary.
+//!
+//! A table in the server notes what we manage. Whatever it doesn't name was made by hand, and is left alone.
+//! Nothing is ever dropped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+
+use aws_lc_rs::pbkdf2;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Result};
+use crate::api::{LogicalDatabase, Privileges, Refusal, User};
+
+pub(super) const DATABASE: &str = "database";
+pub(super) const USER: &str = "user";
+/// The note of a user who left the list. Each member's agent ends the sessions of such users.
+pub(super) const LOCKED: &str = "locked";
+
+#[derive(Clone, PartialEq)]
+pub struct Accounts {
+    pub databases: Vec<LogicalDatabase>,
+    pub logins: Vec<Login>,
+    /// Declared users that can't be applied just now. They stay as they are.
+    pub untouched: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Login {
+    pub user: User,
+    pub password: String,
+}
+
+/// What a user may do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rights {
+    pub privileges: Privileges,
+    pub databases: BTreeSet<String>,
+    /// The managed databases that the user is not given.
+    pub withheld: BTreeSet<String>,
+}
+
+/// What the server has.
+#[derive(Default)]
+pub(super) struct Inventory {
+    /// Each database, with a value that is different after it is dropped and made again, if that matters.
+    pub databases: BTreeMap<String, String>,
+    pub users: BTreeMap<String, Found>,
+    /// Our notes, by kind and name.
+    pub notes: BTreeMap<(String, String), String>,
+}
+
+pub(super) struct Found {
+    /// The server's hash of the password.
+    pub credential: String,
+    pub can_log_in: bool,
+    pub connection_limit: Option<i32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct UserNote {
+    rights: Rights,
+    /// Ties the wanted password to the server's hash of it, and so shows when either changes.
+    fingerprint: String,
+}
+
+/// A superuser's connection to a primary. Only one at a time exists for a Database.
+pub(super) trait Session {
+    /// Whether the server refused a statement for what it says, so that repeating it won't help.
+    fn is_refusal(error: &Error) -> bool;
+
+    async fn inventory(&mut self) -> Result<Inventory>;
+    async fn note(&mut self, kind: &str, name: &str, detail: &str) -> Result<()>;
+    /// Gives its value for `Inventory::databases`.
+    async fn create_database(&mut self, database: &LogicalDatabase) -> Result<String>;
+    /// Makes a database fit for `Rights`, including what `users` have made in it before.
+    async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()>;
+    async fn create_extension(&mut self, database: &str, extension: &str) -> Result<()>;
+    /// Creates a user who can't log in yet.
+    async fn create_user(&mut self, name: &str) -> Result<()>;
+    /// Gives `rights` to a user who has `held`, which they include; or with `None`, in place of whatever they have,
+    /// which may leave them unable to log in until `enable`.
+    async fn grant(&mut self, name: &str, rights: &Rights, held: Option<&Rights>) -> Result<()>;
+    /// Lets the user log in with this password and limit. Gives the new `Found::credential`.
+    async fn enable(&mut self, login: &Login) -> Result<String>;
+    async fn lock(&mut self, name: &str) -> Result<()>;
+    async fn end_sessions(&mut self, name: &str) -> Result<()>;
+    async fn close(self) -> Result<()>;
+}
+
+pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Result<Vec<Refusal>> {
+    let mut inventory = session.inventory().await?;
+    let mut refusals = Vec::new();
+    let mut tolerate = |field: String, cure: &str, result: Result<()>| match result {
+        Err(error) if S::is_refusal(&error) => {
+            refusals.push(Refusal::invalid(&field, format!("the server refused it ({error}); {cure}")));
+            Ok(())
+        }
+        result => result,
+    };
+    for database in &wanted.databases {
+        let result = sync_database(&mut session, &mut inventory, database).await;
+        tolerate(format!("databases[{}]", database.name), "check its encoding and locale", result)?;
+    }
+    // A database that left the list stays open to those who have every database.
+    let managed =
+        inventory.noted(DATABASE).map(|(name, _)| name).filter(|name| inventory.databases.contains_key(*name));
+    let managed: BTreeSet<String> = managed.map(String::from).collect();
+    for login in &wanted.logins {
+        let result = sync_user(&mut session, &inventory, &managed, login).await;
+        tolerate(format!("users[{}]", login.user.name), "choose another name", result)?;
+    }
+    for (name, note) in inventory.noted(USER) {
+        let is_declared =
+            wanted.logins.iter().any(|login| login.user.name == name) || wanted.untouched.iter().any(|n| n == name);
+        if !is_declared && note != LOCKED {
+            if inventory.users.contains_key(name) {
+                // Also before, since an open transaction of theirs could hold up the lock.
+                session.end_sessions(name).await?;
+                session.lock(name).await?;
+                session.end_sessions(name).await?;
+            }
+            session.note(USER, name, LOCKED).await?;
+        }
+    }
+    for database in wanted.databases.iter().filter(|database| managed.contains(&database.name)) {
+        for extension in &database.extensions {
+            let result = session.create_extension(&database.name, extension).await;
+            let cure = "check its name, or set spec.image to an image that has it";
+            tolerate(format!("databases[{}].extensions[{extension}]", database.name), cure, result)?;
+        }
+    }
+    session.close().await?;
+    Ok(refusals)
+}
+
+impl Inventory {
+    fn noted(&self, kind: &str) -> impl Iterator<Item = (&str, &str)> {
+        self.notes
+            .iter()
+            .filter(move |((own, _), _)| own == kind)
+            .map(|((_, name), note)| (name.as_str(), note.as_str()))
+    }
+
+    fn note(&self, kind: &str, name: &str) -> Option<&String> {
+        self.notes.get(&(kind.into(), name.into()))
+    }
+}
+
+async fn sync_database(
+    session: &mut impl Session,
+    inventory: &mut Inventory,
+    database: &LogicalDatabase,
+) -> Result<()> {
+    let name = &database.name;
+    let identity = match inventory.databases.get(name) {
+        Some(identity) => identity.clone(),
+        None => session.create_database(database).await?,
+    };
+    if inventory.note(DATABASE, name) != Some(&identity) {
+        let users: Vec<_> = inventory.noted(USER).map(|(name, _)| name).collect();
+        session.prepare_database(name, &users).await?;
+        session.note(DATABASE, name, &identity).await?;
+    }
+    inventory.databases.insert(name.clone(), identity.clone());
+    inventory.notes.insert((DATABASE.into(), name.clone()), identity);
+    Ok(())
+}
+
+async fn sync_user(
+    session: &mut impl Session,
+    inventory: &Inventory,
+    managed: &BTreeSet<String>,
+    login: &Login,
+) -> Result<()> {
+    let (user, name) = (&login.user, login.user.name.as_str());
+    let is_given = |database: &String| user.databases.is_empty() || user.databases.contains(database);
+    let (databases, withheld) = managed.iter().cloned().partition(is_given);
+    let rights = Rights { privileges: user.privileges, databases, withheld };
+
+    let found = inventory.users.get(name);
+    let noted: Option<UserNote> =
+        found.and(inventory.note(USER, name)).and_then(|note| serde_json::from_str(note).ok());
+    let held = noted.as_ref().map(|note| &note.rights);
+    let current = found.filter(|found| found.can_log_in && found.connection_limit == user.connection_limit);
+    let kept = held.filter(|held| held.privileges == rights.privileges && held.databases.is_subset(&rights.databases));
+    let kept_fingerprint = current
+        .filter(|_| kept.is_some())
+        .map(|found| fingerprint(&login.password, &found.credential))
+        .filter(|own| noted.as_ref().is_some_and(|note| note.fingerprint == *own));
+
+    if held != Some(&rights) {
+        // If this is cut short, the empty note has the next run start from nothing.
+        session.note(USER, name, "").await?;
+        if found.is_none() {
+            session.create_user(name).await?;
+        }
+        session.grant(name, &rights, kept).await?;
+        // A session keeps some of the rights that it began with.
+        if found.is_some() && kept.is_none() {
+            session.end_sessions(name).await?;
+        }
+    } else if kept_fingerprint.is_some() {
+        return Ok(());
+    }
+    let fingerprint = match kept_fingerprint {
+        Some(fingerprint) => fingerprint,
+        None => fingerprint(&login.password, &session.enable(login).await?),
+    };
+    session.note(USER, name, &serde_json::json!(UserNote { rights, fingerprint }).to_string()).await
+}
+
+/// As slow to guess from as the server's own hash.
+fn fingerprint(password: &str, credential: &str) -> String {
+    const ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
+    let mut hash = [0; 16];
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, credential.as_bytes(), password.as_bytes(), &mut hash);
+    hex::encode(hash)
+}

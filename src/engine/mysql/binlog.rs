@@ -1,0 +1,187 @@
+//! Takes a binary log, and gives where each transaction is in it and when it was committed.
+
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use chrono::{DateTime, Utc};
+
+pub const MAGIC: &[u8] = b"\xfebin";
+const HEADER: usize = 19;
+const LONGEST_DESCRIPTION: u64 = 4096;
+
+const STOP: u8 = 3;
+const ROTATE: u8 = 4;
+const FORMAT_DESCRIPTION: u8 = 15;
+const GTID: u8 = 33;
+const PREVIOUS_GTIDS: u8 = 35;
+const TAGGED_GTID: u8 = 42;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transaction {
+    pub bytes: Range<u64>,
+    /// On the primary that first committed it, so the same in each member's log.
+    pub time: DateTime<Utc>,
+}
+
+pub struct Binlog<R> {
+    reader: BufReader<R>,
+    /// The two events that every log begins with. With `MAGIC` before them and transactions after, they make one.
+    pub description: Vec<u8>,
+    /// Where the next event begins. The reader is there too.
+    pub offset: u64,
+}
+
+struct Header {
+    seconds: u32,
+    kind: u8,
+    length: u64,
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "a binary log is malformed")
+}
+
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+impl<R: Read + Seek> Binlog<R> {
+    pub fn open(file: R) -> io::Result<Self> {
+        let mut log = Self { reader: BufReader::with_capacity(1 << 16, file), description: Vec::new(), offset: 4 };
+        let mut magic = [0; 4];
+        log.reader.read_exact(&mut magic)?;
+        let header = log.peek()?.filter(|header| header.kind == FORMAT_DESCRIPTION && magic == MAGIC);
+        let length = header.map(|header| header.length).filter(|length| *length <= LONGEST_DESCRIPTION);
+        log.description = log.look_ahead(length.ok_or_else(malformed)?)?;
+        // "In use", which the event's checksum leaves out.
+        log.description[17] &= !1;
+        log.jump_to(log.offset + log.description.len() as u64)?;
+        let previous = log.peek()?.filter(|header| header.kind == PREVIOUS_GTIDS).ok_or_else(malformed)?;
+        let previous = log.look_ahead(previous.length)?;
+        log.description.extend(previous);
+        Ok(log)
+    }
+
+    fn look_ahead(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = (&mut self.reader).take(length).read_to_end(&mut bytes)?;
+        self.reader.seek_relative(-(read as u64).cast_signed())?;
+        Ok(bytes)
+    }
+
+    /// `None` at the end of what is written.
+    fn peek(&mut self) -> io::Result<Option<Header>> {
+        let bytes = self.look_ahead(HEADER as u64)?;
+        if bytes.len() < HEADER {
+            return Ok(None);
+        }
+        let (seconds, length) = (number(&bytes[..4]).try_into().unwrap_or_default(), number(&bytes[9..13]));
+        if length < HEADER as u64 { Err(malformed()) } else { Ok(Some(Header { seconds, kind: bytes[4], length })) }
+    }
+
+    fn skip(&mut self, header: &Header) -> io::Result<()> {
+        self.offset += header.length;
+        self.reader.seek_relative(header.length.cast_signed())
+    }
+
+    /// Only for a transaction that is known to be committed, since one that is being written looks whole.
+    pub fn next_transaction(&mut self) -> io::Result<Option<Transaction>> {
+        let gtid = loop {
+            match self.peek()? {
+                Some(header) if matches!(header.kind, GTID | TAGGED_GTID) => break header,
+                Some(header) => self.skip(&header)?,
+                None => return Ok(None),
+            }
+        };
+        let (start, time) = (self.offset, self.commit_time(&gtid)?);
+        self.skip(&gtid)?;
+        while let Some(header) = self.peek()?.filter(|next| !matches!(next.kind, GTID | TAGGED_GTID | ROTATE | STOP)) {
+            self.skip(&header)?;
+        }
+        Ok(Some(Transaction { bytes: start..self.offset, time }))
+    }
+
+    /// After the GTID and the logical clock come seven bytes of microseconds on this server. Their top bit says that
+    /// those on the first server follow.
+    fn commit_time(&mut self, gtid: &Header) -> io::Result<DateTime<Utc>> {
+        const TIMES: usize = HEADER + 42;
+        let micros = if gtid.kind == GTID {
+            let event = self.look_ahead(gtid.length.min(TIMES as u64 + 14))?;
+            let time =
+                |index: usize| event.get(TIMES + index * 7..TIMES + index * 7 + 7).map(number).ok_or_else(malformed);
+            if time(0)? >> 55 == 1 { time(1)? } else { time(0)? }
+        } else {
+            u64::from(gtid.seconds) * 1_000_000
+        };
+        DateTime::from_timestamp_micros(micros.cast_signed()).ok_or_else(malformed)
+    }
+
+    /// Gives the file, to read `bytes` from.
+    pub fn into_range(self, bytes: &Range<u64>) -> io::Result<io::Take<R>> {
+        let mut file = self.reader.into_inner();
+        file.seek(SeekFrom::Start(bytes.start))?;
+        Ok(file.take(bytes.end - bytes.start))
+    }
+
+    pub fn jump_to(&mut self, offset: u64) -> io::Result<()> {
+        self.offset = self.reader.seek(SeekFrom::Start(offset))?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn event(kind: u8, body: &[u8]) -> Vec<u8> {
+        let length = u32::try_from(HEADER + body.len()).unwrap();
+        [&[0; 4][..], &[kind], &[0; 4], &length.to_le_bytes(), &[0; 6], body].concat()
+    }
+
+    fn gtid(times: &[u64]) -> Vec<u8> {
+        let times = times.iter().flat_map(|time| time.to_le_bytes().into_iter().take(7));
+        event(GTID, &[0; 42].into_iter().chain(times).collect::<Vec<_>>())
+    }
+
+    fn read(bytes: &[u8]) -> io::Result<Vec<(Range<u64>, i64)>> {
+        let mut log = Binlog::open(io::Cursor::new(bytes))?;
+        let each = std::iter::from_fn(|| log.next_transaction().transpose());
+        each.map(|found| found.map(|found| (found.bytes, found.time.timestamp_micros()))).collect()
+    }
+
+    fn sample() -> Vec<u8> {
+        let (head, rows) = (event(FORMAT_DESCRIPTION, &[0; 7]), event(30, &[GTID; 81]));
+        [
+            MAGIC,
+            &head,
+            &event(PREVIOUS_GTIDS, &[0]),
+            &gtid(&[5]),
+            &rows,
+            &gtid(&[9 | 1 << 55, 7]),
+            &rows,
+            &event(ROTATE, &[]),
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn a_transaction_reaches_to_the_next_and_has_its_first_servers_time() {
+        assert_eq!(read(&sample()).unwrap(), [(50..218, 5), (218..393, 7)]);
+    }
+
+    #[test]
+    fn a_damaged_log_gives_an_error_or_transactions_in_order() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..5000 {
+            let mut bytes = sample();
+            let at = random.random_range(0..bytes.len());
+            bytes[at] = random.random();
+            bytes.truncate(random.random_range(0..bytes.len() * 2));
+            let found = read(&bytes).unwrap_or_default();
+            assert!(found.is_sorted_by(|(a, _), (b, _)| a.start < a.end && a.end <= b.start), "{bytes:?}");
+        }
+    }
+}

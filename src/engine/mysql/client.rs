@@ -1,0 +1,86 @@
+//! Connections to MySQL, and the ways in which text enters its SQL.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{ClientIdentity, Conn, OptsBuilder, Row, SslOpts, Value};
+
+use crate::engine::{Error, Result};
+use crate::tls::{Holder, Identity};
+
+pub const OPERATOR_USER: &str = "dbop_operator";
+pub const CLONE_USER: &str = "dbop_clone";
+pub const BACKUP_USER: &str = "dbop_backup";
+
+const NO_SUCH_THREAD: u16 = 1094;
+
+pub fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// It relies on backslash escapes, which `options` keeps switched on.
+pub fn literal(text: &str) -> String {
+    Value::from(text).as_sql(false)
+}
+
+pub fn account(user: &str) -> String {
+    format!("{}@'%'", literal(user))
+}
+
+/// How `REQUIRE SUBJECT` names a holder's certificate.
+pub fn subject(holder: Holder) -> String {
+    literal(&format!("/CN={}", holder.common_name()))
+}
+
+pub fn server_code(error: &Error) -> Option<u16> {
+    match error {
+        Error::MySql(mysql_async::Error::Server(error)) => Some(error.code),
+        _ => None,
+    }
+}
+
+fn options(user: &str, logged: bool) -> OptsBuilder {
+    let unlogged = if logged { "" } else { ", sql_log_bin = 0" };
+    let session = format!("SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES', autocommit = 1{unlogged}");
+    // With the last two given, the driver has nothing to ask the server at each login.
+    let options = OptsBuilder::default().user(Some(user)).prefer_socket(false).init(vec![session]);
+    options.max_allowed_packet(Some(64 << 20)).wait_timeout(Some(28800))
+}
+
+/// Unless `logged`, what the session changes stays on this server, and needs no acknowledgement.
+pub async fn local(socket: &Path, logged: bool) -> Result<Conn> {
+    Ok(Conn::new(options("root", logged).socket(Some(socket.to_string_lossy()))).await?)
+}
+
+/// Logs in by certificate.
+pub async fn remote(address: IpAddr, user: &str, identity: &Identity) -> Result<Conn> {
+    let pem = |text: &str| text.as_bytes().to_vec().into();
+    let tls = SslOpts::default()
+        .with_disable_built_in_roots(true)
+        .with_root_certs(vec![pem(&identity.ca)])
+        .with_client_identity(Some(ClientIdentity::new(pem(&identity.certificate), pem(&identity.key))))
+        .with_danger_tls_hostname_override(Some(Holder::Member.dns_name()));
+    Ok(Conn::new(options(user, true).ip_or_hostname(address.to_string()).ssl_opts(tls)).await?)
+}
+
+/// Unlike the driver's own, it doesn't panic on a row of another shape.
+pub async fn query<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<Vec<T>> {
+    let rows: Vec<Row> = connection.query(sql).await?;
+    let convert =
+        |row| T::from_row_opt(row).map_err(|_| Error::Unexpected("the server gave a row of another shape".into()));
+    rows.into_iter().map(convert).collect()
+}
+
+/// Ends the sessions that match, and gives their number.
+pub async fn kill(connection: &mut Conn, condition: &str) -> Result<usize> {
+    let ids: Vec<u64> =
+        query(connection, &format!("SELECT id FROM performance_schema.processlist WHERE {condition}")).await?;
+    for id in &ids {
+        match connection.query_drop(format!("KILL {id}")).await.map_err(Error::from) {
+            Err(error) if server_code(&error) != Some(NO_SUCH_THREAD) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(ids.len())
+}

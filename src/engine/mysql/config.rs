@@ -1,0 +1,116 @@
+//! Gives mysqld's option files. They live outside the data directory.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use crate::engine::Paths;
+use crate::protocol::{MemberId, Settings};
+use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
+
+const MIB: u64 = 1 << 20;
+
+/// A clone needs the donor's plugins on the recipient too.
+const PLUGINS: &str = "plugin_load_add = mysql_clone.so;semisync_source.so;semisync_replica.so\nmysqlx = OFF\n";
+
+/// A clone, and so a backup, would hold their tables empty. A replayed log may still name them, if a member made an
+/// InnoDB table in their place.
+const ENGINES: &str = "disabled_storage_engines = MyISAM,MRG_MYISAM,MEMORY,CSV,ARCHIVE,BLACKHOLE,FEDERATED\n";
+
+/// As every member boots: closed and read-only, and set up to lose no acknowledged commit.
+const MEMBER: &str = "\
+port = 3306
+offline_mode = ON
+read_only = ON
+super_read_only = ON
+skip_replica_start = ON
+persisted_globals_load = OFF
+gtid_mode = ON
+enforce_gtid_consistency = ON
+log_bin = binlog
+relay_log = relay
+sync_binlog = 1
+sync_relay_log = 1
+innodb_flush_log_at_trx_commit = 1
+relay_log_recovery = OFF
+replica_preserve_commit_order = ON
+rpl_semi_sync_replica_enabled = ON
+rpl_semi_sync_source_timeout = 4294967295
+rpl_semi_sync_source_wait_no_replica = ON
+rpl_semi_sync_source_wait_point = AFTER_SYNC
+binlog_expire_logs_seconds = 604800
+# Makes root@localhost mean the socket alone.
+skip_name_resolve = ON
+host_cache_size = 0
+partial_revokes = ON
+performance_schema = ON
+# Migrations create triggers and functions without SUPER. Row-based logs make that safe.
+loose_log_bin_trust_function_creators = ON
+auto_generate_certs = OFF
+";
+
+const RECOVERY: &str = "\
+skip_networking = ON
+skip_log_bin
+skip_replica_start = ON
+persisted_globals_load = OFF
+event_scheduler = OFF
+gtid_mode = ON
+enforce_gtid_consistency = ON
+relay_log = relay
+relay_log_recovery = OFF
+relay_log_purge = OFF
+innodb_flush_log_at_trx_commit = 0
+partial_revokes = ON
+auto_generate_certs = OFF
+loose_innodb_redo_log_capacity = 64M
+";
+
+/// The most that the binary logs may take.
+pub fn log_budget(settings: &Settings) -> u64 {
+    settings.storage_bytes / 4
+}
+
+fn path(name: &str, path: &Path) -> String {
+    format!("{name} = \"{}\"\n", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+fn common(paths: &Paths, data: &Path, socket: &Path) -> String {
+    let files = [path("datadir", data), path("socket", socket), path("pid_file", &paths.run_dir.join("mysqld.pid"))];
+    // Builds of the server differ in their default character set.
+    let text = "character_set_server = utf8mb4\ncollation_server = utf8mb4_0900_ai_ci\n";
+    format!("[mysqld]\n{}{text}secure_file_priv = NULL\n", files.concat())
+}
+
+/// For `--initialize`. A small redo log is quicker to make, and the server resizes it later.
+pub fn initial(paths: &Paths, data: &Path, socket: &Path) -> String {
+    format!("{}loose_innodb_redo_log_capacity = 16M\nauto_generate_certs = OFF\n", common(paths, data, socket))
+}
+
+/// For the throw-away server that receives a clone.
+pub fn recipient(paths: &Paths, data: &Path, socket: &Path) -> String {
+    let files = [("clone_ssl_ca", CA_FILE), ("clone_ssl_cert", CERTIFICATE_FILE), ("clone_ssl_key", KEY_FILE)];
+    let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
+    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n", initial(paths, data, socket))
+}
+
+/// For a server on an unpacked backup.
+pub fn recovery(paths: &Paths, data: &Path, socket: &Path) -> String {
+    // An applier skips the events that carry its own id. No member has the highest.
+    format!("{}{PLUGINS}{ENGINES}{RECOVERY}server_id = {}\n", common(paths, data, socket), u32::MAX)
+}
+
+pub fn member(paths: &Paths, socket: &Path, id: MemberId, listen: Option<IpAddr>, settings: &Settings) -> String {
+    let files = [("ssl_ca", CA_FILE), ("ssl_cert", CERTIFICATE_FILE), ("ssl_key", KEY_FILE)];
+    let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
+    let share = |divisor: u64, least: u64, most: u64| (settings.storage_bytes / divisor / MIB).clamp(least, most);
+    format!(
+        "{}{PLUGINS}{ENGINES}{MEMBER}{tls}bind_address = {}\nserver_id = {}\nmax_binlog_size = {}M\nrelay_log_space_limit = {}M\n\
+         loose_innodb_redo_log_capacity = {}M\n",
+        common(paths, &paths.data(), socket),
+        listen.map_or("*".into(), |address| address.to_string()),
+        id.0 % u64::from(u32::MAX - 1) + 1,
+        share(32, 4, 256),
+        share(8, 32, 1 << 20),
+        share(64, 16, 2048),
+    )
+}

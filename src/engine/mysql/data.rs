@@ -1,0 +1,104 @@
+//! Makes and copies MySQL data directories.
+
+use std::path::Path;
+use std::time::Duration;
+
+use mysql_async::prelude::Queryable;
+use tokio::process::Command;
+
+use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, literal, subject};
+use super::{MySql, config, meaning};
+use crate::engine::process::Process;
+use crate::engine::{Error, Result};
+use crate::tls::Holder;
+use crate::util::{remove_path, write_atomically};
+
+const RETRY: Duration = Duration::from_millis(200);
+/// A donor serves one clone at a time.
+const DONOR_BUSY: &str = "Too many concurrent clone operations";
+
+/// One statement on each line, for `--init-file`.
+fn bootstrap() -> String {
+    let [operator, clone, backup] = [OPERATOR_USER, CLONE_USER, BACKUP_USER].map(account);
+    let [as_operator, as_member, as_backup] = [Holder::Operator, Holder::Member, Holder::Backup].map(subject);
+    format!(
+        "CREATE DATABASE database_operator CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
+CREATE TABLE database_operator.marker (id INT PRIMARY KEY, epoch INT UNSIGNED NOT NULL, revision INT UNSIGNED NOT NULL, beat BIGINT NOT NULL);
+INSERT INTO database_operator.marker VALUES (1, 0, 0, 0);
+COMMIT;
+CREATE TABLE database_operator.managed (kind VARCHAR(16), name VARCHAR(64), note MEDIUMTEXT NOT NULL, PRIMARY KEY (kind, name));
+CREATE USER {operator} REQUIRE SUBJECT {as_operator};
+GRANT ALL ON *.* TO {operator} WITH GRANT OPTION;
+CREATE USER {clone} REQUIRE SUBJECT {as_member};
+GRANT BACKUP_ADMIN, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO {clone};
+CREATE USER {backup} REQUIRE SUBJECT {as_backup};
+GRANT BACKUP_ADMIN, SYSTEM_USER ON *.* TO {backup};
+GRANT SELECT ON database_operator.marker TO {backup};
+"
+    )
+}
+
+impl MySql {
+    async fn run_initialize(&self, into: &Path, script: Option<&Path>) -> Result<()> {
+        let mut command = self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket()))?;
+        command.arg("--initialize-insecure").args(script.map(|script| format!("--init-file={}", script.display())));
+        Process::spawn(&mut command, meaning)?.finish().await
+    }
+
+    pub(super) async fn initialise_with_accounts(&self, into: &Path) -> Result<()> {
+        let script = self.paths.run_dir.join("bootstrap.sql");
+        if let Some(zones) = self.time_zones().await {
+            write_atomically(&script, format!("{}USE mysql;\n{zones}COMMIT;\n", bootstrap()))?;
+            match self.run_initialize(into, Some(&script)).await {
+                Ok(()) => return Ok(remove_path(&script)?),
+                Err(error) => tracing::warn!("initialising again, without named time zones: {error}"),
+            }
+            remove_path(into)?;
+        }
+        write_atomically(&script, bootstrap())?;
+        self.run_initialize(into, Some(&script)).await
+    }
+
+    /// The statements that load named time zones, as the stock entrypoint does, if the image has them.
+    async fn time_zones(&self) -> Option<String> {
+        let output = Command::new("mysql_tzinfo_to_sql").arg("/usr/share/zoneinfo").output().await.ok()?;
+        String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+    }
+
+    /// Only a running server can receive a clone, so this starts a throw-away one.
+    pub(super) async fn clone_as(&self, user: &str, host: &str, into: &Path) -> Result<()> {
+        let (scratch, socket) = (self.paths.scratch(), self.paths.run_dir.join("recipient.sock"));
+        remove_path(&scratch)?;
+        remove_path(&socket.with_added_extension("lock"))?;
+        self.run_initialize(&scratch, None).await?;
+        let options = config::recipient(&self.paths, &scratch, &socket);
+        let mut recipient = Process::spawn(&mut self.mysqld("recipient.cnf", &options)?, meaning)?;
+        let cloned = tokio::select! {
+            cloned = receive(&socket, user, host, into) => cloned,
+            ended = recipient.finish() => ended.and(Err(Error::Unexpected("the clone's recipient stopped".into()))),
+        };
+        recipient.kill().await;
+        remove_path(&scratch)?;
+        cloned
+    }
+}
+
+async fn receive(socket: &Path, user: &str, host: &str, into: &Path) -> Result<()> {
+    let mut connection = loop {
+        match client::local(socket, false).await {
+            Ok(connection) => break connection,
+            Err(_) => tokio::time::sleep(RETRY).await,
+        }
+    };
+    connection.query_drop(format!("SET GLOBAL clone_valid_donor_list = {}", literal(&format!("{host}:3306")))).await?;
+    let (user, host, directory) = (literal(user), literal(host), literal(&into.to_string_lossy()));
+    let clone =
+        format!("CLONE INSTANCE FROM {user}@{host}:3306 IDENTIFIED BY '' DATA DIRECTORY = {directory} REQUIRE SSL");
+    loop {
+        match connection.query_drop(&clone).await {
+            Err(error) if error.to_string().contains(DONOR_BUSY) => remove_path(into)?,
+            result => return Ok(result?),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

@@ -1,0 +1,134 @@
+//! Takes a primary's binary logs, and gives small logs of their own with its committed transactions.
+//!
+//! Each member has other files, but the same transactions in the same order. So a piece is named by their number.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use mysql_async::Row;
+
+use super::binlog::{Binlog, MAGIC};
+use super::client::literal;
+use super::{MySql, column, gtid};
+use crate::engine::recovery::{Cut, LogFile, LogReader};
+use crate::engine::{Error, Result};
+use crate::protocol::Position;
+
+/// A piece ends with the transaction that makes it this large.
+const PIECE_BYTES: u64 = 16 << 20;
+
+pub struct BinlogReader {
+    server: MySql,
+    sealed: Position,
+    cursor: Option<Cursor>,
+}
+
+/// Where the transaction after `position` begins.
+struct Cursor {
+    position: Position,
+    file: String,
+    offset: u64,
+}
+
+pub fn piece_name(from: Position) -> String {
+    format!("{:016x}.binlog", from.0)
+}
+
+impl BinlogReader {
+    pub fn new(server: MySql) -> Self {
+        Self { server, sealed: Position(0), cursor: None }
+    }
+
+    /// Oldest first.
+    fn files(&self) -> io::Result<Vec<String>> {
+        let index = fs::read_to_string(self.server.paths.data().join("binlog.index"))?;
+        Ok(index.lines().map(|path| path.trim_start_matches("./").into()).collect())
+    }
+
+    fn open(&self, file: &str) -> io::Result<Binlog<File>> {
+        Binlog::open(File::open(self.server.paths.data().join(file))?)
+    }
+
+    /// The number of transactions before a file. Its own list leaves out those that came by a clone.
+    async fn start_of(&mut self, file: &str) -> Result<Position> {
+        let event: Row = self.server.one(&format!("SHOW BINLOG EVENTS IN {} LIMIT 1, 1", literal(file))).await?;
+        let listed: String = column(&event, "Info")?;
+        let others = format!("SELECT GTID_SUBTRACT(@@global.gtid_purged, {})", literal(&listed));
+        let others: String = self.server.one(&others).await?;
+        Ok(Position(gtid::position(&listed)?.0 + gtid::position(&others)?.0))
+    }
+
+    async fn locate(&mut self, from: Position) -> Result<Cursor> {
+        let mut found = None;
+        for file in self.files()?.into_iter().rev() {
+            let start = self.start_of(&file).await?;
+            found = Some((start, file));
+            if start <= from {
+                break;
+            }
+        }
+        let (start, file) = found.ok_or_else(|| Error::Unexpected("the server has no binary log".into()))?;
+        // It can still be opened, so it wasn't among the purged ones just now.
+        let mut log = self.open(&file)?;
+        for _ in start.0..from.0 {
+            log.next_transaction()?.ok_or_else(|| lacks_transactions(&file))?;
+        }
+        Ok(Cursor { position: start.max(from), file, offset: log.offset })
+    }
+}
+
+fn lacks_transactions(file: &str) -> Error {
+    Error::Unexpected(format!("{file} lacks transactions that the server has executed"))
+}
+
+impl LogReader for BinlogReader {
+    async fn seal(&mut self) -> Result<()> {
+        self.sealed = self.server.executed().await?;
+        Ok(())
+    }
+
+    /// The files also hold commits that still wait for a replica, and may never happen. Those aren't executed yet.
+    async fn cut(&mut self, from: Position) -> Result<Option<Cut>> {
+        let executed = self.server.executed().await?;
+        if from >= executed {
+            return Ok(None);
+        }
+        let files = self.files()?;
+        let cursor = match self.cursor.take().filter(|cursor| cursor.position == from && files.contains(&cursor.file)) {
+            Some(cursor) => cursor,
+            None => self.locate(from).await?,
+        };
+        let waiting = fs::metadata(self.server.paths.data().join(&cursor.file))?.len().saturating_sub(cursor.offset);
+        let is_last_file = files.last() == Some(&cursor.file);
+        if cursor.position >= executed || (cursor.position >= self.sealed && waiting < PIECE_BYTES && is_last_file) {
+            self.cursor = Some(cursor);
+            return Ok(None);
+        }
+        let mut log = self.open(&cursor.file)?;
+        log.jump_to(cursor.offset)?;
+        let Some(mut taken) = log.next_transaction()? else {
+            let next = self.locate(from).await?;
+            if next.file == cursor.file {
+                return Err(lacks_transactions(&next.file));
+            }
+            self.cursor = Some(next);
+            return Box::pin(self.cut(from)).await;
+        };
+        let mut to = Position(cursor.position.0 + 1);
+        while to < executed
+            && taken.bytes.end - taken.bytes.start < PIECE_BYTES
+            && let Some(next) = log.next_transaction()?
+        {
+            (taken.bytes.end, taken.time, to) = (next.bytes.end, next.time.max(taken.time), Position(to.0 + 1));
+        }
+        let head = [MAGIC, &log.description].concat();
+        let file = LogFile {
+            name: piece_name(cursor.position),
+            size: head.len() as u64 + taken.bytes.end - taken.bytes.start,
+            contents: Box::new(io::Cursor::new(head).chain(log.into_range(&taken.bytes)?)),
+        };
+        let cut = Cut { from: cursor.position, to, time: taken.time, files: vec![file] };
+        self.cursor = Some(Cursor { position: to, offset: taken.bytes.end, ..cursor });
+        Ok(Some(cut))
+    }
+}

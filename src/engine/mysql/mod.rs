@@ -1,0 +1,375 @@
+//! MySQL: lossless semi-synchronous replication with GTIDs, and a timeout that never expires.
+
+pub(super) mod accounts;
+mod backup;
+mod binlog;
+mod client;
+mod config;
+mod data;
+mod gtid;
+mod logs;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use mysql_async::prelude::{FromRow, FromValue, Queryable};
+use mysql_async::{Conn, Row};
+use nix::sys::signal::Signal;
+use tokio::process::Command;
+
+use super::accounts::{LOCKED, USER};
+use super::process::{self, Meaning, Process};
+use super::{Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, poll, replica_name, within};
+use crate::protocol::{Epoch, MemberId, Position, Quorum, Settings, Stamp};
+use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, KEY_FILE};
+use crate::util::{lock, remove_path, write_atomically};
+use client::{account, literal};
+
+/// The source has purged the logs that the replica needs, or lacks transactions that the replica has.
+const SOURCE_CANT_SERVE: [u32; 2] = [1236, 13114];
+/// How long a statement may block behind a commit that waits, or behind half a transaction, before the server is
+/// killed instead.
+const BLOCKED: Duration = Duration::from_secs(2);
+/// One setting is the receiver's timeout both for connecting and for reading, and it is read at each connection.
+/// A receiver can't be stopped while it dials a dead primary, so the setting is lowered once it has connected.
+const READ_TIMEOUT_SECONDS: u8 = 10;
+const RECONNECT_TIMEOUT_SECONDS: u8 = 1;
+
+pub struct MySql {
+    paths: Paths,
+    server: PathBuf,
+    version: String,
+    listen: Option<IpAddr>,
+    connection: Option<Conn>,
+    /// It lasts, since clients can take every connection that the server has left.
+    marker_connection: Arc<Mutex<Option<Conn>>>,
+    following: bool,
+    has_connected: bool,
+    /// The one in which it was last promoted.
+    epoch: Epoch,
+}
+
+/// What we use of `SHOW REPLICA STATUS`.
+struct Replica {
+    receiver: String,
+    applying: bool,
+    receiver_error: u32,
+    applier_error: u32,
+    retrieved: String,
+}
+
+fn column<T: FromValue>(row: &Row, name: &str) -> Result<T> {
+    row.get_opt(name)
+        .and_then(|value| value.ok())
+        .ok_or_else(|| Error::Unexpected(format!("the server gave no {name}")))
+}
+
+impl MySql {
+    pub async fn find(paths: Paths, listen: Option<IpAddr>) -> Result<Self> {
+        let (server, version) = process::find("mysqld").await?;
+        Ok(Self {
+            paths,
+            server,
+            version,
+            listen,
+            connection: None,
+            marker_connection: Arc::default(),
+            following: false,
+            has_connected: false,
+            epoch: Epoch::default(),
+        })
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.paths.run_dir.join("mysql.sock")
+    }
+
+    /// The server, with these options and none of the image's own.
+    fn mysqld(&self, name: &str, options: &str) -> Result<Command> {
+        let file = self.paths.run_dir.join(name);
+        write_atomically(&file, options)?;
+        let mut command = Command::new(&self.server);
+        command.arg(format!("--defaults-file={}", file.display()));
+        Ok(command)
+    }
+
+    async fn query_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
+        // If this is cancelled, the connection goes with it.
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => within(limit, client::local(&self.socket(), false)).await?,
+        };
+        let rows = within(limit, client::query(&mut connection, sql)).await?;
+        self.connection = Some(connection);
+        Ok(rows)
+    }
+
+    async fn query<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
+        self.query_within(STATEMENT_TIMEOUT, sql).await
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.query::<Row>(sql).await.map(drop)
+    }
+
+    async fn one<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<T> {
+        self.query(sql).await?.pop().ok_or_else(|| Error::Unexpected("a query that gives one row gave none".into()))
+    }
+
+    async fn executed(&mut self) -> Result<Position> {
+        gtid::position(&self.one::<String>("SELECT @@global.gtid_executed").await?)
+    }
+
+    async fn replica(&mut self) -> Result<Option<Replica>> {
+        let Some(row) = self.query::<Row>("SHOW REPLICA STATUS").await?.pop() else { return Ok(None) };
+        Ok(Some(Replica {
+            receiver: column(&row, "Replica_IO_Running")?,
+            applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
+            receiver_error: column(&row, "Last_IO_Errno")?,
+            applier_error: column(&row, "Last_SQL_Errno")?,
+            retrieved: column(&row, "Retrieved_Gtid_Set")?,
+        }))
+    }
+
+    /// Ends the sessions that match. Gives whether there was none.
+    async fn kill(&mut self, condition: &str) -> Result<bool> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => within(STATEMENT_TIMEOUT, client::local(&self.socket(), false)).await?,
+        };
+        let killed = within(STATEMENT_TIMEOUT, client::kill(&mut connection, condition)).await?;
+        self.connection = Some(connection);
+        Ok(killed == 0)
+    }
+
+    async fn become_read_only(&mut self, gently: bool) -> Result<()> {
+        self.query_within::<Row>(BLOCKED, "SET GLOBAL offline_mode = ON").await?;
+        // This blocks while a commit waits. Ending the wait in any other way would let it commit on no replica.
+        let patience = if gently { BLOCKED * 5 } else { BLOCKED / 4 };
+        self.query_within::<Row>(patience, "SET GLOBAL super_read_only = ON").await?;
+        self.execute("SET GLOBAL rpl_semi_sync_source_enabled = OFF").await?;
+        if gently {
+            let sending = "SELECT count(*) FROM performance_schema.processlist \
+                           WHERE command LIKE 'Binlog Dump%' AND state NOT LIKE '%has sent all binlog%'";
+            // A replica that is still behind after this only loses the election.
+            let _ = poll(BLOCKED, async || Ok(self.one::<u32>(sending).await? == 0)).await;
+        }
+        Ok(())
+    }
+}
+
+/// It names the epoch, so that a replica which slept through an election can follow nobody until it is checked for
+/// divergence, whoever has its old primary's address by then.
+fn replica_account(id: MemberId, epoch: Epoch) -> String {
+    format!("{}_{:x}", replica_name(id), epoch.0)
+}
+
+fn meaning(line: &str) -> Meaning {
+    // Errors of replication quote users' statements.
+    if line.contains("[ERROR]") && !line.contains("[Repl]") { Meaning::Failure } else { Meaning::Nothing }
+}
+
+impl Server for MySql {
+    // A clone waits for prepared transactions, and a waiting account change holds the lock that logins need.
+    const WAITING_COMMITS_BLOCK_REPLICAS: bool = true;
+    const CAN_REWIND: bool = false;
+
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    async fn initialise(&mut self, into: &Path) -> Result<()> {
+        self.initialise_with_accounts(into).await
+    }
+
+    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
+        self.clone_as(client::CLONE_USER, host, into).await
+    }
+
+    async fn rewind(&mut self, _: &str, _: &Settings) -> Result<()> {
+        Err(Error::Unexpected("MySQL can't rewind".into()))
+    }
+
+    fn start(&mut self, id: MemberId, _: bool, settings: &Settings) -> Result<Process> {
+        (self.connection, self.marker_connection, self.following) = (None, Arc::default(), false);
+        // After a restart of the container, the number in it may be that of some other process.
+        remove_path(&self.socket().with_added_extension("lock"))?;
+        let options = config::member(&self.paths, &self.socket(), id, self.listen, settings);
+        Process::spawn(&mut self.mysqld("my.cnf", &options)?, meaning)
+    }
+
+    async fn observe(&mut self) -> Result<Observation> {
+        let (epoch, revision) = self.one("SELECT epoch, revision FROM database_operator.marker").await?;
+        let mut seen = Observation { marker: Some(Stamp { epoch: Epoch(epoch), revision }), ..Observation::default() };
+        match self.replica().await? {
+            Some(replica) => {
+                seen.streaming = replica.receiver == "Yes" && replica.applying;
+                seen.gave_up = replica.receiver == "No" || !replica.applying;
+                seen.broken = replica.applier_error != 0
+                    || (self.following && SOURCE_CANT_SERVE.contains(&replica.receiver_error));
+                if seen.streaming && !self.has_connected {
+                    self.execute(&format!("SET GLOBAL replica_net_timeout = {RECONNECT_TIMEOUT_SECONDS}")).await?;
+                    self.has_connected = true;
+                }
+            }
+            None => {
+                let clients = "SELECT variable_value FROM performance_schema.global_status \
+                               WHERE variable_name = 'Rpl_semi_sync_source_clients'";
+                seen.acknowledgers = self.one(clients).await?;
+            }
+        }
+        Ok(seen)
+    }
+
+    async fn fence(&mut self) -> Result<Option<Position>> {
+        self.following = false;
+        if self.replica().await?.is_some_and(|replica| replica.receiver != "No") {
+            self.execute("STOP REPLICA IO_THREAD").await?;
+        }
+        // The next CHANGE REPLICATION SOURCE drops the relay log, with whatever it has acknowledged.
+        if let Some(replica) = self.replica().await? {
+            let retrieved = literal(&replica.retrieved);
+            if !self.one::<bool>(&format!("SELECT GTID_SUBSET({retrieved}, @@global.gtid_executed)")).await? {
+                if !replica.applying && replica.applier_error == 0 {
+                    self.execute(&format!("START REPLICA SQL_THREAD UNTIL SQL_AFTER_GTIDS = {retrieved}")).await?;
+                }
+                return Ok(None);
+            }
+            if replica.applying {
+                self.query_within::<Row>(BLOCKED * 2, "STOP REPLICA SQL_THREAD").await?;
+            }
+        }
+        self.executed().await.map(Some)
+    }
+
+    async fn follow(&mut self, host: &str, id: MemberId, epoch: Epoch) -> Result<()> {
+        self.execute(&format!("SET GLOBAL replica_net_timeout = {READ_TIMEOUT_SECONDS}")).await?;
+        let file = |name: &str| literal(&self.paths.private_tls().join(name).to_string_lossy());
+        self.execute(&format!(
+            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = 3306, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
+             SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 1000000000, \
+             SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
+            literal(host),
+            literal(&replica_account(id, epoch)),
+            file(CA_FILE),
+            file(CERTIFICATE_FILE),
+            file(KEY_FILE),
+        ))
+        .await?;
+        self.execute("START REPLICA").await?;
+        (self.following, self.has_connected) = (true, false);
+        Ok(())
+    }
+
+    async fn promote(&mut self, epoch: Epoch) -> Result<()> {
+        self.epoch = epoch;
+        self.close().await?;
+        if self.replica().await?.is_some() {
+            self.execute("RESET REPLICA ALL").await?;
+        }
+        // `read_only` stays on, and holds back scheduled events as well.
+        self.execute("SET GLOBAL super_read_only = OFF").await
+    }
+
+    /// Each member has its own account on the primary alone, so only the primary decides who may acknowledge.
+    async fn enforce(&mut self, quorum: &Quorum) -> Result<()> {
+        let wanted: Vec<_> = quorum.members.iter().map(|id| replica_account(*id, self.epoch)).collect();
+        let existing: Vec<String> = self.query("SELECT user FROM mysql.user WHERE user LIKE 'dbop\\_m\\_%'").await?;
+        let list = |names: Vec<&String>, each: fn(&str) -> String| {
+            names.iter().map(|name| each(name)).collect::<Vec<_>>().join(", ")
+        };
+        let former = list(existing.iter().filter(|name| !wanted.contains(*name)).collect(), account);
+        if !former.is_empty() {
+            self.execute(&format!("DROP USER {former}")).await?;
+        }
+        let listed = wanted.iter().map(|name| format!(", {}", literal(name))).collect::<String>();
+        let unlisted = format!("user LIKE 'dbop\\_m\\_%' AND user NOT IN (''{listed})");
+        poll(STATEMENT_TIMEOUT, async || self.kill(&unlisted).await).await?;
+
+        let accounts = list(wanted.iter().collect(), account);
+        if !accounts.is_empty() {
+            let subject = client::subject(Holder::Member);
+            self.execute(&format!("CREATE USER IF NOT EXISTS {accounts} REQUIRE SUBJECT {subject}")).await?;
+            // CONNECTION_ADMIN lets them in while the server is closed to clients.
+            self.execute(&format!("GRANT REPLICATION SLAVE, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO {accounts}"))
+                .await?;
+        }
+        self.execute(&format!(
+            "SET GLOBAL rpl_semi_sync_source_wait_for_replica_count = {}, GLOBAL rpl_semi_sync_source_enabled = {}",
+            quorum.acks.max(1),
+            u8::from(quorum.acks > 0)
+        ))
+        .await
+    }
+
+    fn mark(&self, Stamp { epoch, revision }: Stamp) -> BoxFuture<'static, Result<()>> {
+        let (socket, slot) = (self.socket(), Arc::clone(&self.marker_connection));
+        async move {
+            let kept = lock(&slot).take();
+            let mut connection = match kept {
+                Some(connection) => connection,
+                None => client::local(&socket, true).await?,
+            };
+            let update =
+                format!("UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, beat = beat + 1");
+            connection.query_drop(update).await?;
+            *lock(&slot) = Some(connection);
+            Ok(())
+        }
+        .boxed()
+    }
+
+    async fn open(&mut self, writable: bool) -> Result<()> {
+        if writable {
+            self.execute("SET GLOBAL read_only = OFF").await?;
+        }
+        self.execute("SET GLOBAL offline_mode = OFF").await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.execute("SET GLOBAL offline_mode = ON").await
+    }
+
+    async fn step_down(&mut self, process: &mut Process, gently: bool) {
+        if let Err(error) = self.become_read_only(gently).await {
+            // SIGTERM would tell the waiting clients that they succeeded.
+            tracing::warn!("killing the server, since it doesn't become read-only: {error}");
+            process.kill().await;
+        }
+    }
+
+    async fn stop(&mut self, process: &mut Process) {
+        // The server would wait two seconds for an open connection.
+        let open = [self.connection.take(), lock(&self.marker_connection).take()];
+        for connection in open.into_iter().flatten() {
+            let _ = within(BLOCKED, connection.disconnect()).await;
+        }
+        process.stop(Signal::SIGTERM, Duration::from_secs(60)).await;
+    }
+
+    async fn tend(&mut self, settings: &Settings) -> Result<()> {
+        self.kill(&format!(
+            "CAST(user AS BINARY) IN (SELECT CAST(name AS BINARY) FROM database_operator.managed JOIN mysql.user u \
+             ON CAST(u.user AS BINARY) = CAST(name AS BINARY) WHERE kind = '{USER}' AND note = '{LOCKED}' AND account_locked = 'Y')"
+        ))
+        .await?;
+        let logs: Vec<(String, u64, String)> = self.query("SHOW BINARY LOGS").await?;
+        let mut kept = 0;
+        let oldest_kept = logs.iter().rev().position(|(_, size, _)| {
+            kept += size;
+            kept > config::log_budget(settings)
+        });
+        match oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) {
+            Some((name, ..)) => self.execute(&format!("PURGE BINARY LOGS TO {}", literal(name))).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn reload_certificate(&mut self) -> Result<()> {
+        self.execute("ALTER INSTANCE RELOAD TLS").await
+    }
+}

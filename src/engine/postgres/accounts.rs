@@ -1,0 +1,225 @@
+//! Users and databases in PostgreSQL.
+//!
+//! Each database has a role for its writers and one for its readers. An event trigger gives whatever a writer
+//! creates to the writers' role, so that each can alter what another made and still be `current_user`.
+
+use std::net::IpAddr;
+
+use tokio_postgres::Client;
+
+use super::client::{self, SUPERUSER, identifier, literal};
+use crate::api::{LogicalDatabase, Privileges};
+use crate::engine::accounts::{self, Found, Inventory, Login, Rights};
+use crate::engine::{Error, Result};
+use crate::tls::Identity;
+use crate::util::{short_hash, truncate};
+
+const ADMIN_ROLES: [&str; 2] = ["pg_signal_backend", "pg_read_all_stats"];
+
+pub struct Session {
+    client: Client,
+    address: IpAddr,
+    identity: Identity,
+}
+
+/// The role of a database's writers or readers. PostgreSQL would cut a name of over 63 bytes short.
+fn group(kind: &str, database: &str) -> String {
+    match format!("dbop_{kind}_{database}") {
+        name if name.len() <= 63 => name,
+        name => format!("{}.{}", truncate(&name, 46), short_hash(database)),
+    }
+}
+
+impl Session {
+    pub async fn connect(address: IpAddr, identity: &Identity) -> Result<Self> {
+        let client = client::remote(address, SUPERUSER, "postgres", identity).await?;
+        // An earlier session may still be running. An advisory lock won't do, since an admin could hold it.
+        client.batch_execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'dbop_accounts' AND usename = current_user").await?;
+        client.batch_execute("SET application_name = 'dbop_accounts'; SET lock_timeout = '10s'").await?;
+        Ok(Self { client, address, identity: identity.clone() })
+    }
+
+    async fn enter(&self, database: &str) -> Result<Client> {
+        client::remote(self.address, SUPERUSER, database, &self.identity).await
+    }
+
+    async fn execute(&self, sql: &str) -> Result<()> {
+        Ok(self.client.batch_execute(sql).await?)
+    }
+}
+
+/// What is set up inside a database, in one transaction.
+fn sharing(writers: &str, readers: &str, users: &[&str]) -> String {
+    let (writer, reader) = (identifier(writers), identifier(readers));
+    let roles = format!("{}, {}", literal(writers), literal(readers));
+    let share = literal(include_str!("share.sql"));
+    let trigger = literal(&format!(
+        "BEGIN IF starts_with(tg_tag, 'CREATE') OR tg_tag = 'SELECT INTO' THEN \
+           PERFORM dbop_share(oid, {roles}) FROM pg_roles \
+           WHERE rolname = current_user AND NOT rolsuper AND rolname <> {0} AND pg_has_role(oid, {0}, 'MEMBER'); \
+         END IF; END",
+        literal(writers)
+    ));
+    let users = users.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",");
+    let large_objects = "FUNCTION lo_create(oid), lo_creat(integer), lo_from_bytea(oid, bytea)";
+    // pg_dump leaves out functions in pg_catalog and members of an extension, so dumps load anywhere.
+    format!(
+        "CREATE SCHEMA IF NOT EXISTS public;
+         ALTER SCHEMA public OWNER TO {writer};
+         REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+         GRANT USAGE ON SCHEMA public TO {reader};
+         REVOKE EXECUTE ON {large_objects} FROM PUBLIC;
+         GRANT EXECUTE ON {large_objects} TO {writer};
+         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT USAGE ON SCHEMAS TO {reader};
+         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT SELECT ON TABLES TO {reader};
+         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT SELECT ON SEQUENCES TO {reader};
+         CREATE OR REPLACE FUNCTION pg_catalog.dbop_share(maker oid, writers name, readers name) RETURNS void
+           LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {share};
+         CREATE OR REPLACE FUNCTION pg_catalog.dbop_share_new() RETURNS event_trigger
+           LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {trigger};
+         DO 'BEGIN IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = ''dbop_share'') THEN
+           CREATE EVENT TRIGGER dbop_share ON ddl_command_end EXECUTE FUNCTION dbop_share_new();
+           ALTER EXTENSION plpgsql ADD EVENT TRIGGER dbop_share;
+         END IF; END';
+         SELECT dbop_share(oid, {roles}) FROM pg_roles WHERE rolname = ANY (ARRAY[{users}]::name[])"
+    )
+}
+
+impl accounts::Session for Session {
+    fn is_refusal(error: &Error) -> bool {
+        // These pass: a lost connection, a read-only server, a conflict, a lack of resources, a shutdown, a lock.
+        const PASSING: [&str; 8] = ["08", "25", "40", "53", "57", "55P03", "55006", "23505"];
+        let code = if let Error::Postgres(error) = error { error.code().map(|code| code.code()) } else { None };
+        code.is_some_and(|code| !PASSING.iter().any(|class| code.starts_with(class)))
+    }
+
+    async fn inventory(&mut self) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        for row in self.client.query("SELECT datname::text, oid::text FROM pg_database", &[]).await? {
+            inventory.databases.insert(row.try_get(0)?, row.try_get(1)?);
+        }
+        let users =
+            "SELECT rolname::text, coalesce(rolpassword, ''), rolcanlogin, nullif(rolconnlimit, -1) FROM pg_authid";
+        for row in self.client.query(users, &[]).await? {
+            let found =
+                Found { credential: row.try_get(1)?, can_log_in: row.try_get(2)?, connection_limit: row.try_get(3)? };
+            inventory.users.insert(row.try_get(0)?, found);
+        }
+        for row in self.client.query("SELECT kind, name, note FROM database_operator.managed", &[]).await? {
+            inventory.notes.insert((row.try_get(0)?, row.try_get(1)?), row.try_get(2)?);
+        }
+        Ok(inventory)
+    }
+
+    async fn note(&mut self, kind: &str, name: &str, note: &str) -> Result<()> {
+        let upsert = "INSERT INTO database_operator.managed VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET note = $3";
+        self.client.execute(upsert, &[&kind, &name, &note]).await?;
+        Ok(())
+    }
+
+    async fn create_database(&mut self, database: &LogicalDatabase) -> Result<String> {
+        let encoding = database.encoding.as_deref().unwrap_or("UTF8");
+        let is_unicode = encoding.replace('-', "").eq_ignore_ascii_case("utf8");
+        let locale = database.locale.as_deref().unwrap_or(if is_unicode { "C.UTF-8" } else { "C" });
+        // Closed until `prepare_database` has taken away everybody's default right to connect.
+        self.execute(&format!(
+            "CREATE DATABASE {} TEMPLATE template0 ENCODING {} LOCALE {} ALLOW_CONNECTIONS false",
+            identifier(&database.name),
+            literal(encoding),
+            literal(locale)
+        ))
+        .await?;
+        let row =
+            self.client.query_one("SELECT oid::text FROM pg_database WHERE datname = $1", &[&database.name]).await?;
+        Ok(row.try_get(0)?)
+    }
+
+    async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()> {
+        let (writers, readers) = (group("write", name), group("read", name));
+        for role in [&writers, &readers] {
+            if self.client.query_opt("SELECT FROM pg_roles WHERE rolname = $1", &[role]).await?.is_none() {
+                self.create_user(role).await?;
+            }
+        }
+        // Its owner could drop it, close it, or set its durability for everyone. So no user owns it.
+        let (database, writer, reader) = (identifier(name), identifier(&writers), identifier(&readers));
+        self.execute(&format!(
+            "ALTER DATABASE {database} OWNER TO {SUPERUSER};
+             ALTER DATABASE {database} ALLOW_CONNECTIONS true;
+             REVOKE ALL ON DATABASE {database} FROM PUBLIC;
+             GRANT ALL ON DATABASE {database} TO {writer};
+             GRANT CONNECT ON DATABASE {database} TO {reader}"
+        ))
+        .await?;
+        Ok(self.enter(name).await?.batch_execute(&sharing(&writers, &readers, users)).await?)
+    }
+
+    async fn create_extension(&mut self, database: &str, extension: &str) -> Result<()> {
+        let client = self.enter(database).await?;
+        if client.query_opt("SELECT FROM pg_extension WHERE extname = $1", &[&extension]).await?.is_some() {
+            return Ok(());
+        }
+        // Our search path would put it into pg_catalog. With CASCADE, an extension that names a schema keeps it.
+        let create = format!("CREATE EXTENSION {} SCHEMA public CASCADE", identifier(extension));
+        Ok(client.batch_execute(&create).await?)
+    }
+
+    async fn create_user(&mut self, name: &str) -> Result<()> {
+        self.execute(&format!("CREATE ROLE {}", identifier(name))).await
+    }
+
+    async fn grant(&mut self, name: &str, rights: &Rights, _: Option<&Rights>) -> Result<()> {
+        let (user, is_admin) = (identifier(name), rights.privileges == Privileges::Admin);
+        let kind = if rights.privileges == Privileges::Readonly { "read" } else { "write" };
+        let admin_roles = ADMIN_ROLES.into_iter().filter(|_| is_admin).map(String::from);
+        let wanted: Vec<_> = rights.databases.iter().map(|database| group(kind, database)).chain(admin_roles).collect();
+        let ours = "SELECT g.rolname::text FROM pg_auth_members JOIN pg_roles g ON g.oid = roleid JOIN pg_roles u ON u.oid = member \
+                    WHERE u.rolname = $1 AND (starts_with(g.rolname, 'dbop_') OR g.rolname::text = ANY ($2))";
+        let rows = self.client.query(ours, &[&name, &&ADMIN_ROLES[..]]).await?;
+        let held = rows.iter().map(|row| row.try_get(0)).collect::<std::result::Result<Vec<String>, _>>()?;
+
+        let revoke = held
+            .iter()
+            .filter(|role| !wanted.contains(role))
+            .map(|role| format!("REVOKE {} FROM {user};", identifier(role)));
+        let grant = wanted
+            .iter()
+            .filter(|role| !held.contains(role))
+            .map(|role| format!("GRANT {} TO {user};", identifier(role)));
+        // Tools that create databases connect to this one first.
+        let (create, maintenance) = if is_admin {
+            ("CREATEDB", format!("GRANT CONNECT ON DATABASE postgres TO {user}"))
+        } else {
+            ("NOCREATEDB", format!("REVOKE CONNECT ON DATABASE postgres FROM {user}"))
+        };
+        let memberships: String = revoke.chain(grant).collect();
+        self.execute(&format!(
+            "{memberships} ALTER ROLE {user} NOSUPERUSER NOCREATEROLE NOREPLICATION {create}; {maintenance}"
+        ))
+        .await
+    }
+
+    async fn enable(&mut self, login: &Login) -> Result<String> {
+        // Hashed here, so that the password reaches neither the server nor its log.
+        let credential = postgres_protocol::password::scram_sha_256(login.password.as_bytes());
+        let (user, limit) = (identifier(&login.user.name), login.user.connection_limit.unwrap_or(-1));
+        self.execute(&format!("ALTER ROLE {user} LOGIN CONNECTION LIMIT {limit} PASSWORD {}", literal(&credential)))
+            .await?;
+        Ok(credential)
+    }
+
+    async fn lock(&mut self, name: &str) -> Result<()> {
+        self.execute(&format!("ALTER ROLE {} NOLOGIN PASSWORD NULL", identifier(name))).await
+    }
+
+    async fn end_sessions(&mut self, name: &str) -> Result<()> {
+        self.client
+            .execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1", &[&name])
+            .await?;
+        Ok(())
+    }
+
+    async fn close(self) -> Result<()> {
+        Ok(())
+    }
+}

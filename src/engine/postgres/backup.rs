@@ -1,0 +1,229 @@
+//! Copies a PostgreSQL server, and recovers a copy.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use futures::future::OptionFuture;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio_postgres::types::PgLsn;
+
+use super::client::{self, BACKUP_USER};
+use super::logs::{Segment, WalReader};
+use super::{Postgres, config, meaning, timelines};
+use crate::engine::process::{self, Meaning, Process};
+use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
+use crate::engine::{Error, Result};
+use crate::protocol::{Epoch, Position};
+use crate::util::{random_id, remove_path};
+
+/// The server asks us for each file through two pipes, with nothing but the shell's own commands.
+const RESTORE_COMMAND: &str = r#"echo %f %p >"$PIPES/wanted" && read code <"$PIPES/answer" && exit $code"#;
+
+impl Recoverable for Postgres {
+    async fn probe(&self, host: &str) -> Result<Probe> {
+        let sql = "SELECT NOT pg_is_in_recovery(), epoch, pg_last_wal_receive_lsn(), \
+                   CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END \
+                   FROM database_operator.marker";
+        let row = self.connect_to(host, BACKUP_USER).await?.query_one(sql, &[]).await?;
+        let applied = Position(row.try_get::<_, PgLsn>(3)?.into());
+        Ok(Probe {
+            is_primary: row.try_get(0)?,
+            epoch: Epoch(row.try_get::<_, i64>(1)?.try_into().unwrap_or_default()),
+            applied,
+            received: row.try_get::<_, Option<PgLsn>>(2)?.map_or(applied, |lsn| applied.max(Position(lsn.into()))),
+        })
+    }
+
+    async fn write_backup<W: Write + Send + 'static>(&self, host: &str, mut sink: W) -> Result<W> {
+        // One archive can take its WAL only at the end. This slot keeps that WAL until then, and ends with us.
+        let keeper = self.connect_to(host, BACKUP_USER).await?;
+        let slot = client::literal(&format!("dbop_backup_{}", random_id()));
+        keeper.batch_execute(&format!("SELECT pg_create_physical_replication_slot({slot}, true, true)")).await?;
+
+        let mut command = self.pg_basebackup(host, BACKUP_USER);
+        command.args(["--format=tar", "--wal-method=fetch", "--pgdata=-"]).stdout(Stdio::piped());
+        let mut backup = Process::spawn(&mut command, |_| Meaning::Failure)?;
+        let output = backup.take_output()?;
+        // Only quicker, so it may fail.
+        let _ = fcntl(output.as_fd(), FcntlArg::F_SETPIPE_SZ(1 << 20));
+        let mut archive = io::BufReader::with_capacity(1 << 18, output);
+        let copying = tokio::task::spawn_blocking(move || io::copy(&mut archive, &mut sink).map(|_| sink));
+        let sink = copying.await.map_err(io::Error::other)??;
+        match backup.finish().await {
+            Err(error) if error.to_string().contains("has already been removed") => {
+                let cure = "raise storageSize, or back up at a quieter time";
+                Err(Error::Unexpected(format!("the WAL outgrew a quarter of the volume meanwhile; {cure}")))
+            }
+            outcome => outcome.map(|()| sink),
+        }
+    }
+
+    async fn verify(&mut self, data: &Path, position: Position) -> Result<()> {
+        let server = self.recover(data, None).await?;
+        check_reached(self.end_of_log().await?, position)?;
+        for row in self.query("SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2").await?
+        {
+            let database = client::local_to(&self.paths, row.try_get(0)?).await?;
+            database.batch_execute("SELECT count(*) FROM pg_class").await?;
+        }
+        self.shut_down(server).await?;
+        process::run(self.program("pg_checksums").args(["--check", "--pgdata"]).arg(data)).await
+    }
+
+    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<()> {
+        let last = replay.as_ref().filter(|replay| replay.before.is_none()).and_then(|all| all.spans.last().cloned());
+        let is_timed = replay.as_ref().is_some_and(|replay| replay.before.is_some());
+        let server = self.recover(data, replay).await?;
+        // Recovery stops only at a commit, and DROP DATABASE does its work before its own.
+        let half_dropped = "SELECT datname::text FROM pg_database WHERE datconnlimit = -2 \
+                            OR (pg_stat_file('base/' || oid || '/PG_VERSION', true)).size IS NULL";
+        if let Some(row) = self.query(half_dropped).await?.first().filter(|_| is_timed) {
+            let cure = "set restore.time to two seconds before that began, or to after it";
+            return Err(Error::Unexpected(format!(
+                "the database {} was being dropped; {cure}",
+                row.try_get::<_, &str>(0)?
+            )));
+        }
+        // To the server, a record that it can't read is the end of the log.
+        check_reached(self.end_of_log().await?, last.map_or(Position(0), |span| span.start))?;
+        self.query("UPDATE database_operator.marker SET epoch = 0, revision = 0").await?;
+        let file: String = self.row("SELECT pg_walfile_name(pg_current_wal_lsn())").await?.try_get(0)?;
+        let segment = Segment::parse(&file).ok_or_else(|| Error::Unexpected(format!("{file} is no WAL file")))?;
+        self.shut_down(server).await?;
+        for leftover in ["backup_manifest", "backup_label.old"] {
+            remove_path(&data.join(leftover))?;
+        }
+        Ok(timelines::count_from(data, segment.timeline)?)
+    }
+
+    fn into_log_reader(self) -> impl LogReader {
+        WalReader::new(self)
+    }
+}
+
+impl Postgres {
+    async fn end_of_log(&mut self) -> Result<Position> {
+        Ok(Position(self.row("SELECT pg_current_wal_lsn()").await?.try_get::<_, PgLsn>(0)?.into()))
+    }
+
+    async fn shut_down(&mut self, mut server: Process) -> Result<()> {
+        self.client = None;
+        server.signal(Signal::SIGINT);
+        server.finish().await
+    }
+
+    /// Gives a server that has ended its recovery, and that only we can reach.
+    async fn recover(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<Process> {
+        // A replica's backup has the signal.
+        remove_path(&data.join("standby.signal"))?;
+        remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
+        timelines::drop_unused(data)?;
+        let (mut settings, mut supplier) = (Vec::new(), None);
+        if let Some(replay) = replay {
+            if let Some(time) = replay.before {
+                settings.push(("recovery_target_time", time.format("%F %T%.6f+00").to_string()));
+                settings.push(("recovery_target_inclusive", "off".into()));
+                settings.push(("recovery_target_action", "promote".into()));
+            }
+            let opened = Supplier::open(replay, data, &self.paths.run_dir).await?;
+            // The server would look for the latest only up to the first number that no primary used.
+            settings.push(("recovery_target_timeline", opened.timeline.map_or("current".into(), |n| n.to_string())));
+            settings.push(("restore_command", RESTORE_COMMAND.into()));
+            fs::write(data.join("recovery.signal"), "")?;
+            supplier = Some(opened);
+        }
+        let file = config::write_for_recovery(&self.paths, &settings)?;
+        let mut command = self.program("postgres");
+        command.arg("-D").arg(data).arg(format!("--config-file={}", file.display())).env("PIPES", &self.paths.run_dir);
+        let mut server = Process::spawn(&mut command, meaning)?;
+        self.client = None;
+        let recovering =
+            await_recovery(&mut server, async || self.holds("NOT pg_is_in_recovery()").await.unwrap_or(false));
+        // A piece that can't be fetched ends it all here, so the server never takes that for the end of the log.
+        let outcome = tokio::select! {
+            recovered = recovering => recovered,
+            Some(Err(error)) = OptionFuture::from(supplier.as_mut().map(Supplier::serve)) => Err(error),
+        };
+        if outcome.is_err() {
+            // Its `RESTORE_COMMAND` would wait for our answer for ever.
+            server.kill().await;
+            process::kill_strays(data);
+        }
+        outcome.map(|()| server)
+    }
+}
+
+/// Answers `RESTORE_COMMAND`.
+struct Supplier<'a> {
+    replay: Replay<'a>,
+    data: PathBuf,
+    wanted: BufReader<pipe::Receiver>,
+    answer: pipe::Sender,
+    /// That of the primary which archived the last piece, unless it is the first of all.
+    timeline: Option<u32>,
+    histories: BTreeMap<String, Vec<u8>>,
+    fetched: (usize, PathBuf),
+}
+
+impl<'a> Supplier<'a> {
+    async fn open(replay: Replay<'a>, data: &Path, pipes: &Path) -> Result<Self> {
+        let (wanted, answer) = (pipes.join("wanted"), pipes.join("answer"));
+        for path in [&wanted, &answer] {
+            remove_path(path)?;
+            nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR).map_err(io::Error::from)?;
+        }
+        let last = replay.spans.len().saturating_sub(1);
+        let directory = (replay.fetch)(last).await?;
+        let newest = timelines::in_directory(&directory)?.pop();
+        let mut histories = BTreeMap::new();
+        if let Some((number, path)) = &newest {
+            histories.insert(timelines::file_name(*number), fs::read(path)?);
+        }
+        Ok(Self {
+            wanted: BufReader::new(pipe::OpenOptions::new().read_write(true).open_receiver(wanted)?),
+            answer: pipe::OpenOptions::new().read_write(true).open_sender(answer)?,
+            timeline: newest.map(|(number, _)| number),
+            histories,
+            fetched: (last, directory),
+            data: data.into(),
+            replay,
+        })
+    }
+
+    async fn serve(&mut self) -> Result<Infallible> {
+        loop {
+            let mut line = String::new();
+            self.wanted.read_line(&mut line).await?;
+            let (name, path) = line.trim().split_once(' ').unwrap_or_default();
+            let found = self.supply(name, &self.data.join(path)).await?;
+            self.answer.write_all(if found { b"0\n" } else { b"1\n" }).await?;
+        }
+    }
+
+    async fn supply(&mut self, name: &str, into: &Path) -> Result<bool> {
+        if let Some(history) = self.histories.get(name) {
+            fs::write(into, history)?;
+            return Ok(true);
+        }
+        // Each piece is one segment.
+        let holds = |span: &std::ops::Range<Position>| {
+            Segment::parse(name).is_some_and(|segment| segment.start(span.end.0 - span.start.0) == span.start)
+        };
+        let Some(index) = self.replay.spans.iter().position(holds) else { return Ok(false) };
+        if self.fetched.0 != index {
+            self.fetched = (index, (self.replay.fetch)(index).await?);
+        }
+        // Otherwise it is of another timeline, for which the server asks next.
+        let file = self.fetched.1.join(name);
+        Ok(file.try_exists()? && fs::copy(file, into).map(|_| true)?)
+    }
+}

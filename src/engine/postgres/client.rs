@@ -1,0 +1,63 @@
+//! Connections to PostgreSQL, and the two ways in which text enters its SQL.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::engine::{Paths, Result};
+use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, Identity, KEY_FILE};
+
+pub const SUPERUSER: &str = "postgres";
+pub const BACKUP_USER: &str = "dbop_backup";
+
+/// No setting of a database or a role can make us run a user's function, or put a statement into the log.
+const OPTIONS: &str = "-c search_path=pg_catalog,pg_temp -c role=none -c default_transaction_read_only=off \
+                       -c statement_timeout=0 -c synchronous_commit=on -c log_min_error_statement=panic";
+
+fn config(user: &str, database: &str) -> Config {
+    let mut config = Config::new();
+    config.user(user).dbname(database).application_name("database-operator").connect_timeout(Duration::from_secs(5));
+    config
+}
+
+pub async fn local(paths: &Paths) -> Result<Client> {
+    local_to(paths, "postgres").await
+}
+
+pub async fn local_to(paths: &Paths, database: &str) -> Result<Client> {
+    let (client, connection) =
+        config(SUPERUSER, database).options(OPTIONS).host_path(&paths.run_dir).connect(NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// Logs in by certificate.
+pub async fn remote(address: IpAddr, user: &str, database: &str, identity: &Identity) -> Result<Client> {
+    let mut config = config(user, database);
+    config.hostaddr(address).host(Holder::Member.dns_name()).ssl_mode(SslMode::Require);
+    config.keepalives_idle(Duration::from_secs(10));
+    if user == SUPERUSER {
+        config.options(OPTIONS);
+    }
+    let (client, connection) = config.connect(MakeRustlsConnect::new((*identity.client_config()?).clone())).await?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// A connection string by which PostgreSQL's own programs log in with our certificate.
+pub fn conninfo(host: &str, user: &str, paths: &Paths) -> String {
+    let file = |name: &str| paths.private_tls().join(name).display().to_string();
+    let quote = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
+    format!(
+        "host={} user={user} dbname=postgres sslmode=verify-ca sslrootcert={} sslcert={} sslkey={} gssencmode=disable \
+         connect_timeout=5 keepalives_idle=10 keepalives_interval=5 keepalives_count=3",
+        quote(host),
+        quote(&file(CA_FILE)),
+        quote(&file(CERTIFICATE_FILE)),
+        quote(&file(KEY_FILE)),
+    )
+}

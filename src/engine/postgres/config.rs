@@ -1,0 +1,166 @@
+//! Takes what the server is to do, and gives its configuration files. They live outside the data directory.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::client::{BACKUP_USER, SUPERUSER, conninfo};
+use crate::engine::{Paths, Result, replica_name};
+use crate::protocol::Quorum;
+use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, KEY_FILE};
+use crate::util::{short_hash, write_atomically};
+
+/// How often a fenced standby looks for more WAL on its disk.
+pub const FENCED_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub listen: Option<IpAddr>,
+    pub storage_bytes: u64,
+    pub open: bool,
+    pub quorum: Quorum,
+    pub upstream: Option<Upstream>,
+    /// The server has read this.
+    pub is_loaded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Upstream {
+    pub host: String,
+    /// Names the member and its slot. Without one, its acknowledgements count for nothing.
+    pub name: Option<String>,
+}
+
+impl Config {
+    /// As every server boots: closed, and waiting for a standby that doesn't exist.
+    pub fn new(listen: Option<IpAddr>) -> Self {
+        let quorum = Quorum { acks: 1, ..Quorum::default() };
+        Self { listen, storage_bytes: 0, open: false, quorum, upstream: None, is_loaded: true }
+    }
+
+    /// Shows in a setting of our own which files the server has read.
+    pub fn hash(&self, paths: &Paths) -> String {
+        short_hash(self.settings(paths))
+    }
+
+    /// Gives the path of the main file.
+    pub fn write(&self, paths: &Paths) -> Result<PathBuf> {
+        let [operator, member, backup] = [Holder::Operator, Holder::Member, Holder::Backup].map(Holder::common_name);
+        let map = format!("dbop {operator} {SUPERUSER}\ndbop {member} {SUPERUSER}\ndbop {backup} {BACKUP_USER}\n");
+        write_atomically(&paths.run_dir.join("pg_ident.conf"), map)?;
+        write_atomically(&paths.run_dir.join("pg_hba.conf"), self.access())?;
+        let main = paths.run_dir.join("postgresql.conf");
+        write_atomically(
+            &main,
+            format!("{}database_operator.config = '{}'\n", self.settings(paths), self.hash(paths)),
+        )?;
+        Ok(main)
+    }
+
+    fn access(&self) -> String {
+        let clients = if self.open { "scram-sha-256" } else { "reject" };
+        format!(
+            "local all all trust\n\
+             hostssl all,replication {SUPERUSER},{BACKUP_USER} all cert map=dbop\n\
+             host all {SUPERUSER},{BACKUP_USER} all reject\n\
+             host all all all {clients}\n"
+        )
+    }
+
+    fn settings(&self, paths: &Paths) -> String {
+        let path = |path: PathBuf| path.display().to_string();
+        let share = |divisor: u64, most: u64| format!("{}MB", ((self.storage_bytes >> 20) / divisor).clamp(32, most));
+        let name = self.upstream.as_ref().and_then(|upstream| upstream.name.clone());
+        let source = self.upstream.as_ref().map(|upstream| {
+            let name = name.as_deref().unwrap_or("recovering");
+            format!("{} application_name={name}", conninfo(&upstream.host, SUPERUSER, paths))
+        });
+        let retry = if source.is_some() { Duration::from_secs(1) } else { FENCED_RETRY };
+        let standbys = self
+            .quorum
+            .members
+            .iter()
+            .copied()
+            .map(replica_name)
+            .chain(["dbop_nobody".into()])
+            .collect::<Vec<_>>()
+            .join(", ");
+        let wait = if self.quorum.acks == 0 { String::new() } else { format!("ANY {} ({standbys})", self.quorum.acks) };
+        let varying = [
+            ("listen_addresses", self.listen.map_or("*".into(), |address| address.to_string())),
+            ("unix_socket_directories", path(paths.run_dir.clone())),
+            ("hba_file", path(paths.run_dir.join("pg_hba.conf"))),
+            ("ident_file", path(paths.run_dir.join("pg_ident.conf"))),
+            ("ssl_ca_file", path(paths.private_tls().join(CA_FILE))),
+            ("ssl_cert_file", path(paths.private_tls().join(CERTIFICATE_FILE))),
+            ("ssl_key_file", path(paths.private_tls().join(KEY_FILE))),
+            ("max_wal_size", share(6, 4096)),
+            ("min_wal_size", share(64, 80)),
+            // Covers a member from its clone or a failover until its slot exists.
+            ("wal_keep_size", share(16, 1024)),
+            ("max_slot_wal_keep_size", share(4, 1 << 20)),
+            ("synchronous_standby_names", wait),
+            // Also stops a client that was still logging in when the server closed.
+            ("default_transaction_read_only", (!self.open).to_string()),
+            // A fence doesn't wait for queries.
+            ("max_standby_archive_delay", if source.is_some() { "30s" } else { "0" }.into()),
+            ("max_standby_streaming_delay", if source.is_some() { "30s" } else { "0" }.into()),
+            ("wal_retrieve_retry_interval", format!("{}ms", retry.as_millis())),
+            ("primary_slot_name", name.unwrap_or_default()),
+            ("primary_conninfo", source.unwrap_or_default()),
+        ];
+        let varying = varying.iter().map(|(name, value)| (*name, value.as_str()));
+        FIXED.iter().copied().chain(varying).map(line).collect()
+    }
+}
+
+fn line((name, value): (&str, &str)) -> String {
+    format!("{name} = '{}'\n", value.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+/// For a server on an unpacked backup, with `more` settings. Gives the path of the main file.
+pub fn write_for_recovery(paths: &Paths, more: &[(&str, String)]) -> Result<PathBuf> {
+    let (access, main) = (paths.run_dir.join("recovery_hba.conf"), paths.run_dir.join("recovery.conf"));
+    write_atomically(&access, "local all all trust\n")?;
+    let (sockets, access) = (paths.run_dir.to_string_lossy(), access.to_string_lossy());
+    let own = [
+        ("listen_addresses", ""),
+        ("unix_socket_directories", &sockets),
+        ("hba_file", &access),
+        ("ssl", "off"),
+        // A hot standby would need limits as high as the source's.
+        ("hot_standby", "off"),
+        ("autovacuum", "off"),
+        ("fsync", "off"),
+        ("max_wal_size", "128MB"),
+        ("min_wal_size", "32MB"),
+    ];
+    let more = more.iter().map(|(name, value)| (*name, value.as_str()));
+    write_atomically(&main, FIXED.iter().copied().chain(own).chain(more).map(line).collect::<String>())?;
+    Ok(main)
+}
+
+const FIXED: &[(&str, &str)] = &[
+    ("port", "5432"),
+    ("unix_socket_permissions", "0700"),
+    ("ssl", "on"),
+    ("password_encryption", "scram-sha-256"),
+    ("wal_level", "replica"),
+    ("wal_log_hints", "on"),
+    ("hot_standby", "on"),
+    ("synchronous_commit", "on"),
+    ("max_wal_senders", "16"),
+    ("max_replication_slots", "16"),
+    ("wal_sender_timeout", "10s"),
+    ("wal_receiver_timeout", "10s"),
+    ("superuser_reserved_connections", "6"),
+    // Recovery shows commits that no standby has, so the agent must restart the server closed.
+    ("restart_after_crash", "off"),
+    // A pod may see its node's huge pages without being allowed to use them.
+    ("huge_pages", "off"),
+    ("timezone", "UTC"),
+    ("log_timezone", "UTC"),
+    ("lc_messages", "C"),
+    ("log_line_prefix", "%m [%p] %b: %q%u@%d "),
+    ("default_text_search_config", "pg_catalog.english"),
+];

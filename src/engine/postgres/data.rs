@@ -1,0 +1,80 @@
+//! Makes, copies and rewinds PostgreSQL data directories.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use super::client::{self, SUPERUSER, conninfo};
+use super::config::Upstream;
+use super::{CHECKPOINT_TIMEOUT, Postgres};
+use crate::engine::{Error, Result, Server, process, resolve, within};
+use crate::protocol::Settings;
+use crate::tls::Identity;
+use crate::util::write_atomically;
+
+/// One statement on each line, for the single-user mode.
+const BOOTSTRAP: &str = "\
+CREATE SCHEMA database_operator
+CREATE TABLE database_operator.marker (epoch bigint NOT NULL, revision bigint NOT NULL, at timestamptz NOT NULL)
+INSERT INTO database_operator.marker VALUES (0, 0, now())
+CREATE TABLE database_operator.managed (kind text, name text, note text NOT NULL, PRIMARY KEY (kind, name))
+CREATE ROLE dbop_backup LOGIN REPLICATION
+REVOKE ALL ON DATABASE postgres, template1 FROM PUBLIC
+REVOKE ALL ON SCHEMA public FROM PUBLIC
+GRANT CONNECT ON DATABASE postgres TO dbop_backup
+GRANT USAGE ON SCHEMA database_operator TO dbop_backup
+GRANT SELECT ON database_operator.marker TO dbop_backup
+";
+
+impl Postgres {
+    pub(super) async fn initdb(&self, into: &Path) -> Result<()> {
+        let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
+        let access = ["--auth-local=trust", "--auth-host=reject"];
+        // A pod may see its node's huge pages without being allowed to use them, and initdb starts servers too.
+        let has_set_flag =
+            self.version.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok()) >= Some(16);
+        let no_huge_pages = has_set_flag.then_some("--set=huge_pages=off");
+        process::run(self.program("initdb").args(flags).args(access).args(no_huge_pages).arg(into)).await?;
+
+        let script = self.paths.run_dir.join("bootstrap.sql");
+        write_atomically(&script, BOOTSTRAP)?;
+        let mut single = self.program("postgres");
+        single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]).arg(into).arg("postgres");
+        process::run(single.stdin(File::open(script)?)).await
+    }
+
+    pub(super) fn pg_basebackup(&self, host: &str, user: &str) -> tokio::process::Command {
+        let mut command = self.program("pg_basebackup");
+        command.args(["--checkpoint=fast", "--no-password", "--dbname"]).arg(conninfo(host, user, &self.paths));
+        command
+    }
+
+    pub(super) async fn base_backup(&self, host: &str, into: &Path) -> Result<()> {
+        let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
+        process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
+    }
+
+    pub(super) async fn connect_to(&self, host: &str, user: &str) -> Result<tokio_postgres::Client> {
+        client::remote(resolve(host).await?, user, "postgres", &Identity::read(&self.paths.private_tls())?).await
+    }
+
+    pub(super) async fn rewind_and_recover(&mut self, host: &str, settings: &Settings) -> Result<()> {
+        // Until its first checkpoint a new primary shows its old timeline, and pg_rewind finds nothing to do.
+        within(CHECKPOINT_TIMEOUT, self.connect_to(host, SUPERUSER).await?.batch_execute("CHECKPOINT")).await?;
+        let mut rewind = self.program("pg_rewind");
+        rewind.args(["--no-ensure-shutdown", "--source-server"]).arg(conninfo(host, SUPERUSER, &self.paths));
+        process::run(rewind.arg("--target-pgdata").arg(self.paths.data())).await?;
+
+        // The data is consistent only after some of the primary's WAL, and the rewind is proven once it streams.
+        let mut server = self.spawn(true, Some(Upstream { host: host.into(), name: None }), settings)?;
+        while !self.observe().await.is_ok_and(|seen| seen.streaming) {
+            if server.has_exited() || server.is_broken() {
+                server.kill().await;
+                return Err(Error::Unexpected("the rewound server doesn't stream".into()));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        self.stop(&mut server).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,333 @@
+//! PostgreSQL: streaming replication with quorum commit.
+
+pub(super) mod accounts;
+mod backup;
+mod client;
+mod config;
+mod data;
+mod logs;
+mod timelines;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use nix::sys::signal::Signal;
+use tokio::process::Command;
+use tokio::time::Instant;
+use tokio_postgres::types::PgLsn;
+use tokio_postgres::{Client, Row};
+
+use super::accounts::{LOCKED, USER};
+use super::process::{self, Meaning, Process};
+use super::{Archiving, Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, poll, replica_name, within};
+use crate::protocol::{Epoch, MemberId, Position, Quorum, Settings, Stamp};
+use crate::util::remove_path;
+use client::literal;
+use config::{Config, Upstream};
+
+/// A checkpoint writes all that is dirty, which can be most of the machine's memory.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(600);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Postgres {
+    paths: Paths,
+    /// The directory of the server. On Debian the tools of the same names on the PATH are only wrappers.
+    programs: PathBuf,
+    version: String,
+    config: Config,
+    client: Option<Client>,
+    wait: Wait,
+    /// Where replay was first seen to rest short of what was received, and when.
+    resting: Option<(u64, Instant)>,
+}
+
+/// Whether commits wait for standbys. The checkpointer tells the other processes so, and `SHOW` doesn't prove it.
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    SetAtBoot,
+    InForce,
+    Off,
+}
+
+impl Postgres {
+    pub async fn find(paths: Paths, listen: Option<IpAddr>) -> Result<Self> {
+        let (server, version) = process::find("postgres").await?;
+        let programs = server.parent().map(Path::to_path_buf).unwrap_or_default();
+        Ok(Self { paths, programs, version, config: Config::new(listen), client: None, wait: Wait::Off, resting: None })
+    }
+
+    fn program(&self, name: &str) -> Command {
+        Command::new(self.programs.join(name))
+    }
+
+    fn spawn(&mut self, standby: bool, upstream: Option<Upstream>, settings: &Settings) -> Result<Process> {
+        let data = self.paths.data();
+        // After a restart of the container, the number in it may be that of some other process.
+        remove_path(&data.join("postmaster.pid"))?;
+        remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
+        timelines::drop_unused(&data)?;
+        if standby {
+            crate::util::write_atomically(&data.join("standby.signal"), "")?;
+        }
+        self.config = Config { upstream, storage_bytes: settings.storage_bytes, ..Config::new(self.config.listen) };
+        (self.client, self.wait, self.resting) = (None, Wait::SetAtBoot, None);
+        let file = self.config.write(&self.paths)?;
+        Process::spawn(
+            self.program("postgres").arg("-D").arg(data).arg(format!("--config-file={}", file.display())),
+            meaning,
+        )
+    }
+
+    async fn query_within(&mut self, limit: Duration, sql: &str) -> Result<Vec<Row>> {
+        // If this is cancelled, the connection goes with it.
+        let client = match self.client.take().filter(|client| !client.is_closed()) {
+            Some(client) => client,
+            None => within(limit, client::local(&self.paths)).await?,
+        };
+        let rows = within(limit, client.query_typed(sql, &[])).await?;
+        self.client = Some(client);
+        Ok(rows)
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
+        self.query_within(STATEMENT_TIMEOUT, sql).await
+    }
+
+    async fn row(&mut self, sql: &str) -> Result<Row> {
+        self.query(sql).await?.pop().ok_or_else(|| Error::Unexpected("a query that gives one row gave none".into()))
+    }
+
+    async fn holds(&mut self, condition: &str) -> Result<bool> {
+        Ok(self.row(&format!("SELECT {condition}")).await?.try_get(0)?)
+    }
+
+    /// Changes the configuration, and returns once every process has been told to read it.
+    async fn configure(&mut self, edit: impl FnOnce(&mut Config)) -> Result<()> {
+        let mut config = self.config.clone();
+        edit(&mut config);
+        if config == self.config && config.is_loaded {
+            return Ok(());
+        }
+        self.config = Config { is_loaded: false, ..config };
+        self.config.write(&self.paths)?;
+        self.query("SELECT pg_reload_conf()").await?;
+        // The postmaster handles the signal before it accepts another connection.
+        self.client = None;
+        let loaded =
+            format!("current_setting('database_operator.config') = {}", literal(&self.config.hash(&self.paths)));
+        poll(STATEMENT_TIMEOUT, async || self.holds(&loaded).await).await?;
+        self.config.is_loaded = true;
+        Ok(())
+    }
+
+    /// Ends the processes that match, and waits until they are gone.
+    async fn terminate(&mut self, condition: &str) -> Result<()> {
+        let none = format!("count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity WHERE {condition}");
+        poll(STATEMENT_TIMEOUT, async || self.holds(&none).await).await
+    }
+}
+
+/// Only the server's own processes are believed. A session can't forge their prefix, since the lines that continue
+/// a message begin with a tab.
+fn meaning(line: &str) -> Meaning {
+    const BROKEN: [&str; 7] = [
+        "could not receive timeline history file",
+        "has already been removed",
+        "is not in this server's history",
+        "forked off current database system timeline",
+        "is not a child of",
+        "can no longer",
+        "is ahead of the WAL flush position",
+    ];
+    let Some((_, rest)) = line.split_once("] ").filter(|_| !line.starts_with('\t')) else {
+        return if line.starts_with("postgres:") { Meaning::Failure } else { Meaning::Nothing };
+    };
+    let is_from = |process: &str| rest.starts_with(process);
+    let is_fatal = rest.contains("FATAL:") || rest.contains("PANIC:");
+    if (is_from("startup:") || is_from("walreceiver:")) && BROKEN.iter().any(|text| rest.contains(text)) {
+        Meaning::Broken
+    } else if is_from("startup:") && rest.contains("consistent recovery state reached") {
+        Meaning::Recovered
+    } else if is_fatal && (is_from("startup:") || is_from("postmaster:") || is_from("checkpointer:")) {
+        Meaning::Failure
+    } else {
+        Meaning::Nothing
+    }
+}
+
+impl Server for Postgres {
+    const WAITING_COMMITS_BLOCK_REPLICAS: bool = false;
+    const CAN_REWIND: bool = true;
+
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    async fn initialise(&mut self, into: &Path) -> Result<()> {
+        self.initdb(into).await
+    }
+
+    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
+        self.base_backup(host, into).await
+    }
+
+    async fn rewind(&mut self, host: &str, settings: &Settings) -> Result<()> {
+        self.rewind_and_recover(host, settings).await
+    }
+
+    fn start(&mut self, _: MemberId, as_primary: bool, settings: &Settings) -> Result<Process> {
+        self.spawn(!as_primary, None, settings)
+    }
+
+    /// A standby takes no connection until it has replayed the end of any transaction with many subtransactions.
+    fn feed_start(&mut self, process: &Process, host: &str) -> Result<()> {
+        let upstream = Some(Upstream { host: host.into(), name: None });
+        if process.time_since_recovery() >= Some(Duration::from_secs(2)) && self.config.upstream != upstream {
+            self.config = Config { upstream, is_loaded: false, ..self.config.clone() };
+            self.config.write(&self.paths)?;
+            process.signal(Signal::SIGHUP);
+        }
+        Ok(())
+    }
+
+    async fn observe(&mut self) -> Result<Observation> {
+        let row = self
+            .row(
+                "SELECT epoch, revision, EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming') \
+                 FROM database_operator.marker",
+            )
+            .await?;
+        let in_main_loop = "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'CheckpointerMain')";
+        if self.wait == Wait::SetAtBoot && self.holds(in_main_loop).await? {
+            self.wait = Wait::InForce;
+        }
+        let number = |column| Ok::<_, Error>(u32::try_from(row.try_get::<_, i64>(column)?).unwrap_or_default());
+        let marker = Some(Stamp { epoch: Epoch(number(0)?), revision: number(1)? });
+        Ok(Observation { marker, streaming: row.try_get(2)?, ..Observation::default() })
+    }
+
+    async fn fence(&mut self) -> Result<Option<Position>> {
+        self.configure(|config| config.upstream = None).await?;
+        // A paused replay would keep the receiver running.
+        self.query("SELECT pg_wal_replay_resume()").await?;
+        // The startup process sleeps so only when it has run out of WAL.
+        let at_rest = "NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver') AND EXISTS (\
+                       SELECT FROM pg_stat_activity WHERE wait_event = 'RecoveryRetrieveRetryInterval')";
+        if !self.holds(at_rest).await? {
+            return Ok(None);
+        }
+        let row = self.row("SELECT pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()").await?;
+        let replayed = u64::from(row.try_get::<_, PgLsn>(0)?);
+        let received = row.try_get::<_, Option<PgLsn>>(1)?.map_or(0, u64::from);
+        // What is left is half a record, unless the process sleeps before one more look at the disk.
+        let since = self.resting.filter(|(at, _)| *at == replayed).map_or_else(Instant::now, |(_, since)| since);
+        self.resting = Some((replayed, since));
+        let is_done = replayed >= received || since.elapsed() > config::FENCED_RETRY * 4;
+        Ok(is_done.then_some(Position(replayed.max(received))))
+    }
+
+    async fn follow(&mut self, host: &str, id: MemberId, _: Epoch) -> Result<()> {
+        self.resting = None;
+        let upstream = Upstream { host: host.into(), name: Some(replica_name(id)) };
+        self.configure(|config| config.upstream = Some(upstream)).await
+    }
+
+    async fn promote(&mut self, epoch: Epoch) -> Result<()> {
+        self.close().await?;
+        if self.holds("pg_is_in_recovery()").await? {
+            timelines::skip_to(&self.paths.data(), epoch)?;
+            self.query("SELECT pg_promote(false)").await?;
+            poll(STOP_TIMEOUT, async || self.holds("NOT pg_is_in_recovery()").await).await?;
+        }
+        Ok(())
+    }
+
+    async fn enforce(&mut self, quorum: &Quorum) -> Result<()> {
+        let names: Vec<_> = quorum.members.iter().copied().map(replica_name).collect();
+        let listed = format!("ARRAY[{}]::name[]", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(","));
+        if quorum.acks == 0 {
+            self.wait = Wait::Off;
+        }
+        self.configure(|config| config.quorum = quorum.clone()).await?;
+        if quorum.acks > 0 && self.wait != Wait::InForce {
+            self.query_within(CHECKPOINT_TIMEOUT, "CHECKPOINT").await?;
+            self.wait = Wait::InForce;
+        }
+        let former =
+            format!("FROM pg_replication_slots WHERE starts_with(slot_name, 'dbop_m_') AND slot_name <> ALL({listed})");
+        self.terminate(&format!("pid IN (SELECT active_pid {former})")).await?;
+        self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {former}")).await?;
+        self.query(&format!(
+            "SELECT pg_create_physical_replication_slot(name, true)::text FROM unnest({listed}) name \
+             WHERE name NOT IN (SELECT slot_name FROM pg_replication_slots)"
+        ))
+        .await?;
+        Ok(())
+    }
+
+    fn mark(&self, Stamp { epoch, revision }: Stamp) -> BoxFuture<'static, Result<()>> {
+        let paths = self.paths.clone();
+        // A new connection each time shows a postmaster that has stopped accepting them.
+        async move {
+            let update =
+                format!("UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, at = now()");
+            Ok(client::local(&paths).await?.batch_execute(&update).await?)
+        }
+        .boxed()
+    }
+
+    async fn open(&mut self, _: bool) -> Result<()> {
+        self.configure(|config| config.open = true).await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.configure(|config| config.open = false).await?;
+        self.terminate("backend_type = 'client backend' AND client_addr IS NOT NULL").await
+    }
+
+    async fn step_down(&mut self, process: &mut Process, gently: bool) {
+        // Clients still write meanwhile, and the checkpoint of the shutdown has little left to do.
+        if gently && let Err(error) = self.query_within(Duration::from_secs(45), "CHECKPOINT").await {
+            tracing::warn!("no checkpoint before stepping down: {error}");
+        }
+        // A fast shutdown drops the waiting clients, and waits until the standbys have everything.
+        process.stop(Signal::SIGINT, Duration::from_secs(if gently { 15 } else { 1 })).await;
+    }
+
+    async fn stop(&mut self, process: &mut Process) {
+        process.stop(Signal::SIGINT, STOP_TIMEOUT).await;
+    }
+
+    async fn tend(&mut self, settings: &Settings) -> Result<()> {
+        self.configure(|config| config.storage_bytes = settings.storage_bytes).await?;
+        self.query(&format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \
+             JOIN pg_roles ON rolname = name WHERE kind = '{USER}' AND note = '{LOCKED}' AND NOT rolcanlogin"
+        ))
+        .await
+        .map(drop)
+    }
+
+    /// Every member has the slot, since any may be the next to archive. It holds no more than a replica's may.
+    async fn keep_log(&mut self, archiving: Archiving) -> Result<()> {
+        const SLOT: &str = "FROM pg_replication_slots WHERE slot_name = 'dbop_archive'";
+        let Archiving::On(position) = archiving else {
+            return self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {SLOT}")).await.map(drop);
+        };
+        self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {SLOT} AND restart_lsn IS NULL")).await?;
+        let create = "SELECT pg_create_physical_replication_slot('dbop_archive', true)::text";
+        self.query(&format!("{create} WHERE NOT EXISTS (SELECT {SLOT})")).await?;
+        // A successor archives the segment before its fork again.
+        let lsn = format!("'{}'::pg_lsn", PgLsn::from(position.unwrap_or_default().0.saturating_sub(1)));
+        let advance =
+            format!("SELECT pg_replication_slot_advance(slot_name, {lsn})::text {SLOT} AND restart_lsn < {lsn}");
+        self.query(&advance).await.map(drop)
+    }
+
+    async fn reload_certificate(&mut self) -> Result<()> {
+        self.query("SELECT pg_reload_conf()").await.map(drop)
+    }
+}

@@ -1,0 +1,102 @@
+//! The command line.
+
+use std::error::Error;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use database_operator::{agent, api, backup, operator};
+use tokio::runtime::{Builder, Runtime};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The form of the log
+    #[arg(long, global = true, default_value = "text")]
+    log_format: LogFormat,
+    /// The least important messages to log: error, warn, info or debug
+    #[arg(long, global = true, default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator
+    Operator(operator::Options),
+    /// Run one member's server (in a database pod)
+    Agent(agent::Options),
+    /// Take one backup (in a backup Job)
+    Backup(backup::job::Options),
+    /// Copy a primary's log into the store (started by its agent)
+    Archive(backup::Options),
+    /// Build a first member's data from a backup (started by its agent)
+    Restore(backup::Options),
+    /// Let members read a backup claim (in a restore Job)
+    ServeClaim(backup::store::served::Options),
+    /// Copy this program into a pod's shared directory (in an init container)
+    Install {
+        /// The shared directory
+        directory: PathBuf,
+    },
+    /// Print the CustomResourceDefinition
+    Crd,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Libraries log requests and statements at the lower levels, and those may hold secrets.
+    let filter = Targets::new()
+        .with_default(LevelFilter::WARN.min(cli.log_level))
+        .with_target("database_operator", cli.log_level);
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = match cli.log_format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(log).with(filter).init();
+    run(cli.command).unwrap_or_else(|error| {
+        tracing::error!("{error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
+    if matches!(command, Command::Agent(_)) {
+        if std::process::id() == 1 {
+            return Ok(agent::reaper::supervise()?);
+        }
+        agent::reaper::unblock_signals()?;
+    }
+    // Two workers are enough, and keep the memory the same on any node. One may wait for the disk.
+    let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = run_on(&runtime, command);
+    // Dropping it would wait for a thread that is stuck on a store.
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
+    match command {
+        Command::Operator(options) => runtime.block_on(operator::run(options))?,
+        Command::Agent(options) => runtime.block_on(agent::run(options))?,
+        Command::Backup(options) => runtime.block_on(backup::job::run(options))?,
+        Command::Archive(options) => runtime.block_on(backup::archiver::run(options))?,
+        Command::Restore(options) => runtime.block_on(backup::restore::run(options))?,
+        Command::ServeClaim(options) => runtime.block_on(backup::store::served::run(options))?,
+        Command::Install { directory } => agent::install(&directory)?,
+        Command::Crd => print!("{}", api::crd::yaml()?),
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! The backup CronJob. Its pods read a member over the network, and never mount a data claim.
+
+use serde_json::{Value, json};
+
+use super::{AgentImage, PodSettings, claims, labels, owned_metadata, pod};
+use crate::api::names::{BACKUP, COMPONENT_LABEL, RESTORE};
+use crate::api::{Desired, DesiredBackup};
+use crate::backup::access::BACKUP_FILE;
+use crate::backup::job::DEADLINE;
+use crate::engine;
+
+pub const CLAIM: &str = "/backups";
+/// A finished pod keeps its scratch volume.
+const KEPT_SECONDS: u32 = 3600;
+
+pub fn render(
+    desired: &Desired,
+    backup: &DesiredBackup,
+    members: &PodSettings,
+    agent: &AgentImage,
+    data_bytes: u64,
+) -> Value {
+    let names = &desired.names;
+    let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
+    let flags = [
+        format!("--engine={}", desired.engine.profile().name),
+        format!("--hosts={}", (0..desired.replicas).map(host).collect::<Vec<_>>().join(",")),
+        format!("--access={}/{BACKUP_FILE}", pod::STORE),
+        format!("--retention-days={}", backup.spec.retention),
+        format!("--volume-bytes={data_bytes}"),
+        "--report=/dev/termination-log".into(),
+    ];
+    let flags = flags.into_iter().chain((!backup.spec.verify).then(|| "--no-verify".into()));
+    let container = json!({
+        "name": BACKUP,
+        "command": [pod::BINARY, "backup"],
+        "args": flags.chain(pod::path_flags()).collect::<Value>(),
+    });
+    let scratch = if backup.spec.verify || engine::backup_needs_scratch(desired.engine) {
+        let spec = claims::spec(data_bytes, desired.storage_class.as_deref());
+        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
+    } else {
+        json!({"name": "scratch", "emptyDir": {}})
+    };
+    let (mount, store) = pod::store(names, &[BACKUP_FILE]);
+    let (mut mounts, mut volumes) =
+        (vec![mount, json!({"name": "scratch", "mountPath": pod::VOLUME})], vec![store, scratch]);
+    if backup.spec.s3.is_none() {
+        mounts.push(json!({"name": "claim", "mountPath": CLAIM}));
+        volumes.push(json!({"name": "claim", "persistentVolumeClaim": {"claimName": names.backup()}}));
+    }
+    let settings = PodSettings { resources: backup.resources.clone(), ..members.clone() };
+    let mut pod = pod::spec(&settings, agent, &names.backup_tls_secret(), container, mounts, volumes);
+    // A restore may have the claim attached to its node.
+    let term =
+        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {COMPONENT_LABEL: RESTORE}}});
+    let beside = json!([{"weight": 100, "podAffinityTerm": term}]);
+    pod["affinity"] = json!({"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": beside}});
+    pod["restartPolicy"] = json!("Never");
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "CronJob",
+        "metadata": owned_metadata(desired, &names.backup(), BACKUP),
+        "spec": {
+            "schedule": backup.spec.schedule.trim(),
+            "timeZone": backup.spec.time_zone.as_deref().unwrap_or("UTC"),
+            "suspend": backup.spec.suspend,
+            "concurrencyPolicy": "Forbid",
+            "successfulJobsHistoryLimit": 1,
+            "failedJobsHistoryLimit": 1,
+            "jobTemplate": {
+                "metadata": {"labels": labels(desired, BACKUP)},
+                "spec": {
+                    "backoffLimit": 1,
+                    "activeDeadlineSeconds": DEADLINE.num_seconds(),
+                    "ttlSecondsAfterFinished": KEPT_SECONDS,
+                    "template": {"metadata": {"labels": labels(desired, BACKUP)}, "spec": pod},
+                },
+            },
+        },
+    })
+}

@@ -1,0 +1,76 @@
+//! The Secrets: the CA, the certificates, the stores, and one for each account.
+
+use k8s_openapi::ByteString;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::retained_metadata;
+use crate::api::names::{DEFAULT_DATABASE, Names, STORE, TLS, USER};
+use crate::api::{Account, Desired};
+use crate::tls::{Authority, CA_FILE, CA_KEY_FILE, Identity};
+
+pub const PASSWORD_KEY: &str = "password";
+/// Says whose password a Secret holds.
+pub const USER_ANNOTATION: &str = "db.example.com/user";
+
+const RESERVED_IN_URIS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+fn secret<'a>(metadata: Value, data: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    let data: Value = data.into_iter().map(|(key, text)| (key, json!(ByteString(text.into())))).collect();
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque", "data": data})
+}
+
+/// The CA's key and the operator's own certificate. No pod mounts it.
+pub fn authority(desired: &Desired, authority: &Authority, operator: &Identity) -> Value {
+    let data = operator.files().into_iter().chain([(CA_KEY_FILE, authority.key.as_str())]);
+    secret(retained_metadata(desired, &desired.names.ca_secret(), TLS), data)
+}
+
+pub fn identity(desired: &Desired, name: &str, identity: &Identity) -> Value {
+    secret(retained_metadata(desired, name, TLS), identity.files())
+}
+
+/// The files of `backup::access`. One that asks for nothing is empty.
+pub fn store(desired: &Desired, files: &[(&str, String)]) -> Value {
+    let metadata = retained_metadata(desired, &desired.names.store_secret(), STORE);
+    secret(metadata, files.iter().map(|(name, text)| (*name, text.as_str())))
+}
+
+/// The names by which clients reach a member.
+pub fn member_hosts(names: &Names) -> Vec<String> {
+    let services = [names.primary_service(), names.replicas_service()];
+    let short = services.iter().flat_map(|service| [service.clone(), format!("{service}.{}", names.namespace)]);
+    let hosts =
+        services.iter().cloned().chain([format!("*.{}", names.members_service())]).map(|name| names.host(&name));
+    short.chain(hosts.flat_map(|host| [format!("{host}.cluster.local"), host])).collect()
+}
+
+pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str) -> Value {
+    let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
+    let (scheme, port) = (profile.name, profile.port);
+    let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
+    let database = account.user.databases.first().map_or(DEFAULT_DATABASE, String::as_str);
+    let [user, pass, path] = [username, password, database].map(|text| utf8_percent_encode(text, RESERVED_IN_URIS));
+    let uri = |host: &str| format!("{scheme}://{user}:{pass}@{host}:{port}/{path}{}", profile.uri_query);
+    let jdbc_uri =
+        format!("jdbc:{scheme}://{host}:{port}/{path}?user={user}&password={pass}&{}", profile.jdbc_tls_option);
+
+    let mut metadata = retained_metadata(desired, &account.secret_name, USER);
+    metadata["annotations"] = json!({USER_ANNOTATION: username});
+    secret(
+        metadata,
+        [
+            ("type", scheme),
+            ("host", &host),
+            ("read-host", &read_host),
+            ("port", &port.to_string()),
+            ("database", database),
+            ("username", username),
+            (PASSWORD_KEY, password),
+            ("uri", &uri(&host)),
+            ("read-uri", &uri(&read_host)),
+            ("jdbc-uri", &jdbc_uri),
+            (CA_FILE, ca),
+        ],
+    )
+}

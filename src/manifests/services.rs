@@ -1,0 +1,61 @@
+//! The three Services.
+
+use k8s_openapi::api::core::v1::Service;
+use serde_json::{Value, json};
+
+use super::{member_selector, owned_metadata};
+use crate::api::Desired;
+use crate::api::names::{MEMBER, ROLE_LABEL};
+use crate::protocol::Ordinal;
+
+const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+
+fn service(desired: &Desired, name: &str, selector: Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": owned_metadata(desired, name, MEMBER),
+        "spec": {
+            "type": "ClusterIP",
+            "selector": selector,
+            "ports": [{"name": "database", "port": desired.engine.profile().port, "targetPort": "database"}],
+        },
+    })
+}
+
+/// Selects one pod by name, so that one write moves it and it never leads to two.
+fn select_pod(desired: &Desired, ordinal: Option<Ordinal>) -> Value {
+    let mut selector = member_selector(desired);
+    selector[POD_NAME_LABEL] = ordinal.map_or("none".into(), |ordinal| desired.names.pod(ordinal)).into();
+    selector
+}
+
+pub fn selected_pod(service: &Service) -> Option<&String> {
+    service.spec.as_ref()?.selector.as_ref()?.get(POD_NAME_LABEL)
+}
+
+pub fn primary(desired: &Desired, primary: Option<Ordinal>) -> Value {
+    let mut service = service(desired, &desired.names.primary_service(), select_pod(desired, primary));
+    // The server itself refuses clients until it may serve. Waiting for the kubelet as well would lengthen each
+    // failover, and would cut off a working primary whose node only lost the API server.
+    service["spec"]["publishNotReadyAddresses"] = true.into();
+    service
+}
+
+pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) -> Value {
+    let mut by_role = member_selector(desired);
+    by_role[ROLE_LABEL] = "replica".into();
+    service(
+        desired,
+        &desired.names.replicas_service(),
+        if has_replica { by_role } else { select_pod(desired, primary) },
+    )
+}
+
+/// Gives each pod a name, by which the members find each other without the operator.
+pub fn members(desired: &Desired) -> Value {
+    let mut service = service(desired, &desired.names.members_service(), member_selector(desired));
+    service["spec"]["clusterIP"] = "None".into();
+    service["spec"]["publishNotReadyAddresses"] = true.into();
+    service
+}

@@ -1,0 +1,76 @@
+//! The StatefulSet of the members.
+
+use serde_json::{Value, json};
+
+use super::{AgentImage, PodSettings, labels, member_selector, owned_metadata, pod};
+use crate::api::Desired;
+use crate::api::names::{AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, SERVER_CONTAINER};
+use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
+
+pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, pods: u8, claim_spec: Value) -> Value {
+    let names = &desired.names;
+    let data = json!({"name": "data", "mountPath": pod::VOLUME});
+    let (mount, store) = pod::store(names, &[ARCHIVE_FILE, RESTORE_FILE]);
+    let mut pod =
+        pod::spec(settings, agent, &names.member_tls_secret(), container(desired), vec![data, mount], vec![store]);
+    pod["terminationGracePeriodSeconds"] = json!(90);
+    let apart = |weight: u8, key: &str| {
+        let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": member_selector(desired)}});
+        json!({"weight": weight, "podAffinityTerm": term})
+    };
+    pod["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+        apart(100, "kubernetes.io/hostname"),
+        apart(50, "topology.kubernetes.io/zone"),
+    ]}});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": owned_metadata(desired, &names.name, MEMBER),
+        "spec": {
+            "replicas": pods,
+            "serviceName": names.members_service(),
+            // The planner picks which pod restarts, and no pod waits for another.
+            "podManagementPolicy": "Parallel",
+            "updateStrategy": {"type": "OnDelete"},
+            "selector": {"matchLabels": member_selector(desired)},
+            "template": {
+                "metadata": {"labels": labels(desired, MEMBER), "annotations": {POD_SETTINGS_ANNOTATION: settings.hash()}},
+                "spec": pod,
+            },
+            "volumeClaimTemplates": [{"metadata": {"name": "data", "labels": labels(desired, MEMBER)}, "spec": claim_spec}],
+        },
+    })
+}
+
+fn container(desired: &Desired) -> Value {
+    let (names, profile) = (&desired.names, desired.engine.profile());
+    let flags = [
+        format!("--engine={}", profile.name),
+        format!("--members-host={}", names.host(&names.members_service())),
+        format!("--store-dir={}", pod::STORE),
+    ];
+    json!({
+        "name": SERVER_CONTAINER,
+        "command": [pod::BINARY, "agent"],
+        "args": flags.into_iter().chain(pod::path_flags()).collect::<Value>(),
+        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "ports": [
+            {"name": "database", "containerPort": profile.port},
+            {"name": "agent", "containerPort": AGENT_PORT},
+            {"name": "metrics", "containerPort": METRICS_PORT},
+        ],
+        "readinessProbe": {
+            "httpGet": {"path": "/readyz", "port": "metrics"},
+            "periodSeconds": 1,
+            "timeoutSeconds": 3,
+            "failureThreshold": 2,
+        },
+        // It tests only the agent: a server may take hours to recover.
+        "livenessProbe": {
+            "httpGet": {"path": "/healthz", "port": "metrics"},
+            "periodSeconds": 10,
+            "timeoutSeconds": 5,
+            "failureThreshold": 6,
+        },
+    })
+}

@@ -1,0 +1,97 @@
+//! Runs each Database's sync of users and databases outside its pass, and remembers how it ended.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tracing::Instrument;
+
+use super::queue::Queue;
+use crate::api::names::Names;
+use crate::api::{Engine, Refusal};
+use crate::engine::accounts::Accounts;
+use crate::plan::accounts::AccountsProgress;
+use crate::tls::Identity;
+use crate::util::{Task, backoff, lock};
+
+const SYNC_TIMEOUT: Duration = Duration::from_secs(300);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+pub struct AccountSyncs {
+    queue: Arc<Queue>,
+    resync: Duration,
+    attempts: Mutex<HashMap<Names, Attempt>>,
+}
+
+struct Attempt {
+    digest: String,
+    primary: IpAddr,
+    progress: Arc<Mutex<Progress>>,
+    _task: Task,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    outcome: Option<Result<Vec<Refusal>, String>>,
+    failures: u32,
+    /// `None` while it runs.
+    again_at: Option<Instant>,
+}
+
+impl AccountSyncs {
+    pub fn new(queue: Arc<Queue>, resync: Duration) -> Self {
+        Self { queue, resync, attempts: Mutex::default() }
+    }
+
+    /// `primary` is where the primary is now. An attempt that still runs elsewhere may never get an answer.
+    pub fn progress(&self, names: &Names, primary: Option<IpAddr>) -> AccountsProgress {
+        lock(&self.attempts).get(names).map_or_else(AccountsProgress::default, |attempt| {
+            let progress = lock(&attempt.progress);
+            let due = progress.again_at.map_or(primary != Some(attempt.primary), |at| at <= Instant::now());
+            AccountsProgress { digest: Some(attempt.digest.clone()), outcome: progress.outcome.clone(), due }
+        })
+    }
+
+    /// Replaces the attempt that is running, if one is.
+    pub fn start(
+        &self,
+        names: &Names,
+        engine: Engine,
+        primary: IpAddr,
+        operator: Identity,
+        accounts: Accounts,
+        digest: String,
+    ) {
+        let mut attempts = lock(&self.attempts);
+        let former = attempts.remove(names).filter(|attempt| attempt.digest == digest);
+        let known = former.map(|attempt| lock(&attempt.progress).clone()).unwrap_or_default();
+        let progress = Arc::new(Mutex::new(Progress { again_at: None, ..known }));
+        let (shared, queue, resync, owner) =
+            (Arc::clone(&progress), Arc::clone(&self.queue), self.resync, names.clone());
+        let sync = async move {
+            let syncing = crate::engine::sync_accounts(engine, primary, &operator, &accounts);
+            let outcome = tokio::time::timeout(SYNC_TIMEOUT, syncing).await.unwrap_or(Err(crate::engine::Error::Stuck));
+            let mut progress = lock(&shared);
+            progress.failures = if outcome.is_ok() { 0 } else { progress.failures + 1 };
+            let pause = match &outcome {
+                // A little short, so that the next regular pass finds it due.
+                Ok(refusals) if refusals.is_empty() => resync.mul_f32(0.8),
+                Ok(_) => LONGEST_RETRY,
+                Err(error) => {
+                    tracing::warn!("can't apply users and databases: {error}");
+                    backoff(progress.failures, LONGEST_RETRY)
+                }
+            };
+            (progress.outcome, progress.again_at) =
+                (Some(outcome.map_err(|error| error.to_string())), Some(Instant::now() + pause));
+            queue.add(owner);
+        };
+        attempts
+            .insert(names.clone(), Attempt { digest, primary, progress, _task: Task::spawn(sync.in_current_span()) });
+    }
+
+    pub fn forget(&self, names: &Names) {
+        lock(&self.attempts).remove(names);
+    }
+}

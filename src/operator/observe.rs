@@ -1,0 +1,112 @@
+//! Gathers a Database's snapshot from the caches and the agents, and draws whatever is random in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::Utc;
+use kube::ResourceExt;
+use rand::distr::{Alphanumeric, SampleString};
+
+use super::{Context, Error};
+use crate::api::names::Names;
+use crate::api::{Account, Database, Refusal, SecretKey, validate};
+use crate::manifests::AgentImage;
+use crate::manifests::secrets::{PASSWORD_KEY, USER_ANNOTATION};
+use crate::plan::{Children, Password, Snapshot, referenced_secrets, secret_text};
+use crate::util::random_id;
+
+/// MySQL takes no more.
+const LONGEST_PASSWORD: usize = 256;
+
+/// `None` while the agents haven't been tried yet. Their answers queue the next pass.
+pub async fn observe(context: &Context, database: &Database) -> Result<Option<Snapshot>, Error> {
+    let options = &context.options;
+    let desired = validate(database, options.repository(database.spec.engine));
+    let names = &desired.names;
+    let children = context.caches.children(names);
+    let certificates = context.certificates.of(names, &children)?;
+    let mut passwords = BTreeMap::new();
+    for account in &desired.accounts {
+        passwords.insert(account.user.name.clone(), password(context, names, account, &children).await);
+    }
+    let source = database.spec.restore.as_ref().and_then(|restore| {
+        let names = Names { namespace: names.namespace.clone(), name: restore.database.clone()? };
+        context.caches.database(&names)?.0.as_ref().ok().cloned()
+    });
+    let mut referenced = BTreeMap::new();
+    for name in referenced_secrets(database, source.as_ref()) {
+        let secret = context.references.get(&context.client, names, name).await;
+        referenced.insert(name.into(), secret.map_err(|error| error.to_string()));
+    }
+
+    // The agents come last, so that nothing is awaited between their word and the decision.
+    let addresses = children.addresses(names);
+    let record = database.status.as_ref().and_then(|status| status.replication.as_ref());
+    let voters = record.into_iter().flat_map(|record| record.voters.values().copied());
+    let members = (0..desired.replicas).chain(addresses.keys().copied()).chain(voters);
+    let Some(agents) =
+        context.links.observe(names, members, &addresses, &certificates.operator, desired.failover_timeout)
+    else {
+        return Ok(None);
+    };
+    let primary = record.and_then(|record| addresses.get(&record.primary_ordinal()?).copied());
+    Ok(Some(Snapshot {
+        database: Arc::new(database.clone()),
+        now: Utc::now(),
+        nodes: context.caches.troubled_nodes(&children),
+        accounts: context.accounts.progress(names, primary),
+        fresh_archive: random_id(),
+        agent_image: AgentImage {
+            name: options.agent_image.clone(),
+            pull_policy: options.agent_image_pull_policy.clone(),
+        },
+        desired,
+        children,
+        agents,
+        certificates,
+        passwords,
+        referenced,
+        source,
+    }))
+}
+
+fn is_usable(password: &&str) -> bool {
+    (1..=LONGEST_PASSWORD).contains(&password.len()) && !password.contains('\0')
+}
+
+async fn password(
+    context: &Context,
+    names: &Names,
+    account: &Account,
+    children: &Children,
+) -> Result<Password, Refusal> {
+    let user = &account.user.name;
+    let belongs = |secret: &&Arc<_>| ResourceExt::annotations(&***secret).get(USER_ANNOTATION).map(|own| own == user);
+    // Its own Secret, unless that was another user's; else the one that it had before `secretName` changed.
+    let own = children.secrets.get(&account.secret_name).filter(|secret| belongs(secret) != Some(false));
+    let holder = own.or_else(|| children.secrets.values().find(|secret| belongs(secret) == Some(true)));
+    let stored =
+        holder.and_then(|secret| secret_text(secret, PASSWORD_KEY)).filter(is_usable).map(|text| Password(text.into()));
+
+    let Some(SecretKey { name, key }) = &account.user.password_secret_ref else {
+        return Ok(stored.unwrap_or_else(|| Password(Alphanumeric.sample_string(&mut rand::rng(), 32))));
+    };
+    let refuse = |reason, problem: String| Refusal {
+        reason,
+        ..Refusal::invalid(&format!("users[{user}].passwordSecretRef"), problem)
+    };
+    match context.references.get(&context.client, names, name).await {
+        Ok(Some(secret)) => {
+            secret_text(&secret, key).filter(is_usable).map(|text| Password(text.into())).ok_or_else(|| {
+                refuse(
+                    "InvalidSecret",
+                    format!("put 1 to {LONGEST_PASSWORD} bytes of text under the key {key} of the Secret {name}"),
+                )
+            })
+        }
+        Ok(None) => {
+            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
+        }
+        Err(error) => stored.ok_or_else(|| refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
+    }
+}

@@ -1,0 +1,57 @@
+//! Takes what the primary says of its archive, and gives the recovery window and the verdict on archiving.
+
+use chrono::TimeDelta;
+
+use super::Snapshot;
+use super::conditions::Verdict;
+use super::replication::Cluster;
+use crate::api::Truth;
+use crate::protocol::{ArchiveState, Window};
+
+const MOST_DELAY: TimeDelta = TimeDelta::seconds(60);
+/// The window's end moves all the time, and each move would be a write.
+const REFRESH: TimeDelta = TimeDelta::minutes(5);
+
+/// Neither, unless logs are to be archived.
+pub fn observe(snapshot: &Snapshot, cluster: &Cluster, location: Option<&String>) -> (Option<Window>, Option<Verdict>) {
+    if snapshot.database.spec.backup.as_ref().is_none_or(|backup| backup.s3.is_none()) {
+        return (None, None);
+    }
+    let known = snapshot.status().filter(|status| status.backup_location.as_ref() == location);
+    let known = known.and_then(|status| status.recovery_window);
+    let state = cluster.trusted_record().and_then(|record| cluster.leader(record)?.archive.as_ref());
+    let Some(state) = state
+        .filter(|state| state.caught_up.is_some() || state.problem.is_some())
+        .filter(|state| Some(&state.location) == location)
+    else {
+        return (known, Some(Verdict::new(Truth::Unknown, "ArchivingStarting", "no primary has begun to archive")));
+    };
+    let verdict = health(snapshot, state);
+    let stands = |known: &Window| {
+        let is_recent = |now: Window| now.from == known.from && (known.to..known.to + REFRESH).contains(&now.to);
+        // One that has failed from its start knows nothing of the store.
+        state.caught_up.is_none() || (verdict.status == Truth::True && state.window.is_some_and(is_recent))
+    };
+    (known.filter(stands).or(state.window), Some(verdict))
+}
+
+fn health(snapshot: &Snapshot, state: &ArchiveState) -> Verdict {
+    if let Some(problem) = &state.problem {
+        Verdict::new(false, "ArchivingFailed", problem)
+    } else if state.caught_up.is_none_or(|time| snapshot.now - time > MOST_DELAY) {
+        Verdict::new(
+            false,
+            "ArchivingBehind",
+            "the archive is over a minute behind; the store is slow or doesn't answer",
+        )
+    } else if state.has_gap {
+        let cure = format!("take a backup: kubectl create job NAME --from cronjob/{}", snapshot.names().backup());
+        Verdict::new(
+            false,
+            "ArchiveGap",
+            format!("logs after the last backup are lost, so later moments can't be restored; {cure}"),
+        )
+    } else {
+        Verdict::new(true, "Archiving", "the archive is at most a minute behind")
+    }
+}

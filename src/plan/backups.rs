@@ -1,0 +1,145 @@
+//! Gives the backup CronJob and its claim, and reads from the Jobs how the backups are doing.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use k8s_openapi::api::batch::v1::{Job, JobCondition};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::conditions::{BACKUP_HEALTHY, Verdict};
+use super::drift::converge;
+use super::replication::Cluster;
+use super::snapshot::utc;
+use super::{Kind, Snapshot, Step, diagnosis, members, stores};
+use crate::api::names::{BACKUP, COMPONENT_LABEL};
+use crate::api::{BackupStatus, Refusal, Truth};
+use crate::backup::report::Report;
+use crate::manifests::{claims, cron_job};
+
+/// How late a backup may start before it is overdue.
+const LATENESS: TimeDelta = TimeDelta::minutes(10);
+
+pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Vec<Step> {
+    let (desired, children, name) = (&snapshot.desired, &snapshot.children, snapshot.names().backup());
+    if !desired.wants_backups {
+        let live = children.cron_jobs.get(&name);
+        return live.and_then(|cron_job| Step::delete(Kind::CronJob, &cron_job.metadata)).into_iter().collect();
+    }
+    let (Some(backup), Some(record), Some(settings)) =
+        (&desired.backup, cluster.trusted_record(), members::pod_settings(snapshot))
+    else {
+        return Vec::new();
+    };
+    // A Job must find what the spec asks for, and above all its key.
+    let wanted = stores::destination(snapshot, cluster, &backup.spec).ok().flatten();
+    if record.initialising || wanted.is_none() || stores::in_force(snapshot) != wanted {
+        return Vec::new();
+    }
+    let data_size = cluster.settings.storage_bytes;
+    let claim = match children.claims.get(&name) {
+        _ if backup.spec.s3.is_some() => None,
+        Some(claim) => backup.size.and_then(|size| members::resize(claim, size, "backup.volume.size", refusals)),
+        None => {
+            let size = backup.size.unwrap_or(data_size.saturating_mul(2));
+            // The CronJob waits, since it would write to a claim of that name that isn't ours.
+            return vec![Step::Create(Kind::PersistentVolumeClaim, claims::backups(desired, &backup.spec, size))];
+        }
+    };
+    let rendered = cron_job::render(desired, backup, &settings, &snapshot.agent_image, data_size);
+    claim.into_iter().chain(converge(Kind::CronJob, rendered, &children.cron_jobs)).collect()
+}
+
+/// What the status says about backups.
+pub struct Backups {
+    pub running: bool,
+    pub location: Option<String>,
+    /// Newest first.
+    pub latest: Vec<BackupStatus>,
+    /// `None` when no backups are asked for.
+    pub health: Option<Verdict>,
+}
+
+pub fn observe(snapshot: &Snapshot, archive: Option<&str>) -> Backups {
+    let status = snapshot.status().filter(|status| status.archive_id.as_deref() == archive);
+    let in_force = stores::in_force(snapshot).filter(|destination| Some(destination.archive.as_str()) == archive);
+    let location = in_force.map(|destination| destination.location()).or_else(|| status?.backup_location.clone());
+    let known = status.filter(|status| status.backup_location == location).map(|status| status.backups.clone());
+    let known = known.unwrap_or_default();
+    // Each report sums up the whole catalog, so the newest one makes up for any that was missed.
+    let reports = snapshot.children.pods.values().filter_map(|pod| report_of(pod));
+    let is_news = |report: &Report| {
+        Some(&report.location) == location.as_ref() && report.listed > known.first().map(|backup| backup.time)
+    };
+    let newest = reports.filter(is_news).max_by_key(|report| report.listed);
+    let latest = newest.map_or(known, |report| report.backups);
+
+    let running = jobs(snapshot).any(|job| ending(job).is_none());
+    let last = latest.first().map(|backup| backup.time);
+    let health = snapshot.desired.wants_backups.then(|| health(snapshot, last, running));
+    Backups { running, location, latest, health }
+}
+
+fn termination_message(pod: &Pod) -> Option<&str> {
+    let container = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == BACKUP)?;
+    container.state.as_ref()?.terminated.as_ref()?.message.as_deref()
+}
+
+fn report_of(pod: &Pod) -> Option<Report> {
+    serde_json::from_str(termination_message(pod)?).ok()
+}
+
+fn jobs(snapshot: &Snapshot) -> impl Iterator<Item = &Job> {
+    let all = snapshot.children.jobs.values().map(|job| &**job);
+    all.filter(|job| job.labels().get(COMPONENT_LABEL).is_some_and(|own| own == BACKUP))
+}
+
+pub fn ending(job: &Job) -> Option<&JobCondition> {
+    let mut conditions = job.status.as_ref()?.conditions.as_ref()?.iter();
+    conditions.find(|c| c.status == "True" && (c.type_ == "Complete" || c.type_ == "Failed"))
+}
+
+fn pods_of<'a>(snapshot: &'a Snapshot, job: &'a Job) -> impl Iterator<Item = &'a Pod> {
+    let owned = |pod: &&Pod| pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref());
+    snapshot.children.pods.values().map(|pod| &**pod).filter(owned)
+}
+
+fn health(snapshot: &Snapshot, last: Option<DateTime<Utc>>, running: bool) -> Verdict {
+    let mut unfinished_pods = jobs(snapshot).filter(|job| ending(job).is_none()).flat_map(|job| pods_of(snapshot, job));
+    if let Some(trouble) = unfinished_pods.find_map(|pod| diagnosis::of_pod(snapshot, pod)) {
+        return Verdict::new(false, trouble.reason, trouble.message);
+    }
+    if let Some(failure) = failure(snapshot, last) {
+        return Verdict::new(false, "BackupFailed", failure);
+    }
+    if let Some(due) = overdue(snapshot, last, running) {
+        let cron_job = snapshot.names().backup();
+        let message = format!("the backup that was due at {due} is missing; see the events of the CronJob {cron_job}");
+        return Verdict::new(false, "BackupOverdue", message);
+    }
+    match last {
+        Some(last) => Verdict::new(true, "BackupSucceeded", format!("the last backup ended at {last}")),
+        None => Verdict::new(Truth::Unknown, "NoBackupYet", "no backup has run yet"),
+    }
+}
+
+/// Why the last run failed, if no backup has succeeded since.
+fn failure(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
+    let ended = jobs(snapshot).filter_map(|job| Some((job, ending(job)?)));
+    let newest = ended.max_by_key(|(_, ending)| ending.last_transition_time.as_ref().map(utc));
+    if let Some((job, ending)) = newest.filter(|(_, ending)| ending.type_ == "Failed") {
+        let cause = pods_of(snapshot, job).find_map(|pod| report_of(pod)?.error).or_else(|| ending.message.clone());
+        let is_latest = ending.last_transition_time.as_ref().map(utc) >= last;
+        return is_latest.then(|| format!("the Job {} failed: {}", job.name_any(), cause.unwrap_or_default()));
+    }
+    // Deleting the failed Job doesn't mend the backup.
+    let status = snapshot.status().filter(|status| status.last_backup == last)?;
+    status.condition(BACKUP_HEALTHY).filter(|known| known.reason == "BackupFailed").map(|known| known.message.clone())
+}
+
+fn overdue(snapshot: &Snapshot, last: Option<DateTime<Utc>>, running: bool) -> Option<DateTime<Utc>> {
+    let backup = snapshot.desired.backup.as_ref().filter(|backup| !backup.spec.suspend)?;
+    let created = snapshot.children.cron_jobs.get(&snapshot.names().backup())?.creation_timestamp().as_ref().map(utc);
+    let due = backup.schedule.after(last.max(created)?)?;
+    // A running backup has until the next is due.
+    let deadline = if running { backup.schedule.after(due)? } else { due };
+    (snapshot.now > deadline + LATENESS).then_some(due)
+}

@@ -1,0 +1,67 @@
+//! Takes a rendered object and the live one, and gives the write that makes them agree, if they don't.
+//!
+//! The write replaces the whole spec. Server-side apply would leave in place whatever someone else added to it.
+
+use kube::Resource;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{ByName, Kind, Step};
+use crate::api::names::{OPERATOR, RENDERED_ANNOTATION};
+use crate::api::quantity;
+use crate::util::short_hash;
+
+pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &ByName<K>) -> Option<Step> {
+    // The hash shows a field that is no longer rendered. A Secret has none, as it would be a hash of a password.
+    if kind != Kind::Secret {
+        wanted["metadata"]["annotations"][RENDERED_ANNOTATION] = short_hash(wanted.to_string()).into();
+    }
+    let Some(live) = wanted["metadata"]["name"].as_str().and_then(|name| live.get(name)) else {
+        return Some(Step::Create(kind, wanted));
+    };
+    let current = json!(**live);
+    if live.meta().deletion_timestamp.is_some() || (contains(&current, &wanted) && !edited_by_others(&**live)) {
+        return None;
+    }
+    // Other people's labels, annotations and finalizers stay.
+    let mut metadata = current["metadata"].clone();
+    for (key, value) in wanted["metadata"].as_object().into_iter().flatten() {
+        match value.as_object() {
+            Some(entries) => entries.iter().for_each(|(name, value)| metadata[key][name] = value.clone()),
+            None => metadata[key] = value.clone(),
+        }
+    }
+    // This forgets the other editors. It can't be empty, or the API server would stop noting them.
+    metadata["managedFields"] = json!([{
+        "manager": OPERATOR,
+        "operation": "Update",
+        "apiVersion": wanted["apiVersion"],
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:metadata": {"f:labels": {}}},
+    }]);
+    wanted["metadata"] = metadata;
+    Some(Step::Replace(kind, wanted))
+}
+
+/// Finds a field that was added, which `contains` can't tell from a default.
+fn edited_by_others(live: &impl Resource) -> bool {
+    live.meta().managed_fields.iter().flatten().any(|entry| {
+        entry.manager.as_deref() != Some(OPERATOR)
+            && entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some())
+    })
+}
+
+/// Whether `live` has all of `wanted`. The API server adds defaults, drops empty values and respells quantities.
+fn contains(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (_, Value::Object(fields)) => fields.iter().all(|(key, value)| contains(&live[key], value)),
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
+        }
+        (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
+        (Value::String(live), Value::String(wanted)) => {
+            live == wanted || quantity::millis(live).is_some_and(|value| Some(value) == quantity::millis(wanted))
+        }
+        _ => live == wanted,
+    }
+}

@@ -1,0 +1,108 @@
+//! Gives the first record: for a new database, or for volumes that outlived their record.
+
+use super::{Beginning, Blocked, Cluster, Decision, belongs, failover, revise};
+use crate::protocol::{ChangeKind, Epoch, MemberId, MemberState, Ordinal, Quorum, Record};
+
+type Seen<'a> = Vec<(Ordinal, &'a MemberState)>;
+
+pub fn without_record(cluster: &Cluster) -> Decision {
+    let seen = match see_all(cluster) {
+        Ok(seen) => seen,
+        Err(blocked) => return Decision::Wait(blocked),
+    };
+    let stored = || seen.iter().filter_map(|(_, state)| state.record.as_ref());
+    let holders: Seen = seen.iter().copied().filter(|(_, state)| state.has_data).collect();
+    // An initialisation that made no data says nothing about the data that is there.
+    let is_void = |record: &Record| {
+        record.initialising && !holders.is_empty() && !holders.iter().any(|(_, state)| belongs(state, record))
+    };
+    let newest = stored().filter(|record| !is_void(record)).max_by_key(|record| record.stamp());
+    // Two higher, since the next epoch may have been recorded and still be on its way to the agents.
+    let epoch = stored().map(|record| record.epoch.next().next()).max().unwrap_or(Epoch(1));
+    let of_newest = |own: &Record| newest.is_some_and(|newest| newest.archive == own.archive);
+    if holders.iter().any(|(_, state)| !state.record.as_ref().is_some_and(of_newest)) {
+        return Decision::Wait(Blocked::MixedData(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
+    }
+    let Some(newest) = newest.filter(|newest| !newest.initialising || !holders.is_empty()) else {
+        // An agent that is still initialising under the lost record keeps that archive's name.
+        let archive = newest.map_or(&cluster.fresh_archive, |newest| &newest.archive);
+        return first(cluster, &seen, epoch, archive);
+    };
+
+    let is_own = newest.uid == cluster.uid;
+    if cluster.beginning == Beginning::Restore && !is_own && !holders.is_empty() {
+        return Decision::Wait(Blocked::DataExists(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
+    }
+    let from_backup = newest.from_backup && is_own;
+    let adopted = Record { uid: cluster.uid.clone(), size: 0, from_backup, ..newest.clone() };
+    let is_held = |id: &MemberId| holders.iter().any(|(_, state)| state.id == *id);
+    let lost: Vec<_> = newest.voters.iter().filter(|(id, _)| !is_held(id)).map(|(_, ordinal)| *ordinal).collect();
+    if !lost.is_empty() {
+        return match failover::force(cluster, &adopted) {
+            Some(forced) => Decision::Write(Record { epoch, ..forced }),
+            None => Decision::Wait(Blocked::LostMembers { pods: lost, epoch: newest.epoch }),
+        };
+    }
+    Decision::Write(revise(&adopted, |next| {
+        next.epoch = epoch;
+        (next.primary, next.previous) = (None, None);
+        // With no promise of copies, the election needs the report of every voter.
+        next.acks = 0;
+        next.initialising = false;
+        next.change = Some(cluster.change(ChangeKind::Recovery, "the volumes had data and no record".into(), None));
+    }))
+}
+
+/// Ends the initialisation once the primary has committed, or starts it again if the primary's volume was replaced.
+pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
+    if cluster.leader(record).is_some_and(|leader| leader.marker.is_some()) {
+        return Decision::Write(revise(record, |next| next.initialising = false));
+    }
+    // The primary may have carried out an earlier record, which was lost before anybody had reported it.
+    if record.primary_ordinal().is_some_and(|ordinal| cluster.is_foreign(record, ordinal)) {
+        return without_record(cluster);
+    }
+    let waiting = Decision::Wait(Blocked::PrimaryStarting(record.primary_ordinal().unwrap_or_default()));
+    let Some(seen) = see_all(cluster).ok().filter(|_| cluster.is_gone(record, primary)) else { return waiting };
+    let holders: Seen = seen.iter().copied().filter(|(_, state)| state.has_data).collect();
+    match holders.as_slice() {
+        [] => first(cluster, &seen, record.epoch.next(), &record.archive),
+        // It initialised under an earlier epoch, and a stale view then named the member that it had replaced.
+        [(_, holder)] if belongs(holder, record) => first(cluster, &holders, record.epoch.next(), &record.archive),
+        _ => waiting,
+    }
+}
+
+fn see_all(cluster: &Cluster) -> Result<Seen<'_>, Blocked> {
+    let (mut seen, mut unseen) = (Vec::new(), Vec::new());
+    for (ordinal, member) in &cluster.members {
+        // What is going away may be left over from an earlier Database of this name.
+        match cluster.answering(*ordinal).filter(|state| !state.leaving && !member.claim_deleted) {
+            Some(state) => seen.push((*ordinal, state)),
+            None => unseen.push(*ordinal),
+        }
+    }
+    if unseen.is_empty() { Ok(seen) } else { Err(Blocked::Unseen(unseen)) }
+}
+
+fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str) -> Decision {
+    let Some((ordinal, state)) = seen.first() else {
+        return Decision::Wait(Blocked::Unseen(vec![0]));
+    };
+    Decision::Write(Record {
+        uid: cluster.uid.clone(),
+        archive: archive.into(),
+        epoch,
+        revision: 1,
+        primary: Some(state.id),
+        previous: None,
+        voters: [(state.id, *ordinal)].into(),
+        acks: 0,
+        enforce: Quorum::default(),
+        initialising: true,
+        from_backup: cluster.beginning != Beginning::Empty,
+        size: 0,
+        forks: Vec::new(),
+        change: None,
+    })
+}

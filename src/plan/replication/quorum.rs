@@ -1,0 +1,92 @@
+//! Changes who may acknowledge a commit and how many must, without ever breaking the record's invariant.
+//!
+//! Whatever the primary may be enforcing, old or new, has its members among `voters` and needs at least `acks`.
+//! So adding a voter and lowering `acks` are recorded at once. The reverse is recorded only after a marker proves
+//! that the primary enforces it, and that enough voters hold all that came before.
+
+use super::{Cluster, belongs, follows, has_moved_on, revise};
+use crate::api::Durability;
+use crate::protocol::{MemberState, Record, Server};
+
+pub fn adjust(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
+    let wanted = revise(record, |next| {
+        add_new_members(cluster, leader, next);
+        next.enforce.members.retain(|id| !cluster.is_gone(record, *id));
+        drop_scaled_away(cluster, record, leader, next);
+        next.enforce.acks = acks_to_enforce(cluster, record, leader, next);
+        next.acks = next.acks.min(next.enforce.acks);
+    });
+    if wanted.enforce != record.enforce {
+        return Some(wanted);
+    }
+    let holds_marker = |state: &&MemberState| state.marker >= Some(record.stamp());
+    let is_proven =
+        holds_marker(&leader) && count(acknowledgers(cluster, record).filter(holds_marker)) >= record.enforce.acks;
+    (!is_settled(record) && is_proven).then(|| {
+        revise(record, |next| {
+            next.voters.retain(|id, _| *id == leader.id || record.enforce.members.contains(id));
+            next.acks = record.enforce.acks;
+        })
+    })
+}
+
+/// Whether exactly the members asked for vote and serve, with the full number of acknowledgements.
+pub fn is_complete(cluster: &Cluster, record: &Record) -> bool {
+    let in_place =
+        |ordinal| cluster.serves(record, ordinal) && cluster.members.get(&ordinal).is_some_and(|m| m.pod_ready);
+    is_settled(record)
+        && record.acks == cluster.replicas / 2
+        && record.voters.len() == usize::from(cluster.replicas)
+        && (0..cluster.replicas).all(in_place)
+}
+
+fn is_settled(record: &Record) -> bool {
+    record.acks == record.enforce.acks && record.voters.len() == record.enforce.members.len() + 1
+}
+
+fn count<T>(items: impl Iterator<Item = T>) -> u8 {
+    items.count().try_into().unwrap_or(u8::MAX)
+}
+
+fn acknowledgers<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<Item = &'a MemberState> {
+    cluster.answering_replicas(record).filter(|state| record.enforce.members.contains(&state.id))
+}
+
+fn add_new_members(cluster: &Cluster, leader: &MemberState, next: &mut Record) {
+    for ordinal in 0..cluster.replicas {
+        let Some(state) = cluster.answering(ordinal) else { continue };
+        let has_our_data = state.has_data && state.server != Server::Building && belongs(state, next);
+        if state.id != leader.id && has_our_data && has_moved_on(state, next.epoch) {
+            next.voters.insert(state.id, ordinal);
+            next.enforce.members.insert(state.id);
+        }
+    }
+}
+
+/// Members that are scaled away go on acknowledging until those that stay can do without them.
+fn drop_scaled_away(cluster: &Cluster, record: &Record, leader: &MemberState, next: &mut Record) {
+    let stays = |id| !cluster.is_scaled_away(record, id);
+    let staying = count(acknowledgers(cluster, record).filter(|state| stays(state.id) && follows(state, record)));
+    if stays(leader.id) && staying >= record.enforce.acks.min(cluster.replicas / 2) {
+        next.enforce.members.retain(|id| stays(*id));
+    }
+}
+
+fn acks_to_enforce(cluster: &Cluster, record: &Record, leader: &MemberState, next: &Record) -> u8 {
+    let target = cluster.replicas / 2;
+    let replicas = || acknowledgers(cluster, next).filter(|state| !state.leaving);
+    // Raising it for a replica that is still catching up would stall every commit until it has.
+    let caught_up = count(replicas().filter(|state| follows(state, record) && state.marker >= Some(record.stamp())));
+    let acks = record.enforce.acks.max(caught_up).min(target);
+
+    // If several replicas miss the primary, the primary is what was cut off, and a failover is the better cure.
+    let primary_cut_off = replicas().filter(|state| state.primary_silent).count() >= 2;
+    if cluster.durability == Durability::Required || primary_cut_off {
+        return acks;
+    }
+    let can_acknowledge = |state: &&MemberState| {
+        let in_touch = if leader.is_stalled() { state.is_streaming() } else { !state.primary_silent };
+        state.server == Server::Running && in_touch
+    };
+    acks.min(count(replicas().filter(can_acknowledge)))
+}

@@ -1,0 +1,121 @@
+//! Takes the spec and the Secrets that it refers to, and gives the Secret by which pods reach their stores.
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::drift::converge;
+use super::replication::Cluster;
+use super::{Kind, Snapshot, Step, restore, secret_text};
+use crate::api::{Backup, Database, Refusal, S3, SecretKey};
+use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Bucket, Destination, Keys, Place, RESTORE_FILE};
+use crate::manifests::{cron_job, secrets};
+
+/// The names of the users' own Secrets that this module may look up. `source` is the Database in `restore`.
+pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Database>) -> Vec<&'a str> {
+    let backups = [Some(database), source].into_iter().filter_map(|database| database?.spec.backup.as_ref());
+    let restore = database.spec.restore.iter().filter(|_| !restore::is_complete(database));
+    let settings = backups
+        .map(|backup| (&backup.s3, &backup.encryption_secret_ref))
+        .chain(restore.map(|restore| (&restore.s3, &restore.encryption_secret_ref)));
+    let names = settings.flat_map(|(s3, keys)| {
+        let credentials = s3.as_ref().and_then(|s3| Some(&s3.credentials_secret_ref.as_ref()?.name));
+        let ca = s3.as_ref().and_then(|s3| s3.ca_secret_ref.as_ref());
+        credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))
+    });
+    names.map(String::as_str).collect()
+}
+
+/// A file that is refused keeps what it holds.
+pub fn secret(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Option<Step> {
+    let (desired, stored) = (&snapshot.desired, snapshot.children.secrets.get(&snapshot.names().store_secret()));
+    let kept = |file| stored.and_then(|secret| secret_text(secret, file)).unwrap_or_default().to_owned();
+    let text = |value: serde_json::Value| if value.is_null() { String::new() } else { value.to_string() };
+
+    let wanted = desired.backup.as_ref().map(|backup| destination(snapshot, cluster, &backup.spec));
+    let (backup, archive) = match wanted.and_then(|wanted| wanted.map_err(|refusal| refusals.push(refusal)).ok()?) {
+        Some(destination) => {
+            let keys = Keys { identities: Vec::new(), ..destination.keys.clone() };
+            let archive =
+                matches!(destination.place, Place::S3(_)).then(|| Destination { keys, ..destination.clone() });
+            (text(serde_json::json!(destination)), text(serde_json::json!(archive)))
+        }
+        None if desired.wants_backups => (kept(BACKUP_FILE), kept(ARCHIVE_FILE)),
+        None => Default::default(),
+    };
+    // What a person no longer asks for must not be restored, so this one isn't kept.
+    let origin = restore::origin(snapshot).map_err(|refusal| refusals.push(refusal)).ok().flatten();
+    let files = [(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, text(serde_json::json!(origin)))];
+    let is_needed = stored.is_some() || files.iter().any(|(_, text)| !text.is_empty());
+    converge(Kind::Secret, secrets::store(desired, &files), &snapshot.children.secrets).filter(|_| is_needed)
+}
+
+/// Where a backup would go now.
+pub(super) fn in_force(snapshot: &Snapshot) -> Option<Destination> {
+    serde_json::from_str(secret_text(snapshot.children.secrets.get(&snapshot.names().store_secret())?, BACKUP_FILE)?)
+        .ok()
+}
+
+/// `None` while there is no archive yet.
+pub(super) fn destination(
+    snapshot: &Snapshot,
+    cluster: &Cluster,
+    backup: &Backup,
+) -> Result<Option<Destination>, Refusal> {
+    let place = match &backup.s3 {
+        Some(s3) => Place::S3(bucket(snapshot, "backup.s3", s3)?),
+        None => Place::Directory(cron_job::CLAIM.into()),
+    };
+    let keys = keys(snapshot, "backup.encryptionSecretRef", backup.encryption_secret_ref.as_ref())?;
+    let database = snapshot.names().to_string();
+    Ok(cluster.trusted_record().map(|record| Destination { place, database, archive: record.archive.clone(), keys }))
+}
+
+pub(super) fn bucket(snapshot: &Snapshot, field: &str, s3: &S3) -> Result<Bucket, Refusal> {
+    let credentials = s3.credentials_secret_ref.as_ref().map(|secret| {
+        let field = format!("{field}.credentialsSecretRef");
+        // The client would put anything else into a header, and fail on it.
+        let word = |text: &str| Some(text.trim().to_owned()).filter(|text| text.bytes().all(|c| c.is_ascii_graphic()));
+        let value = |key| read(snapshot, &field, &secret.name, key, "a key without spaces", word);
+        Ok((value("AWS_ACCESS_KEY_ID")?, value("AWS_SECRET_ACCESS_KEY")?))
+    });
+    let ca = s3.ca_secret_ref.as_ref().map(|SecretKey { name, key }| {
+        let pem = |text: &str| CertificateDer::from_pem_slice(text.as_bytes()).is_ok().then(|| text.to_owned());
+        read(snapshot, &format!("{field}.caSecretRef"), name, key, "a certificate in PEM form", pem)
+    });
+    let parts = s3.prefix.iter().flat_map(|prefix| prefix.split('/')).filter(|part| !part.is_empty());
+    Ok(Bucket {
+        name: s3.bucket.clone(),
+        prefix: parts.collect::<Vec<_>>().join("/"),
+        endpoint: s3.endpoint.clone(),
+        region: s3.region.clone(),
+        credentials: credentials.transpose()?,
+        ca: ca.transpose()?,
+    })
+}
+
+pub(super) fn keys(snapshot: &Snapshot, field: &str, reference: Option<&SecretKey>) -> Result<Keys, Refusal> {
+    let Some(SecretKey { name, key }) = reference else { return Ok(Keys::default()) };
+    read(snapshot, field, name, key, "lines that start with AGE-SECRET-KEY-, as from age-keygen,", Keys::parse)
+}
+
+/// One key of a user's Secret, which `parse` must take for `what`.
+fn read<T>(
+    snapshot: &Snapshot,
+    field: &str,
+    name: &str,
+    key: &str,
+    what: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<T, Refusal> {
+    let refuse = |reason, problem: String| Refusal { reason, ..Refusal::invalid(field, problem) };
+    match snapshot.referenced.get(name).unwrap_or(&Ok(None)) {
+        Ok(Some(secret)) => secret_text(secret, key)
+            .filter(|text| !text.trim().is_empty())
+            .and_then(parse)
+            .ok_or_else(|| refuse("InvalidSecret", format!("put {what} under the key {key} of the Secret {name}"))),
+        Ok(None) => {
+            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
+        }
+        Err(error) => Err(refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
+    }
+}

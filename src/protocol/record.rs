@@ -1,0 +1,169 @@
+//! The record: who holds the data, and whose acknowledgements a commit needs. See docs/availability.md.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::Ordinal;
+
+/// Names a data directory, not a pod. It is new whenever the directory is emptied, cloned or rewound.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct MemberId(pub u64);
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Debug for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{:x}", self.0)
+    }
+}
+
+impl From<MemberId> for String {
+    fn from(id: MemberId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for MemberId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&text, 16).map(Self)
+    }
+}
+
+/// Counts primaries: no two share an epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub u32);
+
+impl Epoch {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names one write of the record. The marker row carries the one that the primary enforced when it committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    pub epoch: Epoch,
+    pub revision: u32,
+}
+
+/// How much of one primary's log a member has: PostgreSQL's LSN, or the number of MySQL's GTIDs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(pub u64);
+
+/// Where a member's data ends. The order is that of elections: the marker's epoch first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Head {
+    pub epoch: Epoch,
+    pub position: Position,
+}
+
+/// An epoch whose primary was elected with its data ending at `from`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fork {
+    pub epoch: Epoch,
+    pub from: Head,
+}
+
+/// What the primary is to enforce: a commit waits for `acks` of `members`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quorum {
+    pub members: BTreeSet<MemberId>,
+    pub acks: u8,
+}
+
+/// A change of primary that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// For people.
+    pub cause: String,
+    pub since: DateTime<Utc>,
+    /// Who wins a tie. While the record also has a primary, that primary is to hand over to this member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<MemberId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    Failover,
+    Switchover,
+    ForcedPromotion,
+    /// The record was lost, and the primary is found again from what the volumes hold.
+    Recovery,
+}
+
+/// Invariant: every acknowledged commit is on at least `acks + 1` of `voters`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The Database's. A record that names another was copied here, and may be old.
+    pub uid: String,
+    /// Names the data's history. Members of different archives never mix.
+    pub archive: String,
+    pub epoch: Epoch,
+    pub revision: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub primary: Option<MemberId>,
+    /// While there is no primary: the last one, which holds every acknowledged commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<MemberId>,
+    pub voters: BTreeMap<MemberId, Ordinal>,
+    pub acks: u8,
+    pub enforce: Quorum,
+    /// The primary may create the data. No client is admitted while this is set.
+    #[serde(default)]
+    pub initialising: bool,
+    /// The data begins as a restore, and never as an empty database.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_backup: bool,
+    /// The number of members when all were last in place; 0 before the first time.
+    #[serde(default)]
+    pub size: u8,
+    /// The latest elections.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forks: Vec<Fork>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+}
+
+impl Record {
+    pub fn stamp(&self) -> Stamp {
+        Stamp { epoch: self.epoch, revision: self.revision }
+    }
+
+    pub fn primary_ordinal(&self) -> Option<Ordinal> {
+        self.voters.get(&self.primary?).copied()
+    }
+
+    /// Whether the primary is to step down for a switchover that has no epoch yet.
+    pub fn handing_over(&self) -> bool {
+        self.primary.is_some() && self.change.as_ref().is_some_and(|change| change.target.is_some())
+    }
+
+    /// Whether data that ends at `head` is a beginning of the primary's. If not, or not known, it has diverged.
+    pub fn continues(&self, head: Head) -> bool {
+        let mut end = Head { epoch: self.epoch, position: Position(u64::MAX) };
+        for fork in self.forks.iter().rev() {
+            if head.epoch < end.epoch && fork.epoch == end.epoch {
+                end = fork.from;
+            }
+        }
+        head.epoch == end.epoch && head.position <= end.position
+    }
+}

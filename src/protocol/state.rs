@@ -1,0 +1,94 @@
+//! What an agent says about its member. Each change causes a pass, so it holds no position but the archive's.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ArchiveState, Head, MemberId, Record, RestoreState, Stamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberState {
+    pub id: MemberId,
+    pub has_data: bool,
+    /// The record in the assignment on its volume. All else here holds under that record.
+    #[serde(default)]
+    pub record: Option<Record>,
+    pub server: Server,
+    pub role: Role,
+    /// The marker in its data. On a primary, the latest that was acknowledged.
+    #[serde(default)]
+    pub marker: Option<Stamp>,
+    /// It admits clients.
+    #[serde(default)]
+    pub open: bool,
+    /// Its pod was told to stop.
+    #[serde(default)]
+    pub leaving: bool,
+    /// The server's version.
+    #[serde(default)]
+    pub version: String,
+    /// Why the last thing that it tried failed.
+    #[serde(default)]
+    pub problem: Option<String>,
+    /// A replica has had no word from a working primary for the failover timeout.
+    #[serde(default)]
+    pub primary_silent: bool,
+    /// On a primary that archives its log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Server {
+    Stopped,
+    Starting,
+    Running,
+    /// It ran, and now doesn't answer.
+    Unresponsive,
+    /// Its data is being initialised, cloned or rewound.
+    Building,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "camelCase")]
+pub enum Role {
+    /// Nothing is promised, except that it acknowledges no commit to a client.
+    None,
+    /// It receives nothing and has applied all that is on its disk.
+    Fenced { head: Head },
+    /// It follows the primary.
+    Replica { streaming: bool },
+    Primary {
+        /// Who may stream from it.
+        followers: BTreeSet<MemberId>,
+        /// Its marker has not committed for the stall timeout.
+        stalled: bool,
+    },
+}
+
+impl MemberState {
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.record.as_ref().map(Record::stamp)
+    }
+
+    /// Whether it has stored an assignment of `record`'s epoch.
+    pub fn in_epoch_of(&self, record: &Record) -> bool {
+        self.record.as_ref().is_some_and(|own| own.epoch == record.epoch && own.archive == record.archive)
+    }
+
+    /// Whether it is `record`'s primary, and has taken up that role.
+    pub fn leads(&self, record: &Record) -> bool {
+        record.primary == Some(self.id) && self.in_epoch_of(record) && matches!(self.role, Role::Primary { .. })
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        matches!(self.role, Role::Primary { stalled: true, .. })
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.server == Server::Running && self.role == Role::Replica { streaming: true }
+    }
+}
