@@ -1,0 +1,48 @@
+image:
+  # The image that you built from the Dockerfile. Database pods pull it too, for the agent.
+  repository: database-operator
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# For the operator's own pods. Database pods use their Database's spec.imagePullSecrets.
+imagePullSecrets: []
+
+# One pod leads. The other takes over within seconds, which a failover may depend on.
+replicaCount: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+
+# The namespaces to manage, with a Role in each. Empty means all, with a ClusterRole.
+watchNamespaces: []
+# Manage only the Databases that match this label selector.
+selector: ""
+# Read Nodes, so that a primary leaves a cordoned node before it is drained. This needs a ClusterRole.
+watchNodes: true
+
+crds:
+  # The CRD is upgraded with the chart, and stays when the chart is uninstalled.
+  install: true
+
+engineImages:
+  postgresql:
+    repository: postgres
+  mysql:
+    repository: mysql
+
+# How many Databases are reconciled at once.
+concurrency: 16
+# How often each Database is checked although nothing changed.
+resyncSeconds: 300
+apiRequestsPerSecond: 100
+log:
+  format: text
+  level: info
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+# Default: spread over nodes.
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,17 @@
+apiVersion: db.example.com/v1
+kind: Database
+metadata:
+  name: my-mysql
+spec:
+  engine: mysql
+  version: "8.4"
+  storageSize: "10Gi"
+  replicas: 3
+  users:
+  - name: app
+    privileges: readwrite
+  - name: reporter
+    privileges: readonly
+  backup:
+    schedule: "0 2 * * *"
+    retention: 7
