@@ -1,0 +1,20 @@
+//! The figures of docs/benchmarks.md. Each function prints its own, and none fails for being slow.
+
+mod backup;
+#[path = "../common/mod.rs"]
+mod common;
+mod outage;
+mod patroni;
+mod setup;
+mod throughput;
+
+fn median<T: PartialOrd + Copy>(values: &[T]) -> T {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(|a, b| a.partial_cmp(b).unwrap());
+    sorted[sorted.len() / 2]
+}
+
+/// BENCH_RUNS, or five.
+fn runs() -> usize {
+    std::env::var("BENCH_RUNS").map_or(5, |text| text.parse().unwrap())
+}

@@ -1,0 +1,61 @@
+//! From apply to Ready, from apply to a new user's login, and memory.
+
+use std::time::Instant;
+
+use database_operator::api::Engine;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+
+use crate::common::eventually;
+use crate::common::kube::{Db, OPERATOR, pods};
+use crate::common::lab::{OUR_PROGRAM, Subject, processes};
+use crate::common::sql::Target;
+use crate::{median, runs};
+
+/// The highest peak of resident memory, in MiB, of the last of our processes in any of these pods.
+fn peak_memory(pods: &[Pod]) -> f64 {
+    let peak = |pod| {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", processes(pod, OUR_PROGRAM).last().unwrap())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    };
+    pods.iter().map(peak).fold(0.0, f64::max)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn setup() {
+    for engine in [Engine::Postgresql, Engine::Mysql] {
+        let (mut ready, mut login, mut memory) = (Vec::new(), Vec::new(), 0.0);
+        for _ in 0..runs() {
+            let db = Db::prepare(engine, "bench").await;
+            let mut users = vec![json!({"name": "app", "privileges": "readwrite"}), json!({"name": "reporter"})];
+            let started = Instant::now();
+            db.apply(
+                json!({"replicas": 3, "users": users, "backup": {"schedule": "0 2 * * *"}, "deletionPolicy": "Delete"}),
+            )
+            .await;
+            db.await_ready().await;
+            ready.push(started.elapsed());
+
+            let subject = Subject::new(db).await;
+            users.push(json!({"name": "new"}));
+            let started = Instant::now();
+            subject.db.patch(json!({"users": users})).await;
+            let password = subject.db.secret("user-new").await["password"].clone();
+            let user = Target { user: "new".into(), password, ..subject.user.clone() };
+            eventually("the user logs in", 30, async || user.run("SELECT 1").await).await;
+            login.push(started.elapsed());
+
+            memory = peak_memory(&subject.db.members().await).max(memory);
+            subject.db.kubectl("delete db db --cascade=foreground").await;
+        }
+        println!("{engine:?}: Ready after {:.1?} (median of {ready:.1?})", median(&ready));
+        println!("{engine:?}: a new user logs in after {:.2?} (median of {login:.2?})", median(&login));
+        println!("{engine:?}: the agent's peak is {memory:.1} MiB");
+    }
+    println!(
+        "the operator's peak is {:.1} MiB",
+        peak_memory(&pods(OPERATOR, "app.kubernetes.io/name=database-operator").await)
+    );
+}

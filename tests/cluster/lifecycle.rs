@@ -1,0 +1,149 @@
+//! Pods, children and the Database itself go away and come back, and the data stays.
+
+use std::collections::BTreeMap;
+
+use database_operator::api::Engine;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::app::App;
+use crate::common::kube::{Db, kubectl, try_kubectl};
+use crate::common::{eventually, same};
+
+crate::on_both_engines!(
+    data_and_passwords_outlive_pods_and_the_database,
+    members_come_and_go_between_one_and_five,
+    children_that_are_edited_or_deleted_are_repaired,
+);
+
+type Secret = BTreeMap<String, String>;
+
+async fn fill(db: &Db) -> (App<'_>, Secret) {
+    let (app, secret) = (App::start(db).await, db.secret("credentials").await);
+    app.sql(&secret, "CREATE TABLE t (n int)").await;
+    (app, secret)
+}
+
+/// Adds a row, and checks that each member has `rows` of them.
+async fn add_row(db: &Db, app: &App<'_>, secret: &Secret, rows: usize) {
+    db.await_ready().await;
+    app.sql(secret, "INSERT INTO t VALUES (1)").await;
+    for pod in db.members().await {
+        let host = format!("{}.db-members.", pod.name_any());
+        let direct: Secret =
+            secret.iter().map(|(key, value)| (key.clone(), value.replace("db-primary.", &host))).collect();
+        let count = async || same(app.try_sql(&direct, "uri", "SELECT count(*) FROM t").await?, rows.to_string());
+        eventually(&format!("{host} has every row"), 60, count).await;
+    }
+}
+
+async fn data_and_passwords_outlive_pods_and_the_database(engine: Engine) {
+    let spec = json!({"replicas": 3});
+    let db = Db::ready(engine, "retain", spec.clone()).await;
+    let (app, secret) = fill(&db).await;
+    let first = db.status().await;
+
+    db.kubectl("delete pod db-2").await;
+    db.await_event("MembersDown", "db-2 doesn't serve").await;
+    add_row(&db, &app, &secret, 1).await;
+    db.kubectl("delete pod db-0").await;
+    db.await_event("Switchover", "db-0 handed over because its pod was told to stop; db-1 is the primary of epoch 2")
+        .await;
+    add_row(&db, &app, &secret, 2).await;
+    let voters = |status: database_operator::api::DatabaseStatus| status.replication.unwrap().voters;
+    assert_eq!(voters(db.status().await), voters(first.clone()), "a pod that stops cleanly keeps its data");
+    db.kubectl("delete pods -l db.example.com/component=member").await;
+    db.await_status("the status shows it", 30, |status| !status.is("Ready") || status.ready_replicas < 3).await;
+    add_row(&db, &app, &secret, 3).await;
+
+    for (cascade, rows) in [("foreground", 4), ("background", 5)] {
+        db.kubectl(&format!("delete db db --cascade={cascade} --timeout 120s")).await;
+        db.apply(spec.clone()).await;
+        add_row(&db, &app, &secret, rows).await;
+        assert_eq!(
+            (db.secret("credentials").await, db.status().await.archive_id),
+            (secret.clone(), first.archive_id.clone())
+        );
+    }
+
+    db.patch(json!({"deletionPolicy": "Delete", "replicas": 1})).await;
+    db.kubectl("delete db db --timeout 60s").await;
+    db.apply(json!({})).await;
+    assert_ne!(db.await_ready().await.archive_id, first.archive_id);
+    let renewed = db.secret("credentials").await;
+    assert_ne!(renewed["password"], secret["password"]);
+    app.sql(&renewed, "CREATE TABLE t (n int)").await;
+    kubectl(&format!("delete namespace {} --timeout 120s", db.namespace)).await;
+}
+
+async fn members_come_and_go_between_one_and_five(engine: Engine) {
+    let db = Db::ready(engine, "scale", json!({})).await;
+    let (app, secret) = fill(&db).await;
+    for (round, replicas) in [2, 5, 4, 1].into_iter().enumerate() {
+        db.kubectl(&format!("scale db db --replicas {replicas}")).await;
+        add_row(&db, &app, &secret, round + 1).await;
+        let status = db.status().await;
+        let record = status.replication.unwrap();
+        assert_eq!(
+            (status.ready_replicas, record.voters.len(), record.acks),
+            (replicas, replicas as usize, replicas as u8 / 2)
+        );
+        assert_eq!(db.kubectl("get pvc -o name").await.lines().count(), replicas as usize);
+        if replicas == 5 {
+            db.kubectl(&format!("annotate db db db.example.com/switchover-to=db-4@{}", record.epoch)).await;
+            db.await_event("Switchover", "a person asked for it; db-4 is the primary").await;
+        }
+    }
+    db.await_event("Switchover", "db-4 handed over because it is scaled away").await;
+}
+
+async fn children_that_are_edited_or_deleted_are_repaired(engine: Engine) {
+    let db = Db::ready(engine, "repair", json!({"replicas": 2, "backup": {"schedule": "@yearly"}})).await;
+    let (app, secret) = fill(&db).await;
+    for (object, patch, field) in [
+        (
+            "sts/db",
+            json!({"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}}),
+            ".spec.template.spec.nodeSelector",
+        ),
+        ("sts/db", json!({"spec": {"minReadySeconds": 9}}), ".spec.minReadySeconds"),
+        ("svc/db-primary", json!({"spec": {"selector": {"a": "b"}}}), ".spec.selector"),
+        ("svc/db-replicas", json!({"spec": {"type": "NodePort"}}), ".spec.type"),
+        ("svc/db-members", json!({"metadata": {"labels": null}}), ".metadata.labels"),
+        ("pdb/db", json!({"spec": {"maxUnavailable": 2}}), ".spec.maxUnavailable"),
+        ("cronjob/db-backup", json!({"spec": {"suspend": true}}), ".spec.suspend"),
+        ("secret/db-credentials", json!({"stringData": {"host": "wrong"}}), ".data"),
+        ("pod/db-1", json!({"metadata": {"labels": {"db.example.com/role": "primary"}}}), ".metadata.labels"),
+    ] {
+        let (path, read) = (format!("jsonpath={{{field}}}"), format!("get {object} -o jsonpath={{{field}}}"));
+        let right = db.kubectl(&read).await;
+        let edit = ["-n", &db.namespace, "patch", object, "--type", "merge", "-p", &patch.to_string(), "-o", &path];
+        assert_ne!(try_kubectl(&edit, "").await.unwrap(), right);
+        eventually(&format!("{field} of {object} is repaired"), 30, async || same(db.kubectl(&read).await, &*right))
+            .await;
+    }
+
+    let list = "get sts,svc,pdb,cronjob,secret -o name";
+    let all = db.kubectl(list).await;
+    db.kubectl("delete sts,svc,pdb,cronjob --all --wait=false").await;
+    db.kubectl("delete secret db-member-tls db-backup-tls").await;
+    eventually("all are back", 60, async || same(db.kubectl(list).await, &*all)).await;
+    db.await_event("MembersDown", "").await;
+    add_row(&db, &app, &secret, 1).await;
+
+    db.kubectl("delete secret db-ca").await;
+    eventually("the new CA is handed out", 30, async || {
+        same(db.secret("credentials").await["ca.crt"] != secret["ca.crt"], true)
+    })
+    .await;
+    let secret = db.secret("credentials").await;
+    add_row(&db, &app, &secret, 2).await;
+
+    // A new setting reaches the pods one at a time.
+    db.patch(json!({"resources": {"requests": {"cpu": "0.05"}}})).await;
+    add_row(&db, &app, &secret, 3).await;
+    assert_eq!(
+        db.kubectl("get pods db-0 db-1 -o jsonpath={.items[*].spec.containers[0].resources.requests.cpu}").await,
+        "50m 50m"
+    );
+}

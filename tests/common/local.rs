@@ -1,0 +1,110 @@
+//! Database servers on this machine, from conda-forge.
+
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use database_operator::api::Engine;
+use database_operator::backup::catalog::Manifest;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::eventually;
+use super::sql::Target;
+
+/// The servers refuse to run as root.
+const NOBODY: u32 = 65534;
+
+/// The directory of this version's programs.
+pub fn programs(engine: Engine, version: &str) -> PathBuf {
+    let (packages, program) = match engine {
+        Engine::Postgresql => (format!("postgresql={version}"), "postgres"),
+        Engine::Mysql => (format!("mysql-server={version} mysql-client={version}"), "mysql_tzinfo_to_sql"),
+    };
+    installed(&format!("engines/{}-{version}", engine.profile().name), &packages, program)
+}
+
+/// The directory of weed, age and zstd.
+pub fn store_tools() -> PathBuf {
+    installed("store", "seaweedfs=4.18 age zstd", "weed")
+}
+
+/// Installs on first use.
+fn installed(name: &str, packages: &str, program: &str) -> PathBuf {
+    let tools = PathBuf::from(std::env::var("LAB_TOOLS").unwrap_or("/var/tmp/lab-tools".into()));
+    std::fs::create_dir_all(&tools).unwrap();
+    let lock = File::create(tools.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let prefix = tools.join(name);
+    if !prefix.join("bin").join(program).exists() {
+        let mut install = std::process::Command::new("micromamba");
+        install.args(["create", "-q", "-y", "-c", "conda-forge", "-p"]).arg(&prefix).args(packages.split(' '));
+        assert!(install.status().expect("these tests need micromamba on the PATH").success());
+    }
+    prefix.join("bin")
+}
+
+/// A directory that an unprivileged process can use.
+pub fn workspace() -> TempDir {
+    let directory = tempfile::Builder::new().prefix("dbop").tempdir().unwrap();
+    std::fs::set_permissions(directory.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    directory
+}
+
+/// Gives a tree to the user of `unprivileged`.
+pub fn hand_over(path: &Path) {
+    if nix::unistd::geteuid().is_root() {
+        let mut chown = std::process::Command::new("chown");
+        assert!(chown.args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(path).status().unwrap().success());
+    }
+}
+
+pub fn unprivileged(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    if nix::unistd::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// Unpacks a backup by the commands of docs/backups.md, starts a plain server on it, and runs `sql` in `app`.
+pub async fn query_backup(programs: &Path, manifest: &Manifest, data: &[u8], identity: &str, sql: &str) -> String {
+    let workspace = workspace();
+    let (directory, root) = (workspace.path().join("data"), workspace.path().display());
+    std::fs::write(workspace.path().join(&manifest.file), data).unwrap();
+    std::fs::write(workspace.path().join("identity.txt"), identity).unwrap();
+    let manual = include_str!("../../docs/backups.md").split_once("```sh\nsha256sum").unwrap().1;
+    let commands = format!("sha256sum{}", manual.split_once("```").unwrap().0);
+    let mut shell = Command::new("bash");
+    shell.args(["-eo", "pipefail", "-c", &commands]).env("PATH", format!("{}:/usr/bin:/bin", store_tools().display()));
+    let output = shell.current_dir(workspace.path()).output().await.unwrap();
+    assert!(output.status.success() && output.stdout.starts_with(manifest.sha256.as_bytes()), "{output:?}");
+    hand_over(&directory);
+    let (server, flags, host, user) = match manifest.engine {
+        Engine::Postgresql => {
+            ("postgres", format!("-D {root}/data -k {root} -c listen_addresses="), root.to_string(), "postgres")
+        }
+        Engine::Mysql => {
+            let flags =
+                format!("--no-defaults --datadir={root}/data --socket={root}/socket --skip-networking --mysqlx=OFF");
+            ("mysqld", flags, format!("{root}/socket"), "root")
+        }
+    };
+    let log = workspace.path().join("log");
+    let mut server =
+        unprivileged(programs.join(server)).args(flags.split(' ')).stderr(File::create(&log).unwrap()).spawn().unwrap();
+    let target = Target {
+        engine: manifest.engine,
+        host,
+        user: user.into(),
+        password: String::new(),
+        database: "app".into(),
+        ca: None,
+    };
+    let with_log = |error| (error, std::fs::read_to_string(&log));
+    let rows = eventually("the backup's server answers", 90, async || target.run(sql).await.map_err(with_log)).await;
+    server.kill().await.unwrap();
+    rows
+}

@@ -1,0 +1,62 @@
+//! What an agent refuses.
+
+use std::time::{Duration, SystemTime};
+
+use database_operator::api::Engine;
+use database_operator::protocol::{Assignment, Epoch, MemberState, Orders, Record, wire};
+use database_operator::tls::{Authority, Holder, Identity};
+
+use crate::common::group::{Group, identity};
+use crate::common::{eventually, local, same};
+
+/// Whether the agent stays connected to a client that sends `record`.
+async fn is_heard(group: &Group, client: &Identity, record: Record) -> bool {
+    let settings = group.cluster.lock().unwrap().settings.clone();
+    let orders = tokio::sync::watch::Sender::new(Orders {
+        assignment: Some(Assignment { record, settings }),
+        ..Orders::default()
+    });
+    let stream = wire::connect(group.addresses[&0], client.client_config().unwrap()).await.unwrap();
+    let mut lines = 0;
+    let talking = wire::exchange(stream, orders.subscribe(), |_: Option<MemberState>| {
+        lines += 1;
+        if lines < 3 { Ok(()) } else { Err(std::io::Error::other("enough")) }
+    });
+    tokio::time::timeout(Duration::from_secs(30), talking).await.unwrap().unwrap_err();
+    lines == 3
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn only_the_operator_assigns_and_never_backwards() {
+    let group = Group::start(Engine::Postgresql, "17.10", 1).await;
+    let record = group.record();
+    let fence = Record { epoch: Epoch(9), primary: None, ..record.clone() };
+    let stranger = identity(&Authority::generate(SystemTime::now()).unwrap(), Holder::Operator);
+    let stranger = Identity { ca: group.authority.certificate.clone(), ..stranger };
+    for client in [stranger, identity(&group.authority, Holder::Member), identity(&group.authority, Holder::Backup)] {
+        assert!(!is_heard(&group, &client, fence.clone()).await);
+    }
+    let operator = identity(&group.authority, Holder::Operator);
+    for ignored in [Record { epoch: Epoch(0), ..fence.clone() }, Record { archive: "other".into(), ..fence.clone() }] {
+        assert!(is_heard(&group, &operator, ignored).await);
+    }
+    assert_eq!(group.state(0).record.unwrap().epoch, record.epoch);
+    assert!(is_heard(&group, &operator, fence).await);
+    assert!(group.state(0).record.unwrap().epoch >= Epoch(9));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn another_major_version_never_touches_the_data() {
+    let mut group = Group::start(Engine::Mysql, "8.0.33", 1).await;
+    let id = group.state(0).id;
+    group.stop(0).await;
+    let right = std::mem::replace(&mut group.programs, local::programs(Engine::Mysql, "8.4.2"));
+    group.start_agent(0);
+    let said = "can't start the server: the data is of mysql 8.0, and the image is mysql 8.4; set spec.version and spec.image back";
+    eventually("the agent says why", 30, async || same(group.state(0).problem.as_deref(), Some(said))).await;
+    group.stop(0).await;
+    group.programs = right;
+    group.start_agent(0);
+    group.await_whole().await;
+    assert_eq!(group.state(0).id, id);
+}

@@ -1,0 +1,80 @@
+//! The engine code against real servers, over every supported major version.
+
+mod accounts;
+mod backup;
+#[path = "../common/mod.rs"]
+mod common;
+mod guards;
+mod replication;
+mod s3;
+
+use common::group::Group;
+use database_operator::api::Engine::{self, Mysql, Postgresql};
+
+/// Servers are slow to set up, so one group goes through all the checks.
+async fn works(engine: Engine, version: &str) {
+    let mut group = Group::start(engine, version, 3).await;
+    assert_eq!(group.state(0).version, version);
+    accounts::privileges_are_those_of_the_table(&group).await;
+    accounts::changes_take_effect_and_drop_nothing(&group).await;
+    let vault = backup::begin_archiving(&group).await;
+    replication::a_commit_waits_for_a_replica(&mut group).await;
+    replication::no_change_of_primary_loses_a_commit(&mut group).await;
+    backup::a_dropped_table_comes_back_across_failovers(group, vault, version).await;
+}
+
+macro_rules! tests {
+    ($check:path: $($name:ident = $engine:ident $version:literal),* $(,)?) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $name() {
+            $check($engine, $version).await;
+        }
+    )*};
+}
+
+tests!(works:
+    postgresql_13_works = Postgresql "13.23",
+    postgresql_14_works = Postgresql "14.23",
+    postgresql_15_works = Postgresql "15.18",
+    postgresql_16_works = Postgresql "16.14",
+    postgresql_17_works = Postgresql "17.10",
+    postgresql_18_works = Postgresql "18.6",
+    mysql_8_0_works = Mysql "8.0.33",
+    mysql_8_4_works = Mysql "8.4.2",
+    mysql_9_works = Mysql "9.6.0",
+);
+tests!(replication::a_replica_that_fell_off_the_log_is_cloned:
+    postgresql_clones_a_replica_that_fell_off_the_log = Postgresql "17.10",
+    mysql_clones_a_replica_that_fell_off_the_log = Mysql "8.4.2",
+);
+tests!(replication::a_lone_replica_is_replaced_while_commits_wait:
+    postgresql_replaces_a_lone_replica_while_commits_wait = Postgresql "17.10",
+    mysql_replaces_a_lone_replica_while_commits_wait = Mysql "8.4.2",
+);
+tests!(backup::only_a_sound_backup_counts_and_prunes:
+    postgresql_counts_only_a_sound_backup = Postgresql "17.10",
+    mysql_counts_only_a_sound_backup = Mysql "8.4.2",
+);
+tests!(backup::a_failover_fails_a_backup_at_worst:
+    postgresql_fails_over_during_a_backup = Postgresql "17.10",
+    mysql_fails_over_during_a_backup = Mysql "8.4.2",
+);
+tests!(backup::a_released_archive_becomes_a_database_that_fails_over:
+    postgresql_restores_a_released_archive = Postgresql "17.10",
+    mysql_restores_a_released_archive = Mysql "8.4.2",
+);
+tests!(s3::works:
+    postgresql_works_with_s3 = Postgresql "17.10",
+    mysql_works_with_s3 = Mysql "8.4.2",
+);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn postgresql_never_restores_half_a_dropped_database() {
+    backup::a_restore_never_holds_half_a_dropped_database("17.10").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "it makes the fixture of a new format, and checks nothing"]
+async fn write_fixtures() {
+    tokio::join!(backup::write_fixture(Postgresql, "17.10"), backup::write_fixture(Mysql, "8.4.2"));
+}

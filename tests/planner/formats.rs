@@ -1,0 +1,81 @@
+//! What is generated is up to date, and what a release stored still opens.
+
+use std::fs;
+
+use database_operator::agent::volume::Volume;
+use database_operator::api::{Database, crd};
+use database_operator::engine::Paths;
+use database_operator::protocol::{MemberId, MemberState};
+use serde_json::{Value, json};
+
+#[test]
+fn the_crd_files_are_not_stale() {
+    for file in ["crds/databases.yaml", "charts/database-operator/files/databases.yaml"] {
+        let stored = fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(stored == crd::yaml().unwrap(), "run: cargo run -- crd > {file}");
+    }
+}
+
+#[test]
+fn every_field_has_a_description() {
+    fn undescribed(path: &str, schema: &Value) -> Vec<String> {
+        let fields = schema["properties"].as_object().or(schema["items"]["properties"].as_object());
+        let each = |(name, field): (&String, &Value)| {
+            let path = format!("{path}.{name}");
+            undescribed(&path, field).into_iter().chain(field["description"].is_null().then_some(path))
+        };
+        fields.into_iter().flatten().flat_map(each).collect()
+    }
+    assert_eq!(undescribed("", &crd::definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]), [""; 0]);
+}
+
+/// Later releases may add fields, but must keep all that is in `stored`.
+fn assert_kept(now: &Value, stored: &Value) {
+    match stored {
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| assert_kept(&now[key], value)),
+        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| assert_kept(&now[index], item)),
+        _ => assert_eq!(now, stored),
+    }
+}
+
+#[test]
+fn released_messages_and_objects_decode_whole() {
+    let (state, database) =
+        (include_str!("../fixtures/member-state-1.json"), include_str!("../fixtures/database-1.json"));
+    assert_kept(&json!(serde_json::from_str::<MemberState>(state).unwrap()), &serde_json::from_str(state).unwrap());
+    assert_kept(&json!(serde_json::from_str::<Database>(database).unwrap()), &serde_json::from_str(database).unwrap());
+}
+
+#[test]
+fn a_released_volume_opens_as_the_same_member_unless_it_is_no_longer_that() {
+    let fixture: Value = serde_json::from_str(include_str!("../fixtures/member-1.json")).unwrap();
+    let open = |edit: fn(&mut Value), with_data: bool, ordinal| {
+        let directory = tempfile::tempdir().unwrap();
+        let paths = Paths { volume: directory.path().into(), run_dir: "unused".into(), tls_dir: "unused".into() };
+        let mut stored = fixture.clone();
+        edit(&mut stored);
+        fs::write(paths.volume.join("member.json"), stored.to_string()).unwrap();
+        fs::create_dir(if with_data { paths.data() } else { paths.staging() }).unwrap();
+        let volume = Volume::open(&paths, ordinal).map_err(|error| error.to_string())?;
+        assert!(Volume::open(&paths, ordinal).err().unwrap().to_string().contains("another agent"));
+        assert_kept(&json!(volume.stored.assignment), &fixture["assignment"]);
+        Ok::<_, String>((
+            volume.stored.id == MemberId::try_from(fixture["id"].as_str().unwrap().to_string()).unwrap(),
+            volume.has_data(),
+        ))
+    };
+    assert_eq!(open(|_| {}, true, 1), Ok((true, true)));
+    assert_eq!(open(|_| {}, true, 2), Ok((false, true)), "a copy on another pod");
+    assert_eq!(open(|_| {}, false, 1), Ok((false, false)), "its data was removed");
+    assert_eq!(open(|stored| stored["spoiled"] = json!(true), true, 1), Ok((true, false)), "a rewind was cut short");
+    assert!(open(|stored| stored["format"] = json!(2), true, 1).unwrap_err().contains("needs a newer operator"));
+    assert!(open(|stored| *stored = json!({}), true, 1).unwrap_err().contains("is damaged"));
+}
+
+#[test]
+fn a_data_directory_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let paths = Paths { volume: directory.path().into(), run_dir: "unused".into(), tls_dir: "unused".into() };
+    std::os::unix::fs::symlink(paths.data(), paths.data()).unwrap();
+    assert!(Volume::open(&paths, 0).unwrap().has_data());
+}

@@ -1,0 +1,286 @@
+//! Single decisions about the record. The simulation checks how they add up.
+
+use std::time::Duration;
+
+use database_operator::api::Durability;
+use database_operator::plan::replication::{Cluster, Decision, Request, decide};
+use database_operator::plan::{self};
+use database_operator::protocol::{Epoch, Fork, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server};
+
+use crate::world::{World, id, record};
+
+type Change = fn(&mut Cluster);
+
+fn check(table: &[(&str, u8, Change, &str)]) {
+    for (what, size, change, expected) in table {
+        let mut cluster = plan::plan(&World::healthy(*size).0).cluster;
+        change(&mut cluster);
+        let decision = match decide(&cluster) {
+            Decision::Write(Record { epoch, primary, voters, acks, enforce, change, .. }) => {
+                let target =
+                    change.and_then(|change| change.target).map(|id| format!(" to {id:?}")).unwrap_or_default();
+                let (voters, members) = (voters.len(), enforce.members.len());
+                format!("epoch {epoch} {primary:?}{target}, {acks} of {voters}, enforce {} of {members}", enforce.acks)
+            }
+            other => format!("{other:?}"),
+        };
+        assert!(decision.starts_with(expected), "{what}: got {decision}, wanted {expected}");
+    }
+}
+
+fn state(cluster: &mut Cluster, ordinal: Ordinal) -> &mut MemberState {
+    cluster.members.get_mut(&ordinal).unwrap().state.as_mut().unwrap()
+}
+
+fn silence(cluster: &mut Cluster, ordinal: Ordinal) {
+    cluster.members.get_mut(&ordinal).unwrap().silence = Duration::from_secs(60);
+}
+
+fn lose_primary(cluster: &mut Cluster) {
+    silence(cluster, 0);
+    (1..cluster.replicas).for_each(|ordinal| state(cluster, ordinal).primary_silent = true);
+}
+
+fn empty(cluster: &mut Cluster, ordinal: Ordinal) {
+    let old = state(cluster, ordinal).clone();
+    let id = MemberId(0x10 + u64::from(ordinal));
+    *state(cluster, ordinal) = MemberState {
+        id,
+        has_data: false,
+        record: None,
+        server: Server::Stopped,
+        role: Role::None,
+        marker: None,
+        ..old
+    };
+}
+
+fn head(epoch: u32, position: u64) -> Head {
+    Head { epoch: Epoch(epoch), position: Position(position) }
+}
+
+/// Epoch 3 is recorded, and only these members answer, fenced.
+fn fenced(cluster: &mut Cluster, reports: &[(Ordinal, Head)]) {
+    let fencing = Record { epoch: Epoch(3), primary: None, previous: Some(id(0)), ..record(cluster.replicas) };
+    for ordinal in 0..cluster.replicas {
+        match reports.iter().find(|(own, _)| *own == ordinal) {
+            Some((_, head)) => {
+                let state = state(cluster, ordinal);
+                (state.record, state.role) = (Some(fencing.clone()), Role::Fenced { head: *head });
+            }
+            None => silence(cluster, ordinal),
+        }
+    }
+    cluster.record = Some(fencing);
+}
+
+#[test]
+fn starts_only_when_every_volume_has_been_seen() {
+    fn blank(cluster: &mut Cluster) {
+        cluster.record = None;
+        (0..3).for_each(|ordinal| empty(cluster, ordinal));
+    }
+    check(&[
+        ("all are empty", 3, blank, "epoch 1 Some(#10), 0 of 1"),
+        (
+            "one is unseen",
+            3,
+            |c| {
+                blank(c);
+                silence(c, 2)
+            },
+            "Wait(Unseen([2]))",
+        ),
+        (
+            "one has data of unknown origin",
+            3,
+            |c| {
+                blank(c);
+                state(c, 1).has_data = true
+            },
+            "Wait(MixedData([1]))",
+        ),
+        ("the record is lost", 3, |c| c.record = None, "epoch 3 None, 0 of 3"),
+        ("the record is another Database's", 3, |c| c.uid = "new".into(), "epoch 3 None, 0 of 3"),
+        (
+            "the record and a volume are lost",
+            3,
+            |c| {
+                c.record = None;
+                empty(c, 1)
+            },
+            "Wait(LostMembers { pods: [1]",
+        ),
+        ("all volumes are lost but not the record", 3, |c| (0..3).for_each(|n| empty(c, n)), "Wait(VotersLost"),
+    ]);
+}
+
+#[test]
+fn fails_over_only_when_the_election_can_finish() {
+    check(&[
+        ("all is well", 3, |_| {}, "Keep"),
+        (
+            "the server is dead",
+            3,
+            |c| {
+                state(c, 0).server = Server::Stopped;
+                state(c, 0).role = Role::None
+            },
+            "epoch 2 None, 1 of 3",
+        ),
+        ("nobody hears the primary", 3, lose_primary, "epoch 2 None, 1 of 3"),
+        ("only the operator doesn't hear it", 3, |c| silence(c, 0), "Wait(PrimaryStarting"),
+        (
+            "a replica that may hold a commit is silent too",
+            3,
+            |c| {
+                lose_primary(c);
+                silence(c, 1)
+            },
+            "Wait(TooFewVoters",
+        ),
+        (
+            "five lose two",
+            5,
+            |c| {
+                lose_primary(c);
+                silence(c, 1)
+            },
+            "epoch 2 None, 2 of 5",
+        ),
+        ("a lone member", 1, lose_primary, "Wait(NoSynchronousCopy"),
+        (
+            "a person forces it",
+            3,
+            |c| {
+                lose_primary(c);
+                silence(c, 1);
+                c.force_promote = Some(Request { ordinal: 2, epoch: Epoch(1) })
+            },
+            "epoch 2 None, 0 of 1",
+        ),
+        (
+            "a spent request",
+            3,
+            |c| {
+                lose_primary(c);
+                silence(c, 1);
+                c.force_promote = Some(Request { ordinal: 2, epoch: Epoch(0) })
+            },
+            "Wait(TooFewVoters",
+        ),
+        (
+            "force while the primary works",
+            3,
+            |c| c.force_promote = Some(Request { ordinal: 2, epoch: Epoch(1) }),
+            "Keep",
+        ),
+        (
+            "a switchover",
+            3,
+            |c| c.switchover_to = Some(Request { ordinal: 2, epoch: Epoch(1) }),
+            "epoch 1 Some(#0) to #2",
+        ),
+        (
+            "a switchover to a silent member",
+            3,
+            |c| {
+                silence(c, 2);
+                c.switchover_to = Some(Request { ordinal: 2, epoch: Epoch(1) })
+            },
+            "Keep",
+        ),
+    ]);
+}
+
+#[test]
+fn elects_a_member_that_has_every_commit() {
+    check(&[
+        ("the highest position", 3, |c| fenced(c, &[(1, head(1, 5)), (2, head(1, 6))]), "epoch 3 Some(#2)"),
+        ("the epoch before the position", 3, |c| fenced(c, &[(1, head(2, 5)), (2, head(1, 9))]), "epoch 3 Some(#1)"),
+        ("one report is too few", 3, |c| fenced(c, &[(1, head(1, 5))]), "Wait(TooFewVoters"),
+        ("but the previous primary's is enough", 3, |c| fenced(c, &[(0, head(1, 5))]), "epoch 3 Some(#0)"),
+        (
+            "a report of an older epoch",
+            3,
+            |c| {
+                fenced(c, &[(1, head(1, 5)), (2, head(1, 5))]);
+                state(c, 2).record = Some(record(3))
+            },
+            "Wait(Fencing)",
+        ),
+    ]);
+}
+
+#[test]
+fn changes_the_quorum_in_the_safe_order() {
+    check(&[
+        (
+            "Required lets commits wait",
+            3,
+            |c| {
+                silence(c, 1);
+                silence(c, 2)
+            },
+            "Keep",
+        ),
+        ("Preferred records fewer copies first", 2, |c| silence(c, 1), "epoch 1 Some(#0), 0 of 2, enforce 0 of 1"),
+        (
+            "but not for a primary that is gone",
+            3,
+            |c| {
+                c.durability = Durability::Preferred;
+                (0..3).for_each(|n| silence(c, n))
+            },
+            "Wait(TooFewVoters",
+        ),
+        (
+            "more copies are enforced first",
+            2,
+            |c| {
+                let r = c.record.as_mut().unwrap();
+                (r.acks, r.enforce.acks) = (0, 0)
+            },
+            "epoch 1 Some(#0), 0 of 2, enforce 1 of 1",
+        ),
+        (
+            "and recorded after the marker",
+            2,
+            |c| c.record.as_mut().unwrap().acks = 0,
+            "epoch 1 Some(#0), 1 of 2, enforce 1 of 1",
+        ),
+        (
+            "and not before",
+            2,
+            |c| {
+                let r = c.record.as_mut().unwrap();
+                (r.acks, r.revision) = (0, 10)
+            },
+            "Keep",
+        ),
+        (
+            "a wiped replica stops acknowledging before it stops voting",
+            3,
+            |c| empty(c, 2),
+            "epoch 1 Some(#0), 1 of 3, enforce 1 of 1",
+        ),
+    ]);
+}
+
+#[test]
+fn data_has_diverged_unless_it_is_a_beginning_of_the_primarys() {
+    // Epoch 2's primary wrote alone, and epoch 3's was elected from epoch 1 without it.
+    let forks = [(2, head(1, 100)), (3, head(1, 120)), (4, head(3, 150))]
+        .map(|(epoch, from)| Fork { epoch: Epoch(epoch), from });
+    let record = Record { epoch: Epoch(4), forks: forks.into(), ..record(3) };
+    for (data, continues) in [
+        (head(4, 999), true),
+        (head(3, 150), true),
+        (head(3, 151), false),
+        (head(2, 101), false),
+        (head(1, 120), true),
+        (head(1, 121), false),
+    ] {
+        assert_eq!(record.continues(data), continues, "{data:?}");
+    }
+}

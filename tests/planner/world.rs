@@ -1,0 +1,210 @@
+//! Builds what a pass sees: a healthy Database, which each test then changes in one way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use database_operator::api::{Database, DatabaseStatus, validate};
+use database_operator::manifests::AgentImage;
+use database_operator::plan::accounts::AccountsProgress;
+use database_operator::plan::{self, ByName, Certificates, Children, Contact, Kind, Password, Snapshot, Step};
+use database_operator::protocol::{Epoch, MemberId, MemberState, Ordinal, Quorum, Record, Role, Server};
+use database_operator::tls::{Authority, Holder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub const NOW: &str = "2026-05-01T12:00:00Z";
+pub const LONG_AGO: &str = "2026-05-01T11:00:00Z";
+
+/// The member on pod N has the id N.
+pub fn id(ordinal: Ordinal) -> MemberId {
+    MemberId(ordinal.into())
+}
+
+/// Pod 0 is the primary of epoch 1.
+pub fn record(size: u8) -> Record {
+    Record {
+        uid: "uid".into(),
+        archive: "archive".into(),
+        epoch: Epoch(1),
+        revision: 9,
+        primary: Some(id(0)),
+        previous: None,
+        voters: (0..size).map(|ordinal| (id(ordinal), ordinal)).collect(),
+        acks: size / 2,
+        enforce: Quorum { members: (1..size).map(id).collect(), acks: size / 2 },
+        initialising: false,
+        from_backup: false,
+        size,
+        forks: Vec::new(),
+        change: None,
+    }
+}
+
+pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
+    let as_primary = Role::Primary { followers: record.enforce.members.clone(), stalled: false };
+    MemberState {
+        id: id(ordinal),
+        has_data: true,
+        record: Some(record.clone()),
+        server: Server::Running,
+        role: if record.primary == Some(id(ordinal)) { as_primary } else { Role::Replica { streaming: true } },
+        marker: Some(record.stamp()),
+        open: true,
+        leaving: false,
+        version: "17.6".into(),
+        problem: None,
+        primary_silent: false,
+        archive: None,
+        restore: None,
+    }
+}
+
+/// As in a merge patch, null removes a key.
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
+    fields.iter().for_each(|(key, value)| merge(&mut target[key], value));
+    if let Some(merged) = target.as_object_mut() {
+        merged.retain(|_, value| !value.is_null());
+    }
+}
+
+/// Merges `patch` into the object of that name, which it creates if need be.
+pub fn put<K: Serialize + DeserializeOwned>(objects: &mut ByName<K>, name: &str, patch: Value) {
+    let fresh = json!({"metadata": {"name": name, "uid": name, "creationTimestamp": LONG_AGO}});
+    let mut object = objects.get(name).map_or(fresh, |object| json!(**object));
+    merge(&mut object, &patch);
+    objects.insert(name.into(), Arc::new(serde_json::from_value(object).unwrap()));
+}
+
+pub struct World(pub Snapshot);
+
+impl World {
+    /// A Database that has just been applied.
+    pub fn new(replicas: u8) -> Self {
+        let database: Database = serde_json::from_value(json!({
+            "metadata": {"name": "db", "namespace": "ns", "uid": "uid", "generation": 1},
+            "spec": {
+                "engine": "postgresql", "version": "17.6", "storageSize": "1Gi", "replicas": replicas,
+                "users": [{"name": "app"}], "backup": {"schedule": "0 2 * * *"},
+            },
+        }))
+        .unwrap();
+        let authority = Authority::generate(SystemTime::now()).unwrap();
+        let [operator, member, backup] = [Holder::Operator, Holder::Member, Holder::Backup]
+            .map(|holder| authority.renew(None, holder, &[], SystemTime::now()).unwrap());
+        let passwords = ["database_owner", "app"].map(|user| (user.to_string(), Ok(Password("secret".into()))));
+        Self(Snapshot {
+            desired: validate(&database, "postgres"),
+            database: Arc::new(database),
+            now: NOW.parse().unwrap(),
+            children: Children::default(),
+            agents: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            certificates: Certificates { authority, operator, member, backup },
+            passwords: passwords.into(),
+            referenced: BTreeMap::new(),
+            source: None,
+            accounts: AccountsProgress::default(),
+            fresh_archive: "fresh".into(),
+            agent_image: AgentImage { name: "operator:1".into(), pull_policy: "Never".into() },
+        })
+    }
+
+    pub fn healthy(replicas: u8) -> Self {
+        let (mut world, record) = (Self::new(replicas), record(replicas));
+        world.settle();
+        world.set_status(DatabaseStatus { replication: Some(record.clone()), ..world.status() });
+        for ordinal in 0..replicas {
+            world.0.agents.insert(
+                ordinal,
+                Contact { state: Some(serving(&record, ordinal)), connected: true, silence: Duration::ZERO },
+            );
+            world.start_pod(ordinal);
+            put(&mut world.0.children.claims, &format!("data-db-{ordinal}"), json!({"status": {"phase": "Bound"}}));
+        }
+        world.settle();
+        world
+    }
+
+    /// Makes a ready pod from the StatefulSet's template.
+    pub fn start_pod(&mut self, ordinal: Ordinal) {
+        let mut pod = json!(self.0.children.stateful_sets["db"].spec.as_ref().unwrap().template);
+        let status =
+            json!({"podIP": format!("127.0.0.{}", ordinal + 1), "conditions": [{"type": "Ready", "status": "True"}]});
+        merge(&mut pod, &json!({"spec": {"nodeName": format!("node-{ordinal}")}, "status": status}));
+        put(&mut self.0.children.pods, &format!("db-{ordinal}"), pod);
+    }
+
+    pub fn silence(&mut self, ordinal: Ordinal) {
+        let contact = self.0.agents.get_mut(&ordinal).unwrap();
+        (contact.connected, contact.silence) = (false, Duration::from_secs(60));
+    }
+
+    pub fn edit(&mut self, patch: Value) {
+        let mut database = json!(*self.0.database);
+        merge(&mut database, &patch);
+        self.0.database = Arc::new(serde_json::from_value(database).unwrap());
+        self.0.desired = validate(&self.0.database, "postgres");
+    }
+
+    fn set_status(&mut self, status: DatabaseStatus) {
+        Arc::make_mut(&mut self.0.database).status = Some(status);
+        self.0.desired = validate(&self.0.database, "postgres");
+    }
+
+    pub fn status(&self) -> DatabaseStatus {
+        plan::report(&self.0, &plan::plan(&self.0), &[], None)
+    }
+
+    /// The steps of one pass, in words, without the assignments that every pass sends.
+    pub fn steps(&self) -> Vec<String> {
+        let steps = plan::plan(&self.0).steps.into_iter().filter(|step| !matches!(step, Step::Send(_)));
+        steps.map(|step| format!("{step:?}")).collect()
+    }
+
+    /// Takes what one pass creates and changes as done. Deletions are left undone, for the test to see.
+    pub fn pass(&mut self) {
+        let (steps, status) = (plan::plan(&self.0).steps, self.status());
+        for step in steps {
+            let (kind, name, object, is_whole) = match step {
+                Step::Create(kind, object) | Step::Replace(kind, object) => {
+                    (kind, object["metadata"]["name"].as_str().unwrap().into(), object, true)
+                }
+                Step::Patch { kind, name, patch } => (kind, name, patch, false),
+                Step::SyncAccounts { digest, .. } => {
+                    self.0.accounts =
+                        AccountsProgress { digest: Some(digest), outcome: Some(Ok(Vec::new())), due: false };
+                    continue;
+                }
+                Step::Send(_) | Step::Delete { .. } => continue,
+            };
+            let children = &mut self.0.children;
+            macro_rules! store {
+                ($objects:ident) => {{
+                    children.$objects.retain(|own, _| !is_whole || *own != name);
+                    put(&mut children.$objects, &name, object)
+                }};
+            }
+            match kind {
+                Kind::StatefulSet => {
+                    store!(stateful_sets);
+                    put(&mut children.stateful_sets, &name, json!({"status": {"replicas": 1}}));
+                }
+                Kind::Pod => store!(pods),
+                Kind::PersistentVolumeClaim => store!(claims),
+                Kind::Service => store!(services),
+                Kind::Secret => store!(secrets),
+                Kind::PodDisruptionBudget => store!(budgets),
+                Kind::CronJob => store!(cron_jobs),
+                Kind::Job => store!(jobs),
+            }
+        }
+        self.set_status(status);
+    }
+
+    pub fn settle(&mut self) {
+        (0..6).for_each(|_| self.pass());
+    }
+}

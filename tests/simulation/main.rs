@@ -1,0 +1,101 @@
+//! Takes seeds, and runs the real planner and the agent's real mind through faults in a model of all the rest.
+//!
+//! `SIM_SEEDS` and `SIM_FIRST_SEED` choose the seeds. A failure prints its seed and a shrunk trace.
+
+mod agent;
+mod check;
+mod history;
+mod operator;
+mod rules;
+mod scenario;
+mod search;
+mod server;
+mod settle;
+mod stories;
+mod world;
+
+use check::Violation;
+use rules::BrokenRule;
+use scenario::Scenario;
+use search::{Simulator, search};
+use settle::NEEDED_A_PERSON;
+
+const SEEDS: u64 = 10_000;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[test]
+fn keeps_every_acknowledged_commit_and_heals() {
+    let (first, seeds) = (setting("SIM_FIRST_SEED", 0), setting("SIM_SEEDS", SEEDS));
+    let counts = search(first..first + seeds, Scenario::new, None, |_| true).unwrap_or_else(|failure| {
+        panic!("{failure}\nTo run it again: SIM_FIRST_SEED={} SIM_SEEDS=1 cargo test --test simulation", failure.seed)
+    });
+    println!("{seeds} seeds: {:#?}", counts.0);
+    // The slack is for a run of one seed.
+    assert!(counts.get(NEEDED_A_PERSON) <= 3 + seeds / 20, "too many runs are excused from healing by themselves");
+}
+
+#[test]
+fn the_scenarios_exercise_every_way_to_change_the_primary_and_to_rejoin() {
+    let counts = search(0..500, Scenario::new, None, |_| true).unwrap_or_else(|failure| panic!("{failure}"));
+    for (what, least) in [
+        ("acknowledged commits", 5000),
+        ("failovers", 100),
+        ("switchovers", 50),
+        ("recoveries", 20),
+        ("forced promotions", 1),
+        ("initialisations", 20),
+        ("clones", 50),
+        ("rebuilds of diverged members", 50),
+        ("claims scaled away", 50),
+        ("writes refused", 50),
+    ] {
+        assert!(counts.get(what) >= least, "fewer than {least} {what}: {:#?}", counts.0);
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_whatever_ran_before() {
+    let mut used = Simulator::default();
+    for scenario in (0..10).map(Scenario::new) {
+        let trace = used.run(&scenario, true).0.trace;
+        assert!(trace.as_ref().is_some_and(|lines| lines.len() > 2));
+        assert_eq!(trace, Simulator::default().run(&scenario, true).0.trace);
+    }
+}
+
+/// Asserts that breaking `rule` gives the `expected` violation, in a scenario that passes with the rule intact.
+fn assert_caught(rule: BrokenRule, expected: fn(&Violation) -> bool) {
+    let failure = search(0..SEEDS, Scenario::new, Some(rule), expected).expect_err("no seed shows the broken rule");
+    println!("{failure}");
+    assert!(expected(&failure.violation));
+    assert!(failure.shrunk.events.len() < Scenario::new(failure.seed).events.len(), "nothing was shrunk");
+    assert_eq!(Simulator::default().run(&failure.shrunk, false).1, Ok(()));
+}
+
+#[test]
+fn catches_enforcing_before_recording() {
+    assert_caught(BrokenRule::EnforceBeforeRecording, |found| matches!(found, Violation::TooFewCopies { .. }));
+}
+
+#[test]
+fn catches_electing_by_position_only() {
+    assert_caught(BrokenRule::ElectByPositionOnly, |found| matches!(found, Violation::CouldElect(_)));
+}
+
+#[test]
+fn catches_adopting_the_first_record_found() {
+    assert_caught(BrokenRule::AdoptFirstRecordFound, |found| matches!(found, Violation::PrimaryLacksCommit(_)));
+}
+
+#[test]
+fn catches_a_replica_that_decides_whether_it_acknowledges() {
+    assert_caught(BrokenRule::ReplicaDecides, |found| matches!(found, Violation::TooFewCopies { .. }));
+}
+
+#[test]
+fn catches_an_election_in_which_the_previous_primary_does_not_count() {
+    assert_caught(BrokenRule::PreviousPrimaryDoesNotCount, |found| matches!(found, Violation::Stuck(_)));
+}

@@ -1,0 +1,233 @@
+//! The database servers. Takes the calls of the `Server` trait and turns to run, and gives logs and commits.
+
+use std::net::IpAddr;
+
+use database_operator::agent::mind::Action;
+use database_operator::engine::Observation;
+use database_operator::protocol::{MemberId, Quorum, Stamp};
+
+use crate::check::{Checked, Violation};
+use crate::history::Log;
+use crate::rules::BrokenRule;
+use crate::scenario::{Flavour, PODS};
+use crate::world::{World, note};
+
+/// What a crash forgets. The log is on the volume, so recovery shows commits that nobody acknowledged.
+#[derive(Clone, Default)]
+pub struct Server {
+    writable: bool,
+    open: bool,
+    /// Until there is one, no commit ends.
+    quorum: Option<Quorum>,
+    waiting: Vec<Waiting>,
+    /// The last acknowledgement from each pod. It counts even if the replica has died since.
+    confirmed: [Option<(MemberId, Log)>; PODS],
+    last_marker: Option<Log>,
+    /// The marker has been acknowledged, and the agent has yet to notice.
+    pub mark_ended: bool,
+    upstream: Option<IpAddr>,
+    streaming: bool,
+    broken: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    log: Log,
+    kind: Commit,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Commit {
+    Marker,
+    Rows,
+    /// On MySQL nobody can log in while it waits.
+    AccountChange,
+    /// Its client's session was ended.
+    Abandoned,
+}
+
+impl Server {
+    pub fn fall_off_log(&mut self) {
+        self.broken |= self.upstream.is_some();
+    }
+
+    fn close(&mut self) {
+        self.open = false;
+        for waiting in self.waiting.iter_mut().filter(|waiting| waiting.kind == Commit::Rows) {
+            waiting.kind = Commit::Abandoned;
+        }
+    }
+}
+
+impl World {
+    /// The pod's server, unless it is stopped or frozen.
+    pub fn running(&self, pod: usize) -> Option<&Server> {
+        let pod = &self.pods[pod];
+        if pod.until.server_frozen <= self.round { pod.server.as_ref() } else { None }
+    }
+
+    fn server(&mut self, pod: usize) -> &mut Server {
+        self.pods[pod].server.as_mut().expect("the server runs")
+    }
+
+    fn append(&mut self, pod: usize, marker: Option<Stamp>) -> Log {
+        let log = self.history.append(self.data(pod).expect("a server has data"), marker);
+        self.set_data(pod, log);
+        log
+    }
+
+    fn streams_from(&self, replica: usize, source: usize) -> bool {
+        self.running(replica).is_some_and(|server| {
+            server.streaming && server.upstream.and_then(|address| self.dial(replica, address)) == Some(source)
+        })
+    }
+
+    fn acknowledgers(&self, pod: usize) -> u8 {
+        (0..PODS).filter(|replica| self.streams_from(*replica, pod)).count() as u8
+    }
+
+    /// Whether a MySQL server has a commit of this kind that waits for replicas which aren't there.
+    fn is_blocked_by(&self, pod: usize, blocks: fn(Commit) -> bool) -> bool {
+        self.flavour == Flavour::MySql
+            && self.running(pod).is_some_and(|server| {
+                server.waiting.iter().any(|waiting| blocks(waiting.kind))
+                    && server.quorum.as_ref().is_none_or(|quorum| self.acknowledgers(pod) < quorum.acks)
+            })
+    }
+
+    pub fn observe(&self, pod: usize) -> Option<Observation> {
+        let server = self.running(pod)?;
+        Some(Observation {
+            marker: Some(self.history.marker(self.data(pod)?)),
+            streaming: server.streaming,
+            gave_up: server.broken && self.flavour == Flavour::MySql,
+            broken: server.broken,
+            acknowledgers: if server.writable && self.flavour == Flavour::MySql { self.acknowledgers(pod) } else { 0 },
+        })
+    }
+
+    /// What a clone or a rewind from `address` would get now.
+    pub fn copy_from(&self, pod: usize, address: IpAddr) -> Option<Log> {
+        let source = self.dial(pod, address).filter(|source| !self.is_blocked_by(*source, |_| true))?;
+        self.running(source).and(self.data(source))
+    }
+
+    /// Carries out an action on a server that runs.
+    pub fn call_server(&mut self, pod: usize, action: &Action) -> Checked {
+        let server = self.server(pod);
+        match action {
+            Action::Fence => (server.upstream, server.streaming) = (None, false),
+            Action::Follow { address, .. } => server.upstream = Some(*address),
+            Action::Promote(_) => {
+                server.close();
+                (server.writable, server.upstream, server.streaming) = (true, None, false);
+                // A new timeline begins before the first marker does.
+                if self.flavour == Flavour::Postgres {
+                    self.append(pod, None);
+                }
+            }
+            Action::Enforce(quorum) => server.quorum = Some(quorum.clone()),
+            Action::Mark(stamp) => {
+                let log = self.append(pod, Some(*stamp));
+                self.server(pod).waiting.push(Waiting { log, kind: Commit::Marker });
+            }
+            Action::Open { writable } => {
+                server.open = true;
+                // Clients can now read whatever recovery brought back, so that must last too.
+                if *writable {
+                    let marker = server.last_marker;
+                    self.acknowledge(pod, marker.or(self.data(pod)).expect("a server has data"))?;
+                }
+            }
+            Action::Close => server.close(),
+            Action::StepDown { gently } => self.step_down(pod, *gently)?,
+            Action::Initialise | Action::Rebuild { .. } | Action::Start { .. } | Action::Kill => {
+                unreachable!("{action:?} is no call to a server")
+            }
+        }
+        Ok(())
+    }
+
+    pub fn step_down(&mut self, pod: usize, gently: bool) -> Checked {
+        for replica in 0..PODS {
+            if gently && self.streams_from(replica, pod) {
+                self.stream(replica)?;
+            }
+        }
+        let survives = self.flavour == Flavour::MySql && self.running(pod).is_some_and(|own| own.waiting.is_empty());
+        self.pods[pod].server = survives.then(Server::default);
+        Ok(())
+    }
+
+    fn admits(&self, source: usize, replica: usize, id: MemberId) -> bool {
+        let is_connected = self.pods[replica].server.as_ref().is_some_and(|server| server.streaming);
+        let quorum = self.running(source).and_then(|server| server.quorum.as_ref());
+        quorum.is_some_and(|quorum| self.counts_on(quorum, id))
+            && (is_connected || !self.is_blocked_by(source, |kind| kind == Commit::AccountChange))
+    }
+
+    fn counts_on(&self, quorum: &Quorum, id: MemberId) -> bool {
+        quorum.members.contains(&id) || self.broken_rule == Some(BrokenRule::ReplicaDecides)
+    }
+
+    /// A replica receives some of its source's log, and acknowledges it.
+    pub fn stream(&mut self, pod: usize) -> Checked {
+        let Some(&Server { upstream: Some(address), broken, .. }) = self.running(pod) else { return Ok(()) };
+        let id = self.volume(pod).id;
+        let source = self.dial(pod, address).filter(|source| !broken && self.admits(*source, pod, id));
+        self.server(pod).streaming = false;
+        let Some(source) = source else { return Ok(()) };
+        let (Some(own), Some(mut sent)) = (self.data(pod), self.data(source)) else { return Ok(()) };
+        if !self.history.holds(sent, own) {
+            self.server(pod).broken = true;
+            note!(self, "pod {pod} has diverged from pod {source}, which it follows");
+            return if self.flavour == Flavour::MySql { Err(Violation::DivergedReplica { pod }) } else { Ok(()) };
+        }
+        if self.mishap(4) {
+            sent = self.history.cut(sent, self.history.length(own) + self.dice.below(3) as u64);
+        }
+        self.server(pod).streaming = true;
+        if sent != own {
+            self.set_data(pod, sent);
+        }
+        if !self.mishap(10) {
+            self.server(source).confirmed[pod] = Some((id, sent));
+        }
+        Ok(())
+    }
+
+    /// Clients write to any server that lets them, and the commits that have their acknowledgements end.
+    pub fn commit(&mut self, pod: usize) -> Checked {
+        let Some(server) = self.running(pod).filter(|server| server.writable) else { return Ok(()) };
+        if server.open && server.waiting.len() < 12 {
+            for _ in 0..self.dice.pick(&[0, 1, 1, 4]) {
+                let kind = if self.mishap(16) { Commit::AccountChange } else { Commit::Rows };
+                let log = self.append(pod, None);
+                self.server(pod).waiting.push(Waiting { log, kind });
+            }
+        }
+        while let Some(Waiting { log, kind }) = self.next_to_end(pod) {
+            let server = self.server(pod);
+            server.waiting.remove(0);
+            match kind {
+                Commit::Marker => (server.mark_ended, server.last_marker) = (true, Some(log)),
+                Commit::Rows | Commit::AccountChange => {
+                    self.commits += 1;
+                    self.acknowledge(pod, log)?;
+                }
+                Commit::Abandoned => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn next_to_end(&self, pod: usize) -> Option<Waiting> {
+        let server = self.pods[pod].server.as_ref()?;
+        let (waiting, quorum) = (*server.waiting.first()?, server.quorum.as_ref()?);
+        let mut acks = 0;
+        for (id, log) in server.confirmed.iter().flatten() {
+            acks += u8::from(self.history.holds(*log, waiting.log) && self.counts_on(quorum, *id));
+        }
+        (acks >= quorum.acks).then_some(waiting)
+    }
+}

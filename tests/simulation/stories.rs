@@ -1,0 +1,83 @@
+//! Takes seeds and gives scenarios with faults in a set order, for cases that random faults seldom reach.
+
+use database_operator::api::Durability;
+
+use crate::scenario::{ALL_PODS, Dice, EVERYBODY, Event, Fault, Flavour, Scenario, Setup, Who};
+use crate::search::{Simulator, search};
+use crate::world::Counts;
+
+/// A fault, its pod, the rounds that it lasts, and the rounds until the next.
+type Step = (Fault, usize, u32, usize);
+
+/// Pod 0 is the first primary, and the seed decides the order of turns.
+fn story(flavour: Flavour, replicas: u8, steps: &[Step], seed: u64) -> Scenario {
+    let (mut dice, mut events) = (Dice::new(seed), Vec::new());
+    for &(fault, pod, rounds, pause) in steps {
+        events.push(Event::Fault { fault, who: Who::Number(pod), rounds });
+        events.extend((0..pause).map(|_| dice.round()));
+    }
+    let setup = Setup { flavour, durability: Durability::Required, replicas };
+    Scenario { setup, starts_healthy: true, operator_dies_after_each_write: false, events }
+}
+
+fn run(flavour: Flavour, replicas: u8, steps: &[Step]) -> Counts {
+    let scenario = |seed| story(flavour, replicas, steps, seed);
+    search(0..100, scenario, None, |_| true).unwrap_or_else(|failure| panic!("{failure}"))
+}
+
+#[test]
+fn a_replica_that_missed_two_elections_does_not_follow_the_new_member_at_the_old_address() {
+    for absence in [Fault::Cut(EVERYBODY), Fault::FreezeAgent] {
+        let steps = [
+            (Fault::Cut(0b110), 0, 10, 2),
+            (absence, 3, 200, 0),
+            (Fault::CrashAgent, 0, 20, 40),
+            (Fault::AskForSwitchover, 0, 0, 25),
+        ];
+        let counts = run(Flavour::MySql, 4, &steps);
+        assert!(counts.get("failovers") > 50 && counts.get("rebuilds of diverged members") > 50, "{counts:?}");
+    }
+}
+
+#[test]
+fn a_replica_that_is_cut_off_stops_dialling_an_address_that_may_change_hands() {
+    let scenario = story(Flavour::MySql, 3, &[(Fault::Cut(EVERYBODY), 2, 50, 30)], 0);
+    let trace = Simulator::default().run(&scenario, true).0.trace.unwrap_or_default();
+    let mut while_cut_off = trace.iter().take_while(|line| !line.ends_with("the faults end"));
+    assert!(while_cut_off.any(|line| line.ends_with("pod 2: Fence")), "{trace:#?}");
+}
+
+#[test]
+fn members_whose_problems_have_passed_do_not_take_turns_for_ever() {
+    let steps = [
+        (Fault::FailActions, 0, 60, 0),
+        (Fault::FailActions, 1, 60, 0),
+        (Fault::CrashServer, 1, 0, 8),
+        (Fault::CrashServer, 0, 0, 10),
+        (Fault::CrashServer, 1, 0, 10),
+    ];
+    assert!(run(Flavour::Postgres, 2, &steps).get("failovers") > 0);
+}
+
+#[test]
+fn a_primary_admits_clients_again_after_a_close_that_failed_halfway() {
+    let steps = [(Fault::Cut(EVERYBODY), 0, 20, 2), (Fault::RefuseWrites, 0, 20, 0), (Fault::FailActions, 0, 20, 5)];
+    assert!(run(Flavour::Postgres, 3, &steps).get("acknowledged commits") > 0);
+}
+
+#[test]
+fn a_primary_that_stalled_for_want_of_its_only_replica_stays_when_that_restarts() {
+    assert_eq!(run(Flavour::Postgres, 2, &[(Fault::CrashAgent, 1, 50, 30)]).get("failovers"), 0);
+}
+
+#[test]
+fn a_primary_that_is_cut_from_its_replicas_alone_is_replaced() {
+    assert!(run(Flavour::Postgres, 3, &[(Fault::Cut(ALL_PODS), 0, 50, 50)]).get("failovers") >= 100);
+}
+
+#[test]
+fn losing_the_operator_moves_no_primary() {
+    let counts = run(Flavour::MySql, 3, &[(Fault::CrashOperator, 0, 50, 40)]);
+    assert_eq!(counts.get("failovers"), 0);
+    assert!(counts.get("acknowledged commits") > 100 * 20, "writes must go on meanwhile: {counts:?}");
+}

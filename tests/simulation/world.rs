@@ -1,0 +1,335 @@
+//! The pods, the network and the clock. Takes an event, and gives the world after it or the check that failed.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use database_operator::api::Durability;
+use database_operator::plan::replication::Request;
+use database_operator::protocol::{Assignment, Epoch, MemberId, Ordinal, Record};
+
+use crate::agent::Agent;
+use crate::check::Checked;
+use crate::history::{History, Log};
+use crate::operator::{Api, Operator};
+use crate::rules::BrokenRule;
+use crate::scenario::{Dice, Event, Fault, Flavour, OPERATORS, PODS, Setup, Who};
+use crate::server::Server;
+
+/// Adds a line to the trace, if one is kept.
+macro_rules! note {
+    ($world:expr, $($text:tt)*) => {
+        if $world.trace.is_some() {
+            let line = format!("{:7.1}s  {}", $world.now.as_secs_f32(), format_args!($($text)*));
+            $world.trace.get_or_insert_default().push(line);
+        }
+    };
+}
+pub(crate) use note;
+
+#[derive(Clone)]
+pub struct Volume {
+    pub id: MemberId,
+    pub data: Option<Log>,
+    pub assignment: Option<Assignment>,
+    pub is_deleted: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Pod {
+    pub volume: Option<Volume>,
+    pub agent: Option<Agent>,
+    pub server: Option<Server>,
+    /// Counts the pods of this name, each of which has another address.
+    pub generation: u8,
+    pub told_to_stop: bool,
+    pub until: Troubles,
+}
+
+/// The round in which each of a pod's troubles ends.
+#[derive(Clone, Default)]
+pub struct Troubles {
+    pub down: u32,
+    pub agent_frozen: u32,
+    pub server_frozen: u32,
+    pub failing: u32,
+    pub cordoned: u32,
+    pub deaf: u32,
+    pub stale: [u32; OPERATORS],
+}
+
+/// How often each thing happened.
+#[derive(Clone, Debug, Default)]
+pub struct Counts(pub BTreeMap<&'static str, u64>);
+
+impl Counts {
+    pub fn add(&mut self, what: &'static str, number: u64) {
+        *self.0.entry(what).or_default() += number;
+    }
+
+    pub fn get(&self, what: &str) -> u64 {
+        self.0.get(what).copied().unwrap_or_default()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, number)| self.add(what, *number));
+    }
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub flavour: Flavour,
+    pub broken_rule: Option<BrokenRule>,
+    pub operator_dies_after_each_write: bool,
+    pub now: Duration,
+    pub round: u32,
+    /// No turn is missed and nothing fails.
+    pub is_calm: bool,
+    pub dice: Dice,
+    pub pods: [Pod; PODS],
+    pub operators: [Operator; OPERATORS],
+    pub api: Api,
+    /// For each pair, with the operators numbered after the pods.
+    cut_until: [[u32; PODS + OPERATORS]; PODS + OPERATORS],
+    pub history: History,
+    /// The log up to the last commit that a client saw succeed.
+    pub acknowledged: Option<Log>,
+    pub commits: u64,
+    /// A person has accepted the loss of commits up to this epoch.
+    pub given_up: Option<Epoch>,
+    /// What each member that no longer exists held at its end.
+    pub departed: Vec<(MemberId, Log)>,
+    pub lost_volumes: usize,
+    /// A log, a volume or the record has changed since the last check.
+    pub is_unchecked: bool,
+    last_id: u64,
+    pub counts: Counts,
+    pub trace: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy)]
+enum Turn {
+    Agent(usize),
+    Stream(usize),
+    Commit(usize),
+    Listen(usize),
+    Pass(usize),
+    Send(usize),
+    Kubelet,
+}
+
+impl World {
+    pub fn new(setup: Setup) -> Self {
+        let api = Api::new(setup);
+        Self {
+            flavour: setup.flavour,
+            broken_rule: None,
+            operator_dies_after_each_write: false,
+            now: Duration::ZERO,
+            round: 0,
+            is_calm: false,
+            dice: Dice::new(0),
+            pods: Default::default(),
+            operators: [Operator::new(&api, u32::MAX), Operator::new(&api, 0)],
+            api,
+            cut_until: Default::default(),
+            history: History::default(),
+            acknowledged: None,
+            commits: 0,
+            given_up: None,
+            departed: Vec::new(),
+            lost_volumes: 0,
+            is_unchecked: false,
+            last_id: 0,
+            counts: Counts::default(),
+            trace: None,
+        }
+    }
+
+    pub fn apply(&mut self, event: Event) -> Checked {
+        match event {
+            Event::Round(seed) => self.run_round(seed),
+            Event::Fault { fault, who, rounds } => {
+                self.strike(fault, who, rounds);
+                self.check()
+            }
+        }
+    }
+
+    pub fn end_faults(&mut self) {
+        note!(self, "the faults end");
+        (self.is_calm, self.operator_dies_after_each_write, self.cut_until) = (true, false, Default::default());
+        self.pods.iter_mut().for_each(|pod| pod.until = Troubles::default());
+        self.operators.iter_mut().for_each(|operator| (operator.down_until, operator.stale_until) = (0, 0));
+        (self.operators[1].leads_until, self.api.refuses_until) = (0, 0);
+    }
+
+    fn run_round(&mut self, seed: u64) -> Checked {
+        self.dice = Dice::new(seed);
+        self.round += 1;
+        self.now += Duration::from_millis(if self.is_calm { 500 } else { self.dice.pick(&[20, 300, 1000, 1400]) });
+        let mut turns = vec![Turn::Kubelet];
+        for pod in (0..PODS).filter(|pod| self.pods[*pod].agent.is_some()) {
+            turns.extend_from_slice(&[Turn::Agent(pod), Turn::Stream(pod), Turn::Commit(pod)]);
+        }
+        for operator in (0..OPERATORS).filter(|operator| self.operators[*operator].is_running(self.round)) {
+            turns.extend_from_slice(&[Turn::Listen(operator), Turn::Pass(operator), Turn::Send(operator)]);
+        }
+        while !turns.is_empty() {
+            match turns.swap_remove(self.dice.below(turns.len())) {
+                _ if self.mishap(12) => {}
+                Turn::Agent(pod) => self.run_agent(pod)?,
+                Turn::Stream(pod) => self.stream(pod)?,
+                Turn::Commit(pod) => self.commit(pod)?,
+                Turn::Listen(operator) => self.listen(operator),
+                Turn::Pass(operator) => self.pass(operator),
+                Turn::Send(operator) => self.send(operator),
+                Turn::Kubelet => self.run_kubelet(),
+            }
+            self.check()?;
+        }
+        Ok(())
+    }
+
+    /// Whether something that goes wrong once in so many times does so now.
+    pub fn mishap(&mut self, chances: usize) -> bool {
+        !self.is_calm && self.dice.one_in(chances)
+    }
+
+    pub fn reaches(&self, from: usize, to: usize) -> bool {
+        self.cut_until[from][to] <= self.round
+    }
+
+    pub fn address(&self, pod: usize) -> IpAddr {
+        Ipv4Addr::new(10, 0, self.pods[pod].generation, pod as u8).into()
+    }
+
+    /// The pod at `address`, if `from` can reach it.
+    pub fn dial(&self, from: usize, address: IpAddr) -> Option<usize> {
+        let IpAddr::V4(address) = address else { return None };
+        let [_, _, generation, pod] = address.octets();
+        let pod = usize::from(pod);
+        (self.pods[pod].generation == generation && self.reaches(from, pod)).then_some(pod)
+    }
+
+    pub fn data(&self, pod: usize) -> Option<Log> {
+        self.pods[pod].volume.as_ref()?.data
+    }
+
+    pub fn volume(&mut self, pod: usize) -> &mut Volume {
+        self.pods[pod].volume.as_mut().expect("a pod that runs has a volume")
+    }
+
+    pub fn set_data(&mut self, pod: usize, log: Log) {
+        (self.volume(pod).data, self.is_unchecked) = (Some(log), true);
+    }
+
+    pub fn create_volume(&mut self, pod: usize) {
+        self.last_id += 1;
+        let id = MemberId(self.last_id);
+        self.pods[pod].volume = Some(Volume { id, data: None, assignment: None, is_deleted: false });
+    }
+
+    /// Gives up the data, and takes a new id.
+    pub fn spoil(&mut self, pod: usize) {
+        self.last_id += 1;
+        let id = MemberId(self.last_id);
+        let volume = self.volume(pod);
+        let former = (std::mem::replace(&mut volume.id, id), volume.data.take());
+        self.departed.extend(former.1.map(|log| (former.0, log)));
+        self.is_unchecked = true;
+    }
+
+    fn destroy_volume(&mut self, pod: usize) {
+        self.spoil(pod);
+        self.pods[pod].volume = None;
+    }
+
+    /// The container ends. If the pod was told to stop, the next one has another address.
+    pub fn end_container(&mut self, pod: usize) {
+        let pod = &mut self.pods[pod];
+        (pod.agent, pod.server) = (None, None);
+        if std::mem::take(&mut pod.told_to_stop) {
+            pod.generation = pod.generation.wrapping_add(1);
+        }
+    }
+
+    fn run_kubelet(&mut self) {
+        for number in 0..PODS {
+            let pod = &mut self.pods[number];
+            let Some(volume) = &pod.volume else { continue };
+            if volume.is_deleted && pod.agent.is_some() {
+                pod.told_to_stop = true;
+            } else if volume.is_deleted {
+                // The Database may have been scaled up again while the claim was on its way out.
+                let id = volume.id;
+                self.lost_volumes += usize::from(self.api.latest().is_some_and(|last| last.voters.contains_key(&id)));
+                self.destroy_volume(number);
+            } else if pod.agent.is_none() && pod.until.down <= self.round {
+                self.start_agent(number);
+            }
+        }
+    }
+
+    fn strike(&mut self, fault: Fault, who: Who, rounds: u32) {
+        let pods = self.pods.iter().rposition(|pod| pod.volume.is_some()).map_or(1, |last| last + 1);
+        let (number, operator) = match who {
+            Who::Primary => {
+                (self.api.written.iter().rev().find_map(|record| record.primary_ordinal()).map_or(0, usize::from), 0)
+            }
+            Who::Number(number) => (number % pods, number % OPERATORS),
+        };
+        note!(self, "FAULT {fault:?} (pod {number} or operator {operator}, {rounds} rounds)");
+        let (pod, until) = (&mut self.pods[number], self.round + 1 + rounds);
+        match fault {
+            Fault::CrashServer => pod.server = None,
+            Fault::FreezeServer => pod.until.server_frozen = until,
+            Fault::CrashAgent => {
+                pod.until.down = until;
+                self.end_container(number);
+            }
+            Fault::FreezeAgent => pod.until.agent_frozen = until,
+            Fault::FailActions => pod.until.failing = until,
+            Fault::StopPod => (pod.told_to_stop, pod.until.down) = (pod.agent.is_some(), until),
+            Fault::Cordon => pod.until.cordoned = until,
+            Fault::LoseVolume if pod.volume.is_some() => {
+                self.lost_volumes += 1;
+                self.end_container(number);
+                self.destroy_volume(number);
+                self.create_volume(number);
+            }
+            Fault::LoseVolume => {}
+            Fault::FallOffLog => pod.server.iter_mut().for_each(Server::fall_off_log),
+            Fault::Cut(others) => {
+                for other in (0..PODS + OPERATORS).filter(|other| others >> other & 1 == 1 && *other != number) {
+                    (self.cut_until[number][other], self.cut_until[other][number]) = (until, until);
+                }
+            }
+            Fault::DelayAssignments => pod.until.deaf = until,
+            Fault::LateAssignment(age) => self.deliver_late(number, age),
+            Fault::StaleMember(operator) => pod.until.stale[operator] = until,
+            Fault::StaleRecord => self.operators[operator].stale_until = until,
+            Fault::CrashOperator => self.crash_operator(operator, rounds),
+            Fault::SecondOperator => self.operators[1].leads_until = until,
+            Fault::RefuseWrites => self.api.refuses_until = until,
+            Fault::LoseStatus => self.api.edit().record = None,
+            Fault::RestoreStatus(age) => {
+                let copy = self.api.written.iter().rev().nth(age).map(|record| Record::clone(record));
+                let database = self.api.edit();
+                database.uid = format!("uid-{}", database.version);
+                database.record = copy;
+            }
+            Fault::Scale(replicas) => self.api.edit().replicas = replicas,
+            Fault::AskForSwitchover => {
+                let request =
+                    self.api.latest().map(|record| Request { ordinal: number as Ordinal, epoch: record.epoch });
+                self.api.edit().switchover_to = request;
+            }
+            Fault::ToggleDurability => {
+                let durability = &mut self.api.edit().durability;
+                *durability =
+                    if *durability == Durability::Required { Durability::Preferred } else { Durability::Required };
+            }
+        }
+    }
+}
