@@ -288,6 +288,9 @@ spec:
                 x-kubernetes-validations:
                 - message: can't be changed; create another Database
                   rule: self == oldSelf
+              hibernate:
+                description: Stops all members and keeps the data.
+                type: boolean
               image:
                 description: "Another image of that version, such as a mirror, PostGIS or pgvector. Default: postgres:VERSION or mysql:VERSION."
                 maxLength: 512
@@ -316,10 +319,1094 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              parameters:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  The server's settings, such as work_mem: 16MB. The server checks them before they are used.
+                  Default: derived from resources and storageSize.
+                maxProperties: 200
+                type: object
+              paused:
+                description: "The operator only reports: it changes nothing, and doesn't even fail over."
+                type: boolean
               pod:
                 description: Settings for the pods of the members and of the Jobs.
                 nullable: true
                 properties:
+                  affinity:
+                    description: >-
+                      The members' affinity. Without a podAntiAffinity in it, they prefer different
+                      nodes and zones.
+                    nullable: true
+                    properties:
+                      nodeAffinity:
+                        description: Describes node affinity scheduling rules for the pod.
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                              expressions specified by this field, but it may choose a node that violates one or
+                              more of the expressions. The node that is most preferred is the one with the
+                              greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                              compute a sum by iterating through the elements of this field and adding "weight"
+                              to the sum if the node matches the corresponding matchExpressions; the node(s)
+                              with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                An empty preferred scheduling term matches all objects with implicit weight 0
+                                (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is
+                                also a no-op).
+                              properties:
+                                preference:
+                                  description: A node selector term, associated with the corresponding weight.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements by node's labels.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements by node's fields.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  description: >-
+                                    Weight associated with matching the corresponding nodeSelectorTerm, in the
+                                    range 1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the affinity requirements specified by this field are not met at scheduling
+                              time, the pod will not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point during pod execution (e.g.
+                              due to an update), the system may or may not try to eventually evict the pod from
+                              its node.
+                            properties:
+                              nodeSelectorTerms:
+                                description: Required. A list of node selector terms. The terms are ORed.
+                                items:
+                                  description: >-
+                                    A null or empty node selector term matches no objects. The requirements of them
+                                    are ANDed. The TopologySelectorTerm type implements a subset of the
+                                    NodeSelectorTerm.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements by node's labels.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements by node's fields.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        description: >-
+                          Describes pod affinity scheduling rules (e.g. co-locate this pod in the same
+                          node, zone, etc. as some other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                              expressions specified by this field, but it may choose a node that violates one or
+                              more of the expressions. The node that is most preferred is the one with the
+                              greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                              compute a sum by iterating through the elements of this field and adding "weight"
+                              to the sum if the node has pods which matches the corresponding podAffinityTerm;
+                              the node(s) with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                per-node to find the most preferred node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: >-
+                                    weight associated with matching the corresponding podAffinityTerm, in the range
+                                    1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the affinity requirements specified by this field are not met at scheduling
+                              time, the pod will not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point during pod execution (e.g.
+                              due to a pod label update), the system may or may not try to eventually evict the
+                              pod from its node. When there are multiple elements, the lists of nodes
+                              corresponding to each podAffinityTerm are intersected, i.e. all terms must be satisfied.
+                            items:
+                              description: >-
+                                Defines a set of pods (namely those matching the labelSelector relative to the
+                                given namespace(s)) that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                value of the label with key <topologyKey> matches that of any node on which a pod
+                                of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    A label query over a set of resources, in this case pods. If it's null, this
+                                    PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: >-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                    select the group of existing pods which pods will be taken into consideration for
+                                    the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                    labels will be ignored. The default value is empty. The same key is forbidden to
+                                    exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                    set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: >-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key notin
+                                    (value)` to select the group of existing pods which pods will be taken into
+                                    consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                    incoming pod labels will be ignored. The default value is empty. The same key is
+                                    forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                    cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: >-
+                                    A label query over the set of namespaces that the term applies to. The term is
+                                    applied to the union of the namespaces selected by this field and the ones listed
+                                    in the namespaces field. null selector and null or empty namespaces list means
+                                    "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: >-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field and the
+                                    ones selected by namespaceSelector. null or empty namespaces list and null
+                                    namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: >-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                    the pods matching the labelSelector in the specified namespaces, where
+                                    co-located is defined as running on a node whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected pods is running. Empty
+                                    topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        description: >-
+                          Describes pod anti-affinity scheduling rules (e.g. avoid putting this pod in
+                          the same node, zone, etc. as some other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the
+                              anti-affinity expressions specified by this field, but it may choose a node that violates
+                              one or more of the expressions. The node that is most preferred is the one with
+                              the greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling anti-affinity expressions,
+                              etc.), compute a sum by iterating through the elements of this field and adding
+                              "weight" to the sum if the node has pods which matches the corresponding
+                              podAffinityTerm; the node(s) with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                per-node to find the most preferred node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: >-
+                                    weight associated with matching the corresponding podAffinityTerm, in the range
+                                    1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the anti-affinity requirements specified by this field are not met at
+                              scheduling time, the pod will not be scheduled onto the node. If the anti-affinity
+                              requirements specified by this field cease to be met at some point during pod
+                              execution (e.g. due to a pod label update), the system may or may not try to eventually
+                              evict the pod from its node. When there are multiple elements, the lists of nodes
+                              corresponding to each podAffinityTerm are intersected, i.e. all terms must be
+                              satisfied.
+                            items:
+                              description: >-
+                                Defines a set of pods (namely those matching the labelSelector relative to the
+                                given namespace(s)) that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                value of the label with key <topologyKey> matches that of any node on which a pod
+                                of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    A label query over a set of resources, in this case pods. If it's null, this
+                                    PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: >-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                    select the group of existing pods which pods will be taken into consideration for
+                                    the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                    labels will be ignored. The default value is empty. The same key is forbidden to
+                                    exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                    set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: >-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key notin
+                                    (value)` to select the group of existing pods which pods will be taken into
+                                    consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                    incoming pod labels will be ignored. The default value is empty. The same key is
+                                    forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                    cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: >-
+                                    A label query over the set of namespaces that the term applies to. The term is
+                                    applied to the union of the namespaces selected by this field and the ones listed
+                                    in the namespaces field. null selector and null or empty namespaces list means
+                                    "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: >-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field and the
+                                    ones selected by namespaceSelector. null or empty namespaces list and null
+                                    namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: >-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                    the pods matching the labelSelector in the specified namespaces, where
+                                    co-located is defined as running on a node whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected pods is running. Empty
+                                    topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More annotations.
+                    maxProperties: 100
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels.
+                    maxProperties: 100
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The labels that a node must have.
+                    type: object
+                  priorityClassName:
+                    description: The pods' PriorityClass.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                      rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  securityContext:
+                    description: >-
+                      Each field replaces the default's, which passes the restricted level as user
+                      999. The groups follow runAsUser.
+                    nullable: true
+                    properties:
+                      appArmorProfile:
+                        description: >-
+                          appArmorProfile is the AppArmor options to use by the containers in this pod.
+                          Note that this field cannot be set when spec.os.name is windows.
+                        properties:
+                          localhostProfile:
+                            description: >-
+                              localhostProfile indicates a profile loaded on the node that should be used.
+                              The profile must be preconfigured on the node to work. Must match the loaded name
+                              of the profile. Must be set if and only if type is "Localhost".
+                            type: string
+                          type:
+                            description: |-
+                              type indicates which kind of AppArmor profile will be applied. Valid options are:
+                                Localhost - a profile pre-loaded on the node.
+                                RuntimeDefault - the container runtime's default profile.
+                                Unconfined - no AppArmor enforcement.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      fsGroup:
+                        description: |-
+                          A special supplemental group that applies to all containers in a pod. Some volume types allow the Kubelet to change the ownership of that volume to be owned by the pod:
+
+                          1. The owning GID will be the FSGroup 2. The setgid bit is set (new files created in the volume will be owned by FSGroup) 3. The permission bits are OR'd with rw-rw----
+
+                          If unset, the Kubelet will not modify the ownership and permissions of any volume. Note that this field cannot be set when spec.os.name is windows.
+                        format: int64
+                        type: integer
+                      fsGroupChangePolicy:
+                        description: "fsGroupChangePolicy defines behavior of changing ownership and permission of the volume before being exposed inside Pod. This field will only apply to volume types which support fsGroup based ownership(and permissions). It will have no effect on ephemeral volume types such as: secret, configmaps and emptydir. Valid values are \"OnRootMismatch\" and \"Always\". If not specified, \"Always\" is used. Note that this field cannot be set when spec.os.name is windows."
+                        type: string
+                      runAsGroup:
+                        description: >-
+                          The GID to run the entrypoint of the container process. Uses runtime default if
+                          unset. May also be set in SecurityContext.  If set in both SecurityContext and
+                          PodSecurityContext, the value specified in SecurityContext takes precedence for
+                          that container. Note that this field cannot be set when spec.os.name is windows.
+                        format: int64
+                        type: integer
+                      runAsNonRoot:
+                        description: >-
+                          Indicates that the container must run as a non-root user. If true, the Kubelet
+                          will validate the image at runtime to ensure that it does not run as UID 0 (root)
+                          and fail to start the container if it does. If unset or false, no such
+                          validation will be performed. May also be set in SecurityContext.  If set in both
+                          SecurityContext and PodSecurityContext, the value specified in SecurityContext takes
+                          precedence.
+                        type: boolean
+                      runAsUser:
+                        description: >-
+                          The UID to run the entrypoint of the container process. Defaults to user
+                          specified in image metadata if unspecified. May also be set in SecurityContext.  If set
+                          in both SecurityContext and PodSecurityContext, the value specified in
+                          SecurityContext takes precedence for that container. Note that this field cannot be set
+                          when spec.os.name is windows.
+                        format: int64
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must not be 0, since neither server runs as root
+                          rule: self > 0
+                      seLinuxChangePolicy:
+                        description: |-
+                          seLinuxChangePolicy defines how the container's SELinux label is applied to all volumes used by the Pod. It has no effect on nodes that do not support SELinux or to volumes does not support SELinux. Valid values are "MountOption" and "Recursive".
+
+                          "Recursive" means relabeling of all files on all Pod volumes by the container runtime. This may be slow for large volumes, but allows mixing privileged and unprivileged Pods sharing the same volume on the same node.
+
+                          "MountOption" mounts all eligible Pod volumes with `-o context` mount option. This requires all Pods that share the same volume to use the same SELinux label. It is not possible to share the same volume among privileged and unprivileged Pods. Eligible volumes are in-tree FibreChannel and iSCSI volumes, and all CSI volumes whose CSI driver announces SELinux support by setting spec.seLinuxMount: true in their CSIDriver instance. Other volumes are always re-labelled recursively. "MountOption" value is allowed only when SELinuxMount feature gate is enabled.
+
+                          If not specified and SELinuxMount feature gate is enabled, "MountOption" is used. If not specified and SELinuxMount feature gate is disabled, "MountOption" is used for ReadWriteOncePod volumes and "Recursive" for all other volumes.
+
+                          This field affects only Pods that have SELinux label set, either in PodSecurityContext or in SecurityContext of all containers.
+
+                          All Pods that use the same volume should use the same seLinuxChangePolicy, otherwise some pods can get stuck in ContainerCreating state. Note that this field cannot be set when spec.os.name is windows.
+                        type: string
+                      seLinuxOptions:
+                        description: >-
+                          The SELinux context to be applied to all containers. If unspecified, the
+                          container runtime will allocate a random SELinux context for each container.  May also
+                          be set in SecurityContext.  If set in both SecurityContext and
+                          PodSecurityContext, the value specified in SecurityContext takes precedence for that container.
+                          Note that this field cannot be set when spec.os.name is windows.
+                        properties:
+                          level:
+                            description: Level is SELinux level label that applies to the container.
+                            type: string
+                          role:
+                            description: Role is a SELinux role label that applies to the container.
+                            type: string
+                          type:
+                            description: Type is a SELinux type label that applies to the container.
+                            type: string
+                          user:
+                            description: User is a SELinux user label that applies to the container.
+                            type: string
+                        type: object
+                      seccompProfile:
+                        description: >-
+                          The seccomp options to use by the containers in this pod. Note that this field
+                          cannot be set when spec.os.name is windows.
+                        properties:
+                          localhostProfile:
+                            description: >-
+                              localhostProfile indicates a profile defined in a file on the node should be
+                              used. The profile must be preconfigured on the node to work. Must be a descending
+                              path, relative to the kubelet's configured seccomp profile location. Must be set
+                              if type is "Localhost". Must NOT be set for any other type.
+                            type: string
+                          type:
+                            description: |-
+                              type indicates which kind of seccomp profile will be applied. Valid options are:
+
+                              Localhost - a profile defined in a file on the node should be used. RuntimeDefault - the container runtime default profile should be used. Unconfined - no profile should be applied.
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      supplementalGroups:
+                        description: >-
+                          A list of groups applied to the first process run in each container, in
+                          addition to the container's primary GID and fsGroup (if specified).  If the
+                          SupplementalGroupsPolicy feature is enabled, the supplementalGroupsPolicy field determines
+                          whether these are in addition to or instead of any group memberships defined in the
+                          container image. If unspecified, no additional groups are added, though group
+                          memberships defined in the container image may still be used, depending on the
+                          supplementalGroupsPolicy field. Note that this field cannot be set when spec.os.name
+                          is windows.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      supplementalGroupsPolicy:
+                        description: >-
+                          Defines how supplemental groups of the first container processes are
+                          calculated. Valid values are "Merge" and "Strict". If not specified, "Merge" is used.
+                          (Alpha) Using the field requires the SupplementalGroupsPolicy feature gate to be
+                          enabled and the container runtime must implement support for this feature. Note that
+                          this field cannot be set when spec.os.name is windows.
+                        type: string
+                      sysctls:
+                        description: >-
+                          Sysctls hold a list of namespaced sysctls used for the pod. Pods with
+                          unsupported sysctls (by the container runtime) might fail to launch. Note that this field
+                          cannot be set when spec.os.name is windows.
+                        items:
+                          description: Sysctl defines a kernel parameter to be set
+                          properties:
+                            name:
+                              description: Name of a property to set
+                              type: string
+                            value:
+                              description: Value of a property to set
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      windowsOptions:
+                        description: >-
+                          The Windows specific settings applied to all containers. If unspecified, the
+                          options within a container's SecurityContext will be used. If set in both
+                          SecurityContext and PodSecurityContext, the value specified in SecurityContext takes
+                          precedence. Note that this field cannot be set when spec.os.name is linux.
+                        properties:
+                          gmsaCredentialSpec:
+                            description: >-
+                              GMSACredentialSpec is where the GMSA admission webhook
+                              (https://github.com/kubernetes-sigs/windows-gmsa) inlines the contents of the GMSA credential spec named
+                              by the GMSACredentialSpecName field.
+                            type: string
+                          gmsaCredentialSpecName:
+                            description: GMSACredentialSpecName is the name of the GMSA credential spec to use.
+                            type: string
+                          hostProcess:
+                            description: >-
+                              HostProcess determines if a container should be run as a 'Host Process'
+                              container. All of a Pod's containers must have the same effective HostProcess value (it
+                              is not allowed to have a mix of HostProcess containers and non-HostProcess
+                              containers). In addition, if HostProcess is true then HostNetwork must also be set to
+                              true.
+                            type: boolean
+                          runAsUserName:
+                            description: >-
+                              The UserName in Windows to run the entrypoint of the container process.
+                              Defaults to the user specified in image metadata if unspecified. May also be set in
+                              PodSecurityContext. If set in both SecurityContext and PodSecurityContext, the value
+                              specified in SecurityContext takes precedence.
+                            type: string
+                        type: object
+                    type: object
                   serviceAccountName:
                     description: >-
                       The ServiceAccount that gives the pods their cloud identity. They get no token
@@ -330,6 +1417,155 @@ spec:
                     x-kubernetes-validations:
                     - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
                       rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  tolerations:
+                    description: The taints that the pods tolerate.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                  topologySpreadConstraints:
+                    description: >-
+                      How the members are spread. One without a labelSelector selects this Database's
+                      members.
+                    items:
+                      description: >-
+                        TopologySpreadConstraint specifies how to spread matching pods among the given
+                        topology.
+                      properties:
+                        labelSelector:
+                          description: >-
+                            LabelSelector is used to find matching pods. Pods that match this label
+                            selector are counted to determine the number of pods in their corresponding topology
+                            domain.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        matchLabelKeys:
+                          description: |-
+                            MatchLabelKeys is a set of pod label keys to select the pods over which spreading will be calculated. The keys are used to lookup values from the incoming pod labels, those key-value labels are ANDed with labelSelector to select the group of existing pods over which spreading will be calculated for the incoming pod. The same key is forbidden to exist in both MatchLabelKeys and LabelSelector. MatchLabelKeys cannot be set when LabelSelector isn't set. Keys that don't exist in the incoming pod labels will be ignored. A null or empty list means only match against labelSelector.
+
+                            This is a beta field and requires the MatchLabelKeysInPodTopologySpread feature gate to be enabled (enabled by default).
+                          items:
+                            type: string
+                          type: array
+                        maxSkew:
+                          description: "MaxSkew describes the degree to which pods may be unevenly distributed. When `whenUnsatisfiable=DoNotSchedule`, it is the maximum permitted difference between the number of matching pods in the target topology and the global minimum. The global minimum is the minimum number of matching pods in an eligible domain or zero if the number of eligible domains is less than MinDomains. For example, in a 3-zone cluster, MaxSkew is set to 1, and pods with the same labelSelector spread as 2/2/1: In this case, the global minimum is 1. | zone1 | zone2 | zone3 | |  P P  |  P P  |   P   | - if MaxSkew is 1, incoming pod can only be scheduled to zone3 to become 2/2/2; scheduling it onto zone1(zone2) would make the ActualSkew(3-1) on zone1(zone2) violate MaxSkew(1). - if MaxSkew is 2, incoming pod can be scheduled onto any zone. When `whenUnsatisfiable=ScheduleAnyway`, it is used to give higher precedence to topologies that satisfy it. It's a required field. Default value is 1 and 0 is not allowed."
+                          format: int32
+                          type: integer
+                        minDomains:
+                          description: |-
+                            MinDomains indicates a minimum number of eligible domains. When the number of eligible domains with matching topology keys is less than minDomains, Pod Topology Spread treats "global minimum" as 0, and then the calculation of Skew is performed. And when the number of eligible domains with matching topology keys equals or greater than minDomains, this value has no effect on scheduling. As a result, when the number of eligible domains is less than minDomains, scheduler won't schedule more than maxSkew Pods to those domains. If value is nil, the constraint behaves as if MinDomains is equal to 1. Valid values are integers greater than 0. When value is not nil, WhenUnsatisfiable must be DoNotSchedule.
+
+                            For example, in a 3-zone cluster, MaxSkew is set to 2, MinDomains is set to 5 and pods with the same labelSelector spread as 2/2/2: | zone1 | zone2 | zone3 | |  P P  |  P P  |  P P  | The number of domains is less than 5(MinDomains), so "global minimum" is treated as 0. In this situation, new pod with the same labelSelector cannot be scheduled, because computed skew will be 3(3 - 0) if new Pod is scheduled to any of the three zones, it will violate MaxSkew.
+                          format: int32
+                          type: integer
+                        nodeAffinityPolicy:
+                          description: |-
+                            NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew. Options are: - Honor: only nodes matching nodeAffinity/nodeSelector are included in the calculations. - Ignore: nodeAffinity/nodeSelector are ignored. All nodes are included in the calculations.
+
+                            If this value is nil, the behavior is equivalent to the Honor policy.
+                          type: string
+                        nodeTaintsPolicy:
+                          description: |-
+                            NodeTaintsPolicy indicates how we will treat node taints when calculating pod topology spread skew. Options are: - Honor: nodes without taints, along with tainted nodes for which the incoming pod has a toleration, are included. - Ignore: node taints are ignored. All nodes are included.
+
+                            If this value is nil, the behavior is equivalent to the Ignore policy.
+                          type: string
+                        topologyKey:
+                          description: >-
+                            TopologyKey is the key of node labels. Nodes that have a label with this key
+                            and identical values are considered to be in the same topology. We consider each
+                            <key, value> as a "bucket", and try to put balanced number of pods into each
+                            bucket. We define a domain as a particular instance of a topology. Also, we define an
+                            eligible domain as a domain whose nodes meet the requirements of
+                            nodeAffinityPolicy and nodeTaintsPolicy. e.g. If TopologyKey is "kubernetes.io/hostname", each
+                            Node is a domain of that topology. And, if TopologyKey is
+                            "topology.kubernetes.io/zone", each zone is a domain of that topology. It's a required field.
+                          type: string
+                        whenUnsatisfiable:
+                          description: |-
+                            WhenUnsatisfiable indicates how to deal with a pod if it doesn't satisfy the spread constraint. - DoNotSchedule (default) tells the scheduler not to schedule it. - ScheduleAnyway tells the scheduler to schedule the pod in any location,
+                              but giving higher precedence to topologies that would help reduce the
+                              skew.
+                            A constraint is considered "Unsatisfiable" for an incoming pod if and only if every possible node assignment for that pod would violate "MaxSkew" on some topology. For example, in a 3-zone cluster, MaxSkew is set to 1, and pods with the same labelSelector spread as 3/1/1: | zone1 | zone2 | zone3 | | P P P |   P   |   P   | If WhenUnsatisfiable is set to DoNotSchedule, incoming pod can only be scheduled to zone2(zone3) to become 3/2/1(3/1/2) as ActualSkew(2-1) on zone2(zone3) satisfies MaxSkew(1). In other words, the cluster can still be imbalanced, but scheduler won't make it *more* imbalanced. It's a required field.
+                          type: string
+                      required:
+                      - maxSkew
+                      - topologyKey
+                      - whenUnsatisfiable
+                      type: object
+                    type: array
                 type: object
               replicas:
                 default: 1
@@ -550,6 +1786,106 @@ spec:
                   rule: has(self.source) != has(self.database)
                 - message: must not have both backup and time; remove one
                   rule: "!has(self.backup) || !has(self.time)"
+              services:
+                description: How the Services are reached.
+                nullable: true
+                properties:
+                  primary:
+                    description: NAME-primary.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations, such as those of a cloud's load balancer.
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                          rule: >-
+                            self.all(key, !key.startsWith('db.example.com/') && key !=
+                            'app.kubernetes.io/managed-by')
+                      loadBalancerSourceRanges:
+                        description: "The networks that may reach a LoadBalancer, such as 10.0.0.0/8. Default: all."
+                        items:
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.0.0/8
+                            rule: isCIDR(self)
+                        maxItems: 200
+                        type: array
+                      type:
+                        default: ClusterIP
+                        description: ClusterIP, NodePort or LoadBalancer.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "loadBalancerSourceRanges needs type: LoadBalancer"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                  replicas:
+                    description: NAME-replicas.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations, such as those of a cloud's load balancer.
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                          rule: >-
+                            self.all(key, !key.startsWith('db.example.com/') && key !=
+                            'app.kubernetes.io/managed-by')
+                      loadBalancerSourceRanges:
+                        description: "The networks that may reach a LoadBalancer, such as 10.0.0.0/8. Default: all."
+                        items:
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.0.0/8
+                            rule: isCIDR(self)
+                        maxItems: 200
+                        type: array
+                      type:
+                        default: ClusterIP
+                        description: ClusterIP, NodePort or LoadBalancer.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "loadBalancerSourceRanges needs type: LoadBalancer"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                type: object
+              storageAutoGrow:
+                description: "Grows the volumes before they fill. It never changes storageSize. Default: off."
+                nullable: true
+                properties:
+                  limit:
+                    description: The size beyond which they don't grow, such as 100Gi.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a Kubernetes quantity such as 10Gi or 10G, with no B at the end
+                      rule: type(self) == int || isQuantity(self)
+                  thresholdPercent:
+                    description: "When one member's volume is this full, all grow by half. Default: 80."
+                    format: int32
+                    maximum: 95.0
+                    minimum: 10.0
+                    nullable: true
+                    type: integer
+                required:
+                - limit
+                type: object
               storageClassName:
                 description: "The storage class of the members' volumes. It can't be changed. Default: the cluster's default class."
                 maxLength: 253
@@ -567,6 +1903,43 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a Kubernetes quantity such as 10Gi or 10G, with no B at the end
                   rule: type(self) == int || isQuantity(self)
+              tls:
+                description: Whether clients must use TLS, and the certificate that they see.
+                nullable: true
+                properties:
+                  dnsNames:
+                    description: More host names for the generated certificate, such as that of a load balancer.
+                    items:
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a host name in lower case, such as db.example.org or *.example.org
+                        rule: >-
+                          self.matches('^([*][.])?([a-z0-9]([-a-z0-9]*[a-z0-9])?[.])*[a-z]([-a-z0-9]*[a-z0-9])?$')
+                    maxItems: 50
+                    type: array
+                  mode:
+                    description: "Required or Optional. Default: Optional while both Services are of type ClusterIP, and otherwise Required."
+                    enum:
+                    - Required
+                    - Optional
+                    - null
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: "A Secret with your own certificate: tls.crt, tls.key and ca.crt. It is watched and never written."
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                      rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    must not have both secretName and dnsNames; put the names into your own
+                    certificate
+                  rule: "!has(self.secretName) || !has(self.dnsNames) || size(self.dnsNames) == 0"
               users:
                 description: >-
                   The users to create, each with a Secret. A user who leaves the list can't log
@@ -686,6 +2059,13 @@ spec:
                   the API.
                 nullable: true
                 type: string
+              appliedParameters:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The last parameters that a server ran with. They stay in force while those of
+                  the spec are refused.
+                type: object
               archiveID:
                 description: >-
                   Names this data's history, and the directory of its backups. It is new at each
@@ -872,6 +2252,7 @@ spec:
                 - FailingOver
                 - Degraded
                 - Failed
+                - Hibernated
                 - Terminating
                 type: string
               primaryInstance:

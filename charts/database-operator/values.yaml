@@ -19,6 +19,8 @@ watchNamespaces: []
 selector: ""
 # Read Nodes, so that a primary leaves a cordoned node before it is drained. This needs a ClusterRole.
 watchNodes: true
+# Set no user or group on database pods: true, false, or auto, which looks for OpenShift's API.
+openshift: auto
 
 crds:
   # The CRD is upgraded with the chart, and stays when the chart is uninstalled.

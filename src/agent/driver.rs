@@ -10,11 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::errands::{self, Archiver};
 use super::mind::{Action, Mind};
+use super::tuner::Tuner;
 use super::volume::Volume;
 use super::{Error, Options, Shared, lookout};
 use crate::engine::process::{Process, kill_strays};
-use crate::engine::{self, Archiving, Server};
-use crate::protocol::{self, Epoch, MemberId, MemberState, Settings};
+use crate::engine::{self, Archiving, Observation, Server, Tuning};
+use crate::protocol::{self, Disk, Epoch, MemberId, MemberState};
 use crate::tls::Identity;
 use crate::util::{Task, backoff, lock};
 
@@ -22,6 +23,8 @@ const OBSERVE_TIMEOUT: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_secs(2);
 /// After a crash or during a handover, a successor is probably being promoted, and needs the processor more.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// How long a primary that restarts for its parameters is waited for, before it counts as one that has stopped.
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
 /// One failure may be chance. This many in a row are reported.
 const FAILURES_REPORTED: u32 = 3;
 
@@ -37,6 +40,9 @@ pub struct Driver<S> {
     archiver: Option<Archiver>,
     /// The certificate that the server has loaded.
     identity: Identity,
+    tuner: Tuner,
+    /// The volume has been full since the server started.
+    ran_out_of_space: bool,
     failures: u32,
     problem: Option<String>,
     /// No action before this time, unless a new assignment comes.
@@ -49,7 +55,10 @@ impl<S: Server> Driver<S> {
     pub fn new(server: S, volume: Volume, mind: Mind, shared: Arc<Shared>, options: Options) -> Result<Self, Error> {
         let identity = Identity::read(&options.paths.tls_dir)?;
         identity.write(&options.paths.private_tls())?;
+        let stored = mind.assignment.as_ref().map(|assignment| &assignment.settings.parameters);
         Ok(Self {
+            tuner: Tuner::new(stored, identity.digest()),
+            ran_out_of_space: false,
             server,
             volume,
             mind,
@@ -84,9 +93,18 @@ impl<S: Server> Driver<S> {
         }
     }
 
-    fn settings(&self) -> Result<Settings, Error> {
-        let assignment = self.mind.assignment.as_ref();
-        Ok(assignment.ok_or_else(|| engine::Error::Unexpected("there is no assignment".into()))?.settings.clone())
+    fn tuning(&self) -> Tuning {
+        let settings = self.mind.assignment.as_ref().map(|assignment| assignment.settings.clone()).unwrap_or_default();
+        Tuning {
+            storage_bytes: settings.storage_bytes,
+            memory_bytes: self.options.memory_bytes,
+            parameters: settings.parameters,
+            requires_tls: settings.requires_tls,
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.shared.state.borrow().disk.is_some_and(Disk::is_full)
     }
 
     /// The primary's address and state, if it is in sight.
@@ -98,6 +116,8 @@ impl<S: Server> Driver<S> {
         let state = MemberState {
             version: self.server.version().into(),
             problem: self.problem.clone().filter(|_| self.failures >= FAILURES_REPORTED),
+            configuration: Some(self.tuner.configuration.clone()),
+            disk: self.volume.disk(),
             ..self.mind.state(&self.shared.surroundings(&self.mind))
         };
         // The errands write their own parts.
@@ -109,6 +129,7 @@ impl<S: Server> Driver<S> {
         if has_changed {
             self.last_change = self.shared.now();
         }
+        self.ran_out_of_space |= self.is_full();
     }
 
     fn failed(&mut self, what: &str, error: &dyn std::error::Error) {
@@ -129,8 +150,9 @@ impl<S: Server> Driver<S> {
             match self.volume.save(|stored| stored.assignment = Some(assignment.clone())) {
                 Ok(()) => {
                     tracing::info!(epoch = %assignment.record.epoch, revision = assignment.record.revision, "assigned");
+                    let former = self.tuning().parameters;
                     self.mind.assignment = Some(assignment);
-                    if self.process.is_some() {
+                    if self.process.is_some() || self.tuning().parameters != former {
                         self.pause_until = now;
                     }
                 }
@@ -139,6 +161,8 @@ impl<S: Server> Driver<S> {
             }
         }
         self.aim_lookout();
+        let (proposal, tuning) = (lock(&self.shared.proposal).clone(), self.tuning());
+        self.tuner.judge(&self.server, proposal, |parameters| Tuning { parameters, ..tuning.clone() });
         if self.mind.has_data && !self.volume.has_data() {
             self.lose_data().await;
         }
@@ -149,11 +173,14 @@ impl<S: Server> Driver<S> {
             self.mind.broke();
         }
         if let Some(mut process) = self.process.take_if(Process::has_exited) {
+            let was_starting = self.shared.state.borrow().server == protocol::Server::Starting;
             self.server_gone();
             self.publish();
             let error = process.finish().await.err().unwrap_or(engine::Error::Unexpected("it was shut down".into()));
             if process.is_broken() {
                 self.mind.broke();
+            } else if was_starting && !self.is_full() {
+                self.tuner.start_failed(&tuning.parameters, &error);
             }
             self.failed("the server stopped", &error);
             self.pause_until = self.pause_until.max(now + RESTART_DELAY);
@@ -202,17 +229,20 @@ impl<S: Server> Driver<S> {
     fn server_gone(&mut self) {
         (self.process, self.marking, self.archiver) = (None, None, None);
         kill_strays(&self.options.paths.data());
+        self.tuner.server_gone();
         self.mind.stopped();
     }
 
     /// Waits for news, and then looks at the server.
     async fn rest(&mut self) {
         let is_hurried = self.mind.is_busy() && self.shared.now() < self.last_change + Duration::from_secs(5);
+        let is_behind = self.tuner.is_behind(&self.tuning());
         // Each look at a starting server is a connection that it must turn away.
         let is_starting = self.shared.state.borrow().server == protocol::Server::Starting;
         let tick = Duration::from_millis(match (is_hurried, is_starting) {
             (true, false) => 15,
             (true, true) => 80,
+            (false, _) if self.tuner.is_checking() || (is_behind && self.process.is_some() && !is_starting) => 50,
             (false, _) => 250,
         });
         let (process, marking) = (&mut self.process, &mut self.marking);
@@ -227,7 +257,13 @@ impl<S: Server> Driver<S> {
         }
         let seen = timeout(OBSERVE_TIMEOUT, self.server.observe()).await.ok().and_then(Result::ok);
         let answers = seen.is_some();
-        self.mind.observed(seen, self.shared.now());
+        // What stopped for want of space is sound, and goes on after a restart. A rebuild would drop a copy.
+        let is_starved = self.ran_out_of_space && seen.as_ref().is_some_and(|seen| seen.broken);
+        if is_starved && !self.is_full() {
+            return self.stop_server().await;
+        }
+        self.mind
+            .observed(seen.map(|seen| Observation { broken: seen.broken && !is_starved, ..seen }), self.shared.now());
         if is_starting
             && let (false, Some(process), Some((address, _))) = (answers, &self.process, self.source())
             && let Err(error) = self.server.feed_start(process, &address.to_string())
@@ -237,7 +273,8 @@ impl<S: Server> Driver<S> {
         if answers && !self.mind.is_busy() {
             (self.failures, self.problem) = (0, None);
         }
-        if answers && self.shared.now() >= self.last_tended + TEND_EVERY {
+        let pause = if is_behind && !self.mind.is_busy() { TEND_EVERY / 20 } else { TEND_EVERY };
+        if answers && self.shared.now() >= self.last_tended + pause {
             self.last_tended = self.shared.now();
             if let Ok(Err(error)) = timeout(OBSERVE_TIMEOUT, self.tend()).await {
                 tracing::warn!("a regular chore failed: {error}");
@@ -246,23 +283,29 @@ impl<S: Server> Driver<S> {
     }
 
     async fn tend(&mut self) -> Result<(), Error> {
+        let tuning = self.tuning();
+        let outcome = self.server.tune(&tuning).await?;
+        self.tuner.tuned(tuning, outcome);
         let identity = Identity::read(&self.options.paths.tls_dir)?;
         if identity != self.identity {
             identity.write(&self.options.paths.private_tls())?;
             self.server.reload_certificate().await?;
+            self.tuner.configuration.certificates = identity.digest();
             self.identity = identity;
             tracing::info!("loaded a new certificate");
         }
         let archiving = self.tend_archiver();
         self.server.keep_log(archiving).await?;
-        Ok(self.server.tend(&self.settings()?).await?)
+        Ok(self.server.tend().await?)
     }
 
     /// Only a primary that has had a commit acknowledged archives: until then, its epoch may lead nowhere.
     fn tend_archiver(&mut self) -> Archiving {
         let Some(record) = self.mind.record() else { return Archiving::Off };
         let (destination, own) = (errands::destination(&self.options, record), self.shared.state.borrow().clone());
-        let wanted = destination.clone().filter(|_| own.leads(record) && own.open);
+        // The last commits before a hibernation are archived when the agent stops.
+        let goes_on = self.archiver.is_some() && self.mind.is_hibernating();
+        let wanted = destination.clone().filter(|_| own.leads(record) && (own.open || goes_on));
         self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
         if let Some(wanted) = wanted {
             let start = || Archiver::start(Arc::clone(&self.shared), self.options.clone(), wanted, record.clone());
@@ -316,7 +359,12 @@ impl<S: Server> Driver<S> {
                 None => self.pause_until = self.shared.now() + Duration::from_millis(10),
             },
             Action::Follow { address, epoch } => self.server.follow(&address.to_string(), self.mind.id, *epoch).await?,
-            Action::Promote(epoch) => self.server.promote(*epoch).await?,
+            Action::Promote(epoch) => {
+                self.server.promote(*epoch).await?;
+                if self.server.is_held_back() {
+                    self.restart_as_primary().await?;
+                }
+            }
             Action::Enforce(quorum) => self.server.enforce(quorum).await?,
             Action::Mark(stamp) => self.marking = Some(Task::spawn(self.server.mark(*stamp))),
             Action::Open { writable } => self.server.open(*writable).await?,
@@ -340,14 +388,44 @@ impl<S: Server> Driver<S> {
 
     fn start(&mut self, as_primary: bool) -> Result<(), Error> {
         self.volume.stored.series.clone().map_or(Ok(()), |series| self.check_series(series))?;
+        let image = self.server.version().to_owned();
+        if let Some(data) =
+            self.volume.stored.version.clone().filter(|data| !self.options.engine.can_open(&image, data))
+        {
+            // An upgrade was reverted. A replica copies the primary, which it hadn't reached yet.
+            if self.source().is_some_and(|(_, primary)| self.options.engine.can_open(&image, &primary.version)) {
+                self.mind.broke();
+            }
+            return Err(Error::Downgrade { data, image });
+        }
+        self.volume.save(|stored| stored.version = Some(image))?;
         self.refresh_certificate()?;
         self.volume.prepare_start()?;
-        self.process = Some(self.server.start(self.mind.id, as_primary, &self.settings()?)?);
+        self.process = Some(self.server.start(self.mind.id, as_primary, &self.tuning())?);
+        self.ran_out_of_space = false;
+        Ok(())
+    }
+
+    /// It is still closed, so this only makes the promotion longer. A later restart would be a second outage.
+    async fn restart_as_primary(&mut self) -> Result<(), Error> {
+        if let Some(process) = &mut self.process {
+            self.server.stop(process).await;
+        }
+        self.tuner.server_gone();
+        self.start(true)?;
+        let deadline = self.shared.now() + RESTART_PATIENCE;
+        while let Err(error) = self.server.observe().await {
+            if self.shared.now() > deadline || self.process.as_mut().is_none_or(Process::has_exited) {
+                return Err(error.into());
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
         Ok(())
     }
 
     fn refresh_certificate(&mut self) -> Result<(), Error> {
         self.identity = Identity::read(&self.options.paths.tls_dir)?;
+        self.tuner.configuration.certificates = self.identity.digest();
         Ok(self.identity.write(&self.options.paths.private_tls())?)
     }
 
@@ -417,7 +495,7 @@ impl<S: Server> Driver<S> {
             let host = self.source_host(*from);
             if *rewind && S::CAN_REWIND {
                 self.volume.spoil()?;
-                match self.server.rewind(&host, &self.settings()?).await {
+                match self.server.rewind(&host, &self.tuning()).await {
                     Ok(()) => return Ok(self.volume.save(|stored| stored.spoiled = false)?),
                     Err(error) => tracing::warn!("cloning instead, since the rewind failed: {error}"),
                 }

@@ -92,6 +92,7 @@ pub struct Mind {
     seen: Observation,
     last_seen: Duration,
     running_since: Duration,
+    joined: Option<Stamp>,
     broken: bool,
     /// As a primary: the marker that is being committed, and the last one that was.
     marking: Option<Stamp>,
@@ -119,6 +120,7 @@ impl Mind {
             seen: Observation::default(),
             last_seen: Duration::ZERO,
             running_since: Duration::ZERO,
+            joined: None,
             broken: false,
             marking: None,
             marked: None,
@@ -128,6 +130,10 @@ impl Mind {
 
     pub fn record(&self) -> Option<&Record> {
         self.assignment.as_ref().map(|assignment| &assignment.record)
+    }
+
+    pub fn is_hibernating(&self) -> bool {
+        self.assignment.as_ref().is_some_and(|assignment| assignment.settings.hibernating)
     }
 
     /// Whether to store `offered`: never an older one, and never one that is about other data than its own.
@@ -213,9 +219,12 @@ impl Mind {
         let isolated =
             !around.hears_operator && around.listeners < acks && quiet >= settings.failover_timeout() + HEARTBEAT;
         // Recovery shows commits that no replica has, so clients wait until a marker after them is acknowledged.
-        let may_open = self.marked.is_some() && !record.initialising && !isolated;
+        let may_open = self.marked.is_some() && !record.initialising && !isolated && !settings.hibernating;
         if self.open != may_open || self.open_in_doubt {
             return Some(if may_open { Action::Open { writable: true } } else { Action::Close });
+        }
+        if settings.hibernating {
+            return None;
         }
         if self.waiting_commits_block_replicas && self.seen.acknowledgers < acks {
             // No marker is begun that could only wait. If commits already keep willing replicas out, a restart
@@ -235,7 +244,10 @@ impl Mind {
             let hands_over = record.primary == Some(self.id) && (around.listeners > 0 || record.handing_over());
             hands_over || record.previous == Some(self.id)
         });
-        !is_needed || !around.hears_operator || around.now.saturating_sub(since) >= LEAVING_PATIENCE
+        !is_needed
+            || self.is_hibernating()
+            || !around.hears_operator
+            || around.now.saturating_sub(since) >= LEAVING_PATIENCE
     }
 
     /// Whether anything is in motion, so that it pays to look again soon.
@@ -273,6 +285,7 @@ impl Mind {
             Action::Follow { epoch, address } => {
                 self.stage = Stage::Following { epoch: *epoch, address: *address };
                 (self.seen.streaming, self.seen.gave_up) = (false, false);
+                self.joined = self.record().map(Record::stamp);
             }
             Action::Promote(epoch) => {
                 self.stage = Stage::Leading { epoch: *epoch, quorum: None };
@@ -369,6 +382,9 @@ impl Mind {
             primary_silent: follows && settings.is_some_and(|settings| silence >= settings.failover_timeout()),
             archive: None,
             restore: None,
+            joined: self.joined.filter(|_| matches!(self.stage, Stage::Following { .. })),
+            configuration: None,
+            disk: None,
         }
     }
 }

@@ -6,6 +6,7 @@ mod listener;
 mod lookout;
 pub mod mind;
 pub mod reaper;
+mod tuner;
 pub mod volume;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ use tokio::sync::{Notify, watch};
 use crate::api::Engine;
 use crate::api::names::{AGENT_PORT, METRICS_PORT};
 use crate::engine::{self, MySql, Paths, Postgres, Server};
-use crate::protocol::{Assignment, MemberState, Orders, Ordinal, ROUTING_PAUSE, Record, Role};
+use crate::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, ROUTING_PAUSE, Record, Role};
 use crate::tls::Holder;
 use crate::util::{Task, listen, lock, termination};
 use driver::Driver;
@@ -45,6 +46,8 @@ pub enum Error {
     NewerFormat(u32),
     #[error("the data is of {data}, and the image is {image}; set spec.version and spec.image back")]
     OtherSeries { data: String, image: String },
+    #[error("version {data} has opened the data, and {image} can't follow it; set spec.version and spec.image back")]
+    Downgrade { data: String, image: String },
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -61,6 +64,9 @@ pub struct Options {
     /// Listen on this address only
     #[arg(long)]
     pub listen: Option<IpAddr>,
+    /// The memory that the server is tuned for [default: the engine's own settings]
+    #[arg(long)]
+    pub memory_bytes: Option<u64>,
     /// The directory with the files that say where logs go, and what to restore
     #[arg(long)]
     pub store_dir: PathBuf,
@@ -86,6 +92,7 @@ struct Shared {
     /// The newest assignment that has arrived. The driver stores it before it acts on it.
     offered: watch::Sender<Option<Assignment>>,
     addresses: Mutex<BTreeMap<Ordinal, IpAddr>>,
+    proposal: Mutex<Option<Parameters>>,
     /// Who is connected, and when each was last heard.
     listeners: Mutex<BTreeMap<u64, (Holder, Duration)>>,
     sighting: Mutex<lookout::Sighting>,
@@ -100,6 +107,7 @@ impl Shared {
 
     fn receive(&self, orders: Orders) {
         *lock(&self.addresses) = orders.addresses;
+        *lock(&self.proposal) = orders.proposal;
         if let Some(new) = orders.assignment {
             // An operator that has lost its lease may still be talking.
             self.offered.send_if_modified(|offered| {
@@ -154,6 +162,7 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
         state: watch::Sender::new(mind.state(&Surroundings::default())),
         offered: watch::Sender::new(None),
         addresses: Mutex::default(),
+        proposal: Mutex::default(),
         listeners: Mutex::default(),
         sighting: Mutex::default(),
         told_to_stop: watch::Sender::new(false),
@@ -165,7 +174,7 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
         Task::spawn(listener::serve_probes(listen(options.listen, METRICS_PORT).await?, Arc::clone(&shared))),
         Task::spawn(async move {
             terminated.await;
-            if matches!(signalled.state.borrow().role, Role::Primary { .. }) {
+            if matches!(signalled.state.borrow().role, Role::Primary { .. }) && signalled.state.borrow().open {
                 tokio::time::sleep(ROUTING_PAUSE).await;
             }
             signalled.told_to_stop.send_replace(true);

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::engine::Paths;
 use crate::engine::process::kill_strays;
-use crate::protocol::{Assignment, MemberId, Ordinal};
+use crate::protocol::{Assignment, Disk, MemberId, Ordinal};
 use crate::util::{remove_path, rename_durably, write_atomically};
 
 const FORMAT: u32 = 1;
@@ -25,6 +25,9 @@ pub struct Stored {
     /// The engine and major version that made the data, such as `postgresql 17`.
     #[serde(default)]
     pub series: Option<String>,
+    /// The version of the last server that was started on the data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// `data` is being rewound or removed, and is worth nothing if that is cut short.
     #[serde(default)]
     pub spoiled: bool,
@@ -48,6 +51,7 @@ impl Volume {
             id: MemberId(rand::random()),
             ordinal,
             series: None,
+            version: None,
             spoiled: false,
             assignment: None,
         };
@@ -94,6 +98,7 @@ impl Volume {
         if self.stored.spoiled {
             kill_strays(&self.paths.data());
             remove_path(&self.paths.data())?;
+            remove_path(&self.handover())?;
         }
         if !data_may_exist(&self.paths) {
             self.save(|stored| (stored.spoiled, stored.series) = (false, None))?;
@@ -118,7 +123,8 @@ impl Volume {
             self.spoil()?;
             remove_path(&self.paths.data())?;
         }
-        self.save(|stored| (stored.spoiled, stored.series) = (false, Some(series)))?;
+        remove_path(&self.handover())?;
+        self.save(|stored| (stored.spoiled, stored.series, stored.version) = (false, Some(series), None))?;
         rename_durably(&self.paths.staging(), &self.paths.data())
     }
 
@@ -128,9 +134,45 @@ impl Volume {
         Ok(space.blocks_available().saturating_mul(space.fragment_size()) > size(&self.paths.data())?.saturating_mul(2))
     }
 
+    pub fn disk(&self) -> Option<Disk> {
+        let space = nix::sys::statvfs::statvfs(&self.paths.volume).ok()?;
+        // As df counts: what is reserved for root is neither used nor free.
+        let used = space.blocks().saturating_sub(space.blocks_free());
+        let percent = used.saturating_mul(100).checked_div(used + space.blocks_available())?;
+        Some(Disk {
+            bytes: space.blocks().saturating_mul(space.fragment_size()),
+            used_percent: percent.try_into().ok()?,
+        })
+    }
+
+    fn handover(&self) -> PathBuf {
+        self.paths.volume.join("data.handover")
+    }
+
+    /// After a change of the pod's user the files are open to its group, but PostgreSQL must own their directory.
+    /// So they move into a new one. If that is cut short, they first move back.
+    fn take_over(&self) -> io::Result<()> {
+        let (data, handover) = (self.paths.data(), self.handover());
+        let move_all = |from: &Path, to: &Path| {
+            let entries = fs::read_dir(from)?.collect::<io::Result<Vec<_>>>()?;
+            entries.iter().try_for_each(|entry| rename_durably(&entry.path(), &to.join(entry.file_name())))
+        };
+        if handover.try_exists()? {
+            move_all(&handover, &data)?;
+            fs::remove_dir(&handover)?;
+        }
+        if fs::metadata(&data)?.uid() == nix::unistd::geteuid().as_raw() {
+            return Ok(());
+        }
+        fs::create_dir(&handover)?;
+        move_all(&data, &handover)?;
+        rename_durably(&handover, &data)
+    }
+
     /// Readies the data directory for its server.
     pub fn prepare_start(&self) -> io::Result<()> {
         kill_strays(&self.paths.data());
+        self.take_over()?;
         // The kubelet may have opened it to the pod's group, which PostgreSQL refuses.
         fs::set_permissions(self.paths.data(), fs::Permissions::from_mode(0o700))
     }

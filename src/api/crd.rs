@@ -9,6 +9,8 @@ const OBJECT_NAME: &str = "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')";
 const OBJECT_NAME_CURE: &str = "must be a Kubernetes name: lower-case letters, digits, - and dots";
 const SIZE: &str = "type(self) == int || isQuantity(self)";
 const SIZE_CURE: &str = "must be a Kubernetes quantity such as 10Gi or 10G, with no B at the end";
+const NOT_OURS: &str = "self.all(key, !key.startsWith('db.example.com/') && key != 'app.kubernetes.io/managed-by')";
+const NOT_OURS_CURE: &str = "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by";
 
 /// Field, CEL rule and message. `*` stands for a list's items.
 const RULES: &[(&str, &str, &str)] = &[
@@ -80,7 +82,23 @@ const RULES: &[(&str, &str, &str)] = &[
     ("spec.backup.volume.size", SIZE, SIZE_CURE),
     ("spec.backup.volume.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.backup.encryptionSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.storageAutoGrow.limit", SIZE, SIZE_CURE),
+    ("spec.tls.secretName", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.tls",
+        "!has(self.secretName) || !has(self.dnsNames) || size(self.dnsNames) == 0",
+        "must not have both secretName and dnsNames; put the names into your own certificate",
+    ),
+    (
+        "spec.tls.dnsNames.*",
+        "self.matches('^([*][.])?([a-z0-9]([-a-z0-9]*[a-z0-9])?[.])*[a-z]([-a-z0-9]*[a-z0-9])?$')",
+        "must be a host name in lower case, such as db.example.org or *.example.org",
+    ),
     ("spec.pod.serviceAccountName", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.pod.priorityClassName", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.pod.labels", NOT_OURS, NOT_OURS_CURE),
+    ("spec.pod.annotations", NOT_OURS, NOT_OURS_CURE),
+    ("spec.pod.securityContext.runAsUser", "self > 0", "must not be 0, since neither server runs as root"),
     (
         "",
         "!has(self.spec.restore) || (has(oldSelf.spec.restore) && self.spec.restore == oldSelf.spec.restore) || \
@@ -133,6 +151,17 @@ const S3_RULES: &[(&str, &str, &str)] = &[
     ("caSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
 ];
 
+/// The same, within `services.primary` and `services.replicas`.
+const SERVICE_RULES: &[(&str, &str, &str)] = &[
+    (
+        "",
+        "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'",
+        "loadBalancerSourceRanges needs type: LoadBalancer",
+    ),
+    ("loadBalancerSourceRanges.*", "isCIDR(self)", "must be a network such as 10.0.0.0/8"),
+    ("annotations", NOT_OURS, NOT_OURS_CURE),
+];
+
 /// Lists that merge by one key of their items, which also makes that key unique.
 const MAP_LISTS: &[(&str, &str)] = &[
     ("spec.databases", "name"),
@@ -157,8 +186,14 @@ pub fn definition() -> Value {
     // Deleting the CRD would delete every Database.
     crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    let within = |parent: &'static str, rules: &'static [_]| rules.iter().map(move |rule| (parent, rule));
-    let all = within("", RULES).chain(within("spec.backup.s3", S3_RULES)).chain(within("spec.restore.s3", S3_RULES));
+    let groups = [
+        ("", RULES),
+        ("spec.backup.s3", S3_RULES),
+        ("spec.restore.s3", S3_RULES),
+        ("spec.services.primary", SERVICE_RULES),
+        ("spec.services.replicas", SERVICE_RULES),
+    ];
+    let all = groups.into_iter().flat_map(|(parent, rules)| rules.iter().map(move |rule| (parent, rule)));
     for (parent, (path, rule, message)) in all {
         let rules = &mut field(field(root, parent), path)["x-kubernetes-validations"];
         let mut all = rules.as_array().cloned().unwrap_or_default();

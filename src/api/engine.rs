@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::parameters::{MYSQL_RESERVED, POSTGRESQL_RESERVED};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -20,6 +22,13 @@ pub struct Profile {
     pub uri_query: &'static str,
     pub jdbc_tls_option: &'static str,
     pub memory_request: &'static str,
+    /// Below this limit the server, the agent and its archiver don't fit.
+    pub least_memory: u64,
+    /// The parameter that sizes the server's cache, and the bytes that a bare number in it counts.
+    pub cache_parameter: (&'static str, u64),
+    pub reserved_parameters: &'static str,
+    /// Releases before this one can't open data that a later release of their series has opened.
+    downgrades_from: &'static str,
     /// How many leading numbers of a version name the format of its data.
     series_numbers: usize,
 }
@@ -33,6 +42,10 @@ impl Engine {
                 uri_query: "?sslmode=require",
                 jdbc_tls_option: "sslmode=require",
                 memory_request: "256Mi",
+                least_memory: 128 << 20,
+                cache_parameter: ("shared_buffers", 8192),
+                reserved_parameters: POSTGRESQL_RESERVED,
+                downgrades_from: "0",
                 series_numbers: 1,
             },
             Self::Mysql => &Profile {
@@ -41,6 +54,10 @@ impl Engine {
                 uri_query: "",
                 jdbc_tls_option: "sslMode=REQUIRED",
                 memory_request: "512Mi",
+                least_memory: 512 << 20,
+                cache_parameter: ("innodb_buffer_pool_size", 1),
+                reserved_parameters: MYSQL_RESERVED,
+                downgrades_from: "8.0.35",
                 series_numbers: 2,
             },
         }
@@ -55,6 +72,18 @@ impl Engine {
     pub fn tag_covers(self, tag: &str, running: &str) -> bool {
         version_numbers(tag).zip(version_numbers(running)).take(self.profile().series_numbers).all(|(a, b)| a == b)
     }
+
+    /// Whether a server of `version` can start on data of its series that a server of `data` has opened.
+    pub fn can_open(self, version: &str, data: &str) -> bool {
+        !is_older(version, data) || !is_older(version, self.profile().downgrades_from)
+    }
+}
+
+/// Compares as many numbers as both have, since a short tag stands for the newest release under it.
+pub fn is_older(version: &str, than: &str) -> bool {
+    let pairs = version_numbers(version).zip(version_numbers(than));
+    let mut numbers = pairs.map(|(own, other)| (own.parse::<u32>().ok(), other.parse().ok()));
+    numbers.find(|(own, other)| own != other).is_some_and(|(own, other)| own < other)
 }
 
 fn version_numbers(version: &str) -> impl Iterator<Item = &str> {
@@ -70,6 +99,14 @@ mod tests {
         assert_eq!(Postgresql.series("17.6"), "17");
         assert_eq!(Postgresql.series("18beta1"), "18");
         assert_eq!(Mysql.series("8.4.2-commercial"), "8.4");
+    }
+
+    #[test]
+    fn only_mysql_before_8_0_35_refuses_the_data_of_a_later_release() {
+        assert!(!Mysql.can_open("8.0.32", "8.0.33") && !Mysql.can_open("8.0.34-debian", "8.0.100"));
+        assert!(Mysql.can_open("8.0.33", "8.0.32") && Mysql.can_open("8.0", "8.0.33"));
+        assert!(Mysql.can_open("8.0.35", "8.0.40") && Mysql.can_open("8.4.0", "8.4.2"));
+        assert!(Postgresql.can_open("17.5", "17.10"));
     }
 
     #[test]

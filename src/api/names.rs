@@ -12,6 +12,12 @@ pub const ROLE_LABEL: &str = "db.example.com/role";
 
 pub const SWITCHOVER_ANNOTATION: &str = "db.example.com/switchover-to";
 pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
+/// On a Database, and copied to its members' template: a new time replaces their pods.
+pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
+/// On a claim that is larger than the spec asked for: the size that it did ask for.
+pub const GROWN_FROM_ANNOTATION: &str = "db.example.com/grown-from";
+/// On a child: the keys of the annotations that came from the spec, so that they go when they leave it.
+pub const KEYS_ANNOTATION: &str = "db.example.com/annotations";
 /// On a child: a hash of what the operator last wrote.
 pub const RENDERED_ANNOTATION: &str = "db.example.com/rendered";
 /// On a member pod: a hash of the settings that only a new pod can change.

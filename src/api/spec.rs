@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{Affinity, PodSecurityContext, Toleration, TopologySpreadConstraint};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
-use super::{Backup, DatabaseStatus, Engine, Restore};
+use super::{Backup, DatabaseStatus, Engine, ParameterValue, Restore, Services, Tls};
 
 /// The database that you want.
 #[expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
@@ -55,6 +56,9 @@ pub struct DatabaseSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub storage_class_name: Option<String>,
+    /// Grows the volumes before they fill. It never changes storageSize. Default: off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_auto_grow: Option<AutoGrow>,
     /// The number of members, the primary included: 1 to 5.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 5))]
@@ -67,6 +71,11 @@ pub struct DatabaseSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 500))]
     pub users: Vec<User>,
+    /// The server's settings, such as work_mem: 16MB. The server checks them before they are used.
+    /// Default: derived from resources and storageSize.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 200))]
+    pub parameters: BTreeMap<String, ParameterValue>,
     /// The requests and limits of the server's container. Default: modest requests and no limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
@@ -79,9 +88,21 @@ pub struct DatabaseSpec {
     /// Begin with the data of a backup. It is set at creation, and may be removed once it is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// Whether clients must use TLS, and the certificate that they see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// How the Services are reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub services: Option<Services>,
     /// Settings for the pods of the members and of the Jobs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodOptions>,
+    /// Stops all members and keeps the data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hibernate: bool,
+    /// The operator only reports: it changes nothing, and doesn't even fail over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// Whether deleting the Database keeps (Retain) or deletes (Delete) the data claims and the generated Secrets.
     /// Backups and your own Secrets are always kept.
     #[serde(default)]
@@ -97,6 +118,18 @@ pub enum DeletionPolicy {
     #[default]
     Retain,
     Delete,
+}
+
+/// When and how far the volumes grow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AutoGrow {
+    /// When one member's volume is this full, all grow by half. Default: 80.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 10, max = 95))]
+    pub threshold_percent: Option<i32>,
+    /// The size beyond which they don't grow, such as 100Gi.
+    pub limit: Amount,
 }
 
 /// A Secret in the Database's namespace.
@@ -193,6 +226,33 @@ pub struct PodOptions {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub service_account_name: Option<String>,
+    /// More labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub labels: BTreeMap<String, String>,
+    /// More annotations.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub annotations: BTreeMap<String, String>,
+    /// The labels that a node must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// The taints that the pods tolerate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The members' affinity. Without a podAntiAffinity in it, they prefer different nodes and zones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Affinity>,
+    /// How the members are spread. One without a labelSelector selects this Database's members.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
+    /// The pods' PriorityClass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub priority_class_name: Option<String>,
+    /// Each field replaces the default's, which passes the restricted level as user 999. The groups follow runAsUser.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<PodSecurityContext>,
 }
 
 /// Replication settings.

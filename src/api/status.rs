@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Record, Window};
+use crate::protocol::{Parameters, Record, Window};
 
 /// The database as it was last observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +74,9 @@ pub struct DatabaseStatus {
     /// The operator's own note of which users and databases are in force. No part of the API.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied_accounts: Option<String>,
+    /// The last parameters that a server ran with. They stay in force while those of the spec are refused.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub applied_parameters: Parameters,
 }
 
 fn opaque(_: &mut SchemaGenerator) -> Schema {
@@ -103,6 +106,7 @@ pub enum Phase {
     FailingOver,
     Degraded,
     Failed,
+    Hibernated,
     Terminating,
 }
 

@@ -6,15 +6,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
 
-use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names};
+use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION};
 use super::quantity::Amount;
 use super::{
-    Backup, Database, DatabaseSpec, Durability, Engine, LogicalDatabase, Privileges, Resources, Schedule, User,
-    quantity,
+    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, LogicalDatabase, PodOptions, Privileges, Resources,
+    Schedule, Services, Tls, User, parameters, quantity, refuse_parameter, size_in_bytes,
 };
+use crate::protocol::Parameters;
 
 /// Below this neither engine can initialise and keep its logs.
 const SMALLEST_VOLUME: u64 = 256 << 20;
@@ -44,11 +47,18 @@ pub struct Desired {
     /// `None` when the version was refused.
     pub image: Option<String>,
     pub image_pull_secrets: Vec<String>,
-    pub service_account: Option<String>,
+    pub pod: PodOptions,
+    /// `None` also when the annotation isn't there.
+    pub restarted_at: Option<String>,
     pub resources: Option<ResourceRequirements>,
+    /// The server has yet to check them.
+    pub parameters: Option<Parameters>,
+    pub tls: Tls,
+    pub services: Services,
     /// In bytes.
     pub storage_size: Option<u64>,
     pub storage_class: Option<String>,
+    pub auto_grow: Option<DesiredGrowth>,
     /// `app` among them.
     pub databases: Vec<LogicalDatabase>,
     /// The account that always exists comes first.
@@ -76,6 +86,13 @@ pub struct DesiredBackup {
     pub resources: ResourceRequirements,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct DesiredGrowth {
+    pub threshold_percent: u8,
+    /// In bytes.
+    pub limit: u64,
+}
+
 /// `repository` is where the engine's stock images are.
 pub fn validate(database: &Database, repository: &str) -> Desired {
     let (spec, names) = (&database.spec, Names::of(&database.metadata));
@@ -83,8 +100,10 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
     let running = database.status.as_ref().and_then(|status| status.version.as_deref());
     let image = keep(image(spec, running, repository), &mut refusals);
     let memory = spec.engine.profile().memory_request;
-    let resources = keep(resources("resources", spec.resources.as_ref(), memory), &mut refusals);
+    let (resources, parameters) = server_settings(database, &mut refusals);
     let storage_size = keep(size("storageSize", &spec.storage_size, SMALLEST_VOLUME), &mut refusals);
+    let auto_grow = spec.storage_auto_grow.as_ref().and_then(|given| keep(growth(given, storage_size), &mut refusals));
+    let restarted_at = keep(restarted_at(database), &mut refusals).flatten();
     let backup = spec.backup.as_ref().and_then(|backup| keep(self::backup(backup, memory), &mut refusals));
 
     let mut databases = spec.databases.clone();
@@ -105,8 +124,13 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         failover_timeout: Duration::from_secs(replication.failover_timeout_seconds.unwrap_or(3).unsigned_abs().into()),
         image,
         image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
-        service_account: spec.pod.as_ref().and_then(|pod| pod.service_account_name.clone()),
+        pod: spec.pod.clone().unwrap_or_default(),
+        restarted_at,
         resources,
+        parameters,
+        tls: spec.tls.clone().unwrap_or_default(),
+        services: spec.services.clone().unwrap_or_default(),
+        auto_grow,
         storage_size,
         storage_class: spec.storage_class_name.clone(),
         databases,
@@ -129,7 +153,56 @@ fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result
             format!("the data is of major version {series}, which can't change in place; use a tag of {series}");
         return Err(Refusal::invalid("version", problem));
     }
+    if let Some(running) = running.filter(|running| !spec.engine.can_open(&spec.version, running)) {
+        let problem = format!("{} can't start on the data of {running}; use {running} or later", spec.version);
+        return Err(Refusal::invalid("version", problem));
+    }
     Ok(spec.image.clone().unwrap_or_else(|| format!("{repository}:{}", spec.version)))
+}
+
+/// `resources` and `parameters`. If the server would be killed at its limit, the change of either is refused.
+fn server_settings(
+    database: &Database,
+    refusals: &mut Vec<Refusal>,
+) -> (Option<ResourceRequirements>, Option<Parameters>) {
+    let (spec, profile) = (&database.spec, database.spec.engine.profile());
+    let resources = keep(resources("resources", spec.resources.as_ref(), profile.memory_request), refusals);
+    let parameters = keep(parameters::canonical(spec.engine, &spec.parameters), refusals);
+    let Some(limit) = resources.as_ref().and_then(|given| quantity::bytes(&given.limits.as_ref()?.get("memory")?.0))
+    else {
+        return (resources, parameters);
+    };
+    if limit < profile.least_memory {
+        let problem = format!("is too low for this engine; set it to {}Mi or more", profile.least_memory >> 20);
+        refusals.push(Refusal::invalid("resources.limits.memory", problem));
+        return (None, parameters);
+    }
+    let (name, unit) = profile.cache_parameter;
+    let in_force = database.status.as_ref().map(|status| &status.applied_parameters);
+    let cache = parameters.as_ref().or(in_force).and_then(|all| size_in_bytes(all.get(name)?, unit));
+    let room = limit - profile.least_memory * 3 / 4;
+    if cache.is_some_and(|cache| cache > room) {
+        let problem =
+            format!("doesn't fit into spec.resources.limits.memory; raise that, or use at most {}MB", room >> 20);
+        refusals.push(refuse_parameter(name, problem));
+        return (None, None);
+    }
+    (resources, parameters)
+}
+
+fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, Refusal> {
+    Ok(DesiredGrowth {
+        threshold_percent: given.threshold_percent.and_then(|percent| percent.try_into().ok()).unwrap_or(80),
+        limit: size("storageAutoGrow.limit", &given.limit, storage_size.unwrap_or(SMALLEST_VOLUME))?,
+    })
+}
+
+/// Another spelling of the same moment restarts nothing.
+fn restarted_at(database: &Database) -> Result<Option<String>, Refusal> {
+    let Some(text) = database.annotations().get(RESTARTED_AT_ANNOTATION) else { return Ok(None) };
+    let message = format!("{RESTARTED_AT_ANNOTATION} must be a time such as 2026-01-31T12:00:00Z");
+    let time = text.trim().parse::<DateTime<Utc>>().map_err(|_| Refusal { reason: "InvalidSpec", message })?;
+    Ok(Some(time.to_rfc3339()))
 }
 
 fn size(field: &str, size: &Amount, least: u64) -> Result<u64, Refusal> {
@@ -212,6 +285,11 @@ fn accounts(
             refuse("secretName", format!("\"{secret}\" can't be a Secret's name; set another"))
         } else if own_secrets.contains(secret) || holder_of(secret) != Some(&user.name) {
             refuse("secretName", format!("the Secret {secret} is taken; set another name"))
+        } else if database.spec.tls.as_ref().is_some_and(|tls| tls.secret_name.as_ref() == Some(secret)) {
+            refuse(
+                "secretName",
+                format!("{secret} is also spec.tls.secretName, which is never written; set another name"),
+            )
         } else if user.password_secret_ref.as_ref().is_some_and(|source| source.name == *secret) {
             refuse(
                 "secretName",

@@ -5,6 +5,7 @@ mod mysql;
 mod postgres;
 pub(crate) mod process;
 pub(crate) mod recovery;
+mod tuning;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -15,9 +16,10 @@ use futures::future::BoxFuture;
 pub(crate) use mysql::MySql;
 pub(crate) use postgres::Postgres;
 use process::Process;
+pub(crate) use tuning::{Tuned, Tuning};
 
 use crate::api::{Engine, Refusal};
-use crate::protocol::{Epoch, MemberId, Position, Quorum, Settings, Stamp};
+use crate::protocol::{Epoch, MemberId, Objection, Position, Quorum, Stamp};
 use crate::tls::{self, Identity};
 use crate::util::describe;
 
@@ -111,10 +113,10 @@ pub(crate) trait Server {
     /// Copies the primary at `host` into `into`.
     async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()>;
     /// Takes the stopped server's data back to where it left the primary's history, and makes it consistent.
-    async fn rewind(&mut self, host: &str, settings: &Settings) -> Result<()>;
+    async fn rewind(&mut self, host: &str, tuning: &Tuning) -> Result<()>;
 
     /// Starts the server closed to clients, receiving nothing, and unable to acknowledge a commit by itself.
-    fn start(&mut self, id: MemberId, as_primary: bool, settings: &Settings) -> Result<Process>;
+    fn start(&mut self, id: MemberId, as_primary: bool, tuning: &Tuning) -> Result<Process>;
     /// Lets a replica that has run out of log before it could answer read more from the primary at `host`. It
     /// acknowledges nothing.
     fn feed_start(&mut self, _process: &Process, _host: &str) -> Result<()> {
@@ -138,8 +140,16 @@ pub(crate) trait Server {
     async fn step_down(&mut self, process: &mut Process, gently: bool);
     /// Stops a server that is no primary.
     async fn stop(&mut self, process: &mut Process);
+    /// Has the server's program judge the parameters. It touches neither the data nor the running server.
+    fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>>;
+    /// Brings into force what the running server can take up.
+    async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned>;
+    /// Whether it started as a replica with settings that had to match its primary's, and not those wanted.
+    fn is_held_back(&self) -> bool {
+        false
+    }
     /// Regular chores: bounds the logs, and ends the sessions of users who were removed.
-    async fn tend(&mut self, settings: &Settings) -> Result<()>;
+    async fn tend(&mut self) -> Result<()>;
     /// Keeps, within those bounds, the log that isn't archived yet.
     async fn keep_log(&mut self, _archiving: Archiving) -> Result<()> {
         Ok(())

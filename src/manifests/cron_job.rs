@@ -74,7 +74,7 @@ pub fn render(
                     "backoffLimit": 1,
                     "activeDeadlineSeconds": DEADLINE.num_seconds(),
                     "ttlSecondsAfterFinished": KEPT_SECONDS,
-                    "template": {"metadata": {"labels": labels(desired, BACKUP)}, "spec": pod},
+                    "template": {"metadata": settings.metadata(labels(desired, BACKUP)), "spec": pod},
                 },
             },
         },

@@ -4,10 +4,11 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use serde_json::{Value, json};
 
 use crate::api::names::Names;
+use crate::api::{PodOptions, quantity};
 use crate::util::short_hash;
 
 /// The stock images' own user and group.
-const USER: u32 = 999;
+const USER: i64 = 999;
 const TOOLS: &str = "/operator";
 pub const BINARY: &str = "/operator/database-operator";
 /// Outside every path that the stock images declare as a volume.
@@ -29,22 +30,56 @@ pub struct PodSettings {
     pub image: String,
     pub resources: ResourceRequirements,
     pub pull_secrets: Vec<String>,
-    pub service_account: Option<String>,
+    pub options: PodOptions,
+    pub restarted_at: Option<String>,
+    pub platform_assigns_user: bool,
 }
 
 impl PodSettings {
     /// A pod is replaced when this changes. It leaves out the operator's image, so that an upgrade restarts nothing.
     pub fn hash(&self) -> String {
         let values = |map: &Option<std::collections::BTreeMap<String, _>>| -> Vec<_> {
-            let value =
-                |q: &k8s_openapi::apimachinery::pkg::api::resource::Quantity| crate::api::quantity::millis(&q.0);
+            let value = |q: &k8s_openapi::apimachinery::pkg::api::resource::Quantity| quantity::millis(&q.0);
             map.iter().flatten().map(|(name, amount)| format!("{name}={}", value(amount).unwrap_or_default())).collect()
         };
         let resources = [values(&self.resources.requests), values(&self.resources.limits)];
         // A setting that isn't used is left out, so that a release which adds one restarts nothing.
-        let optional = self.service_account.as_ref().map(|name| format!("serviceAccountName={name}"));
-        short_hash(format!("{}{}", json!([self.image, resources, self.pull_secrets]), optional.unwrap_or_default()))
+        let options = (self.options != PodOptions::default()).then(|| json!(self.options).to_string());
+        let optional: String = options.into_iter().chain(self.restarted_at.clone()).collect();
+        short_hash(format!("{}{optional}", json!([self.image, resources, self.pull_secrets])))
     }
+
+    /// What the server is tuned for. A small request without a limit leaves it the engine's own defaults.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        let [limit, request] = [&self.resources.limits, &self.resources.requests]
+            .map(|amounts| quantity::bytes(&amounts.as_ref()?.get("memory")?.0));
+        limit.or(request.filter(|bytes| *bytes >= 1 << 30))
+    }
+
+    /// A pod template's metadata, with our own `labels`.
+    pub(super) fn metadata(&self, labels: Value) -> Value {
+        json!({"labels": overlay(json!(self.options.labels), labels), "annotations": self.options.annotations})
+    }
+
+    fn security_context(&self) -> Value {
+        let mut context = json!({
+            "runAsNonRoot": true,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        // The group follows the user, since only a new group makes the kubelet open the files to a new user.
+        if !self.platform_assigns_user {
+            let user = self.options.security_context.as_ref().and_then(|given| given.run_as_user).unwrap_or(USER);
+            context = overlay(context, json!({"runAsUser": user, "runAsGroup": user, "fsGroup": user}));
+        }
+        overlay(context, json!(self.options.security_context))
+    }
+}
+
+/// `base`, with each field that `over` has in place of its own.
+pub(super) fn overlay(mut base: Value, over: Value) -> Value {
+    over.as_object().into_iter().flatten().for_each(|(key, value)| base[key] = value.clone());
+    base
 }
 
 /// The flags that say where `spec` mounts things.
@@ -95,17 +130,13 @@ pub fn spec(
     container["volumeMounts"] = shared_mounts.into_iter().chain(mounts).collect();
     json!({
         "automountServiceAccountToken": false,
-        "serviceAccountName": settings.service_account,
+        "serviceAccountName": settings.options.service_account_name,
+        "priorityClassName": settings.options.priority_class_name,
+        "nodeSelector": settings.options.node_selector,
+        "tolerations": settings.options.tolerations,
         "enableServiceLinks": false,
         "imagePullSecrets": settings.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "fsGroup": USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": settings.security_context(),
         "initContainers": [{
             "name": "install",
             "image": agent.name,

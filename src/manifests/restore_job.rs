@@ -29,6 +29,6 @@ pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, cla
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": owned_metadata(desired, &desired.names.restore_job(), RESTORE),
-        "spec": {"template": {"metadata": {"labels": labels(desired, RESTORE)}, "spec": pod}},
+        "spec": {"template": {"metadata": settings.metadata(labels(desired, RESTORE)), "spec": pod}},
     })
 }

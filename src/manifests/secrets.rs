@@ -22,7 +22,7 @@ fn secret<'a>(metadata: Value, data: impl IntoIterator<Item = (&'a str, &'a str)
 
 /// The CA's key and the operator's own certificate. No pod mounts it.
 pub fn authority(desired: &Desired, authority: &Authority, operator: &Identity) -> Value {
-    let data = operator.files().into_iter().chain([(CA_KEY_FILE, authority.key.as_str())]);
+    let data = operator.files().chain([(CA_KEY_FILE, authority.key.as_str())]);
     secret(retained_metadata(desired, &desired.names.ca_secret(), TLS), data)
 }
 

@@ -4,19 +4,26 @@ use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
 use super::{member_selector, owned_metadata};
-use crate::api::Desired;
-use crate::api::names::{MEMBER, ROLE_LABEL};
+use crate::api::names::{KEYS_ANNOTATION, MEMBER, ROLE_LABEL};
+use crate::api::{Desired, ServiceOptions};
 use crate::protocol::Ordinal;
 
-const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
-fn service(desired: &Desired, name: &str, selector: Value) -> Value {
+fn service(desired: &Desired, name: &str, selector: Value, options: Option<&ServiceOptions>) -> Value {
+    let options = options.cloned().unwrap_or_default();
+    let mut metadata = owned_metadata(desired, name, MEMBER);
+    if !options.annotations.is_empty() {
+        metadata["annotations"] = json!(options.annotations);
+        metadata["annotations"][KEYS_ANNOTATION] = options.annotations.into_keys().collect::<Vec<_>>().join(",").into();
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": owned_metadata(desired, name, MEMBER),
+        "metadata": metadata,
         "spec": {
-            "type": "ClusterIP",
+            "type": options.kind,
+            "loadBalancerSourceRanges": options.load_balancer_source_ranges,
             "selector": selector,
             "ports": [{"name": "database", "port": desired.engine.profile().port, "targetPort": "database"}],
         },
@@ -35,7 +42,12 @@ pub fn selected_pod(service: &Service) -> Option<&String> {
 }
 
 pub fn primary(desired: &Desired, primary: Option<Ordinal>) -> Value {
-    let mut service = service(desired, &desired.names.primary_service(), select_pod(desired, primary));
+    let mut service = service(
+        desired,
+        &desired.names.primary_service(),
+        select_pod(desired, primary),
+        desired.services.primary.as_ref(),
+    );
     // The server itself refuses clients until it may serve. Waiting for the kubelet as well would lengthen each
     // failover, and would cut off a working primary whose node only lost the API server.
     service["spec"]["publishNotReadyAddresses"] = true.into();
@@ -49,12 +61,13 @@ pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) 
         desired,
         &desired.names.replicas_service(),
         if has_replica { by_role } else { select_pod(desired, primary) },
+        desired.services.replicas.as_ref(),
     )
 }
 
 /// Gives each pod a name, by which the members find each other without the operator.
 pub fn members(desired: &Desired) -> Value {
-    let mut service = service(desired, &desired.names.members_service(), member_selector(desired));
+    let mut service = service(desired, &desired.names.members_service(), member_selector(desired), None);
     service["spec"]["clusterIP"] = "None".into();
     service["spec"]["publishNotReadyAddresses"] = true.into();
     service

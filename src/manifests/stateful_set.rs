@@ -4,24 +4,42 @@ use serde_json::{Value, json};
 
 use super::{AgentImage, PodSettings, labels, member_selector, owned_metadata, pod};
 use crate::api::Desired;
-use crate::api::names::{AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, SERVER_CONTAINER};
+use crate::api::names::{
+    AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER,
+};
 use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
 
 pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, pods: u8, claim_spec: Value) -> Value {
     let names = &desired.names;
     let data = json!({"name": "data", "mountPath": pod::VOLUME});
     let (mount, store) = pod::store(names, &[ARCHIVE_FILE, RESTORE_FILE]);
-    let mut pod =
-        pod::spec(settings, agent, &names.member_tls_secret(), container(desired), vec![data, mount], vec![store]);
+    let mut pod = pod::spec(
+        settings,
+        agent,
+        &names.member_tls_secret(),
+        container(desired, settings),
+        vec![data, mount],
+        vec![store],
+    );
     pod["terminationGracePeriodSeconds"] = json!(90);
     let apart = |weight: u8, key: &str| {
         let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": member_selector(desired)}});
         json!({"weight": weight, "podAffinityTerm": term})
     };
-    pod["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+    let spread = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
         apart(100, "kubernetes.io/hostname"),
         apart(50, "topology.kubernetes.io/zone"),
     ]}});
+    pod["affinity"] = pod::overlay(spread, json!(settings.options.affinity));
+    let among_members = json!({"labelSelector": {"matchLabels": member_selector(desired)}});
+    let constraints = settings.options.topology_spread_constraints.iter();
+    pod["topologySpreadConstraints"] =
+        constraints.map(|given| pod::overlay(among_members.clone(), json!(given))).collect();
+    let mut metadata = settings.metadata(labels(desired, MEMBER));
+    metadata["annotations"][POD_SETTINGS_ANNOTATION] = settings.hash().into();
+    if let Some(time) = &settings.restarted_at {
+        metadata["annotations"][RESTARTED_AT_ANNOTATION] = time.as_str().into();
+    }
     json!({
         "apiVersion": "apps/v1",
         "kind": "StatefulSet",
@@ -33,26 +51,24 @@ pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, pod
             "podManagementPolicy": "Parallel",
             "updateStrategy": {"type": "OnDelete"},
             "selector": {"matchLabels": member_selector(desired)},
-            "template": {
-                "metadata": {"labels": labels(desired, MEMBER), "annotations": {POD_SETTINGS_ANNOTATION: settings.hash()}},
-                "spec": pod,
-            },
+            "template": {"metadata": metadata, "spec": pod},
             "volumeClaimTemplates": [{"metadata": {"name": "data", "labels": labels(desired, MEMBER)}, "spec": claim_spec}],
         },
     })
 }
 
-fn container(desired: &Desired) -> Value {
+fn container(desired: &Desired, settings: &PodSettings) -> Value {
     let (names, profile) = (&desired.names, desired.engine.profile());
     let flags = [
         format!("--engine={}", profile.name),
         format!("--members-host={}", names.host(&names.members_service())),
         format!("--store-dir={}", pod::STORE),
     ];
+    let memory = settings.memory_bytes().map(|bytes| format!("--memory-bytes={bytes}"));
     json!({
         "name": SERVER_CONTAINER,
         "command": [pod::BINARY, "agent"],
-        "args": flags.into_iter().chain(pod::path_flags()).collect::<Value>(),
+        "args": flags.into_iter().chain(pod::path_flags()).chain(memory).collect::<Value>(),
         "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "ports": [
             {"name": "database", "containerPort": profile.port},

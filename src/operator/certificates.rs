@@ -4,36 +4,49 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
+use k8s_openapi::api::core::v1::Secret;
+
 use crate::api::names::Names;
+use crate::api::{Desired, Refusal};
 use crate::manifests::secrets::member_hosts;
-use crate::plan::{Certificates, Children, secret_text};
-use crate::tls::{self, Authority, CA_FILE, CA_KEY_FILE, Holder, Identity};
+use crate::plan::{Certificates, Children, Referenced, read_referenced, secret_text};
+use crate::tls::{self, Authority, CA_FILE, CA_KEY_FILE, CERTIFICATE_FILE, Custom, Holder, Identity, KEY_FILE};
 use crate::util::lock;
 
-const RECHECK: Duration = Duration::from_hours(1);
+/// Well within the margin by which a user's certificate is given up before it expires.
+pub const RECHECK: Duration = Duration::from_mins(5);
 
-/// Checking signatures would be most of a pass's time, so the answer is kept until a Secret changes.
+/// Checking signatures would be most of a pass's time, so the answer is kept until a Secret or the spec changes.
 #[derive(Default)]
 pub struct CheckedCertificates(Mutex<HashMap<Names, Checked>>);
 
 struct Checked {
-    versions: [Option<String>; 3],
+    inputs: String,
     at: Instant,
     certificates: Certificates,
 }
 
 impl CheckedCertificates {
-    pub fn of(&self, names: &Names, children: &Children) -> Result<Certificates, tls::Error> {
-        let secrets = [names.ca_secret(), names.member_tls_secret(), names.backup_tls_secret()];
-        let versions = secrets.map(|name| children.secrets.get(&name)?.metadata.resource_version.clone());
+    pub fn of(
+        &self,
+        desired: &Desired,
+        children: &Children,
+        referenced: &Referenced,
+    ) -> Result<Certificates, tls::Error> {
+        let names = &desired.names;
+        let version = |secret: &Secret| secret.metadata.resource_version.clone();
+        let ours = [names.ca_secret(), names.member_tls_secret(), names.backup_tls_secret()];
+        let ours = ours.map(|name| version(children.secrets.get(&name)?));
+        let given = desired.tls.secret_name.as_ref().and_then(|name| referenced.get(name));
+        let given = given.map(|read| read.as_ref().map(|secret| secret.as_deref().map(version)));
+        let inputs = format!("{ours:?} {given:?} {:?}", desired.tls);
         if let Some(known) =
-            lock(&self.0).get(names).filter(|known| known.versions == versions && known.at.elapsed() < RECHECK)
+            lock(&self.0).get(names).filter(|known| known.inputs == inputs && known.at.elapsed() < RECHECK)
         {
             return Ok(known.certificates.clone());
         }
-        let certificates = check(names, children)?;
-        lock(&self.0)
-            .insert(names.clone(), Checked { versions, at: Instant::now(), certificates: certificates.clone() });
+        let certificates = check(desired, children, referenced)?;
+        lock(&self.0).insert(names.clone(), Checked { inputs, at: Instant::now(), certificates: certificates.clone() });
         Ok(certificates)
     }
 
@@ -42,20 +55,51 @@ impl CheckedCertificates {
     }
 }
 
-fn check(names: &Names, children: &Children) -> Result<Certificates, tls::Error> {
-    let now = SystemTime::now();
+fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Result<Certificates, tls::Error> {
+    let (names, now) = (&desired.names, SystemTime::now());
     let file = |secret: &str, key: &str| secret_text(children.secrets.get(secret)?, key).map(String::from);
     let stored = |secret: &str| Identity::gather(|key| file(secret, key).ok_or(())).ok();
+    let (custom, refusal) = match desired.tls.secret_name.as_ref().map(|name| custom(name, referenced, now)).transpose()
+    {
+        Ok(custom) => (custom, None),
+        Err(refusal) => {
+            let in_force = stored(&names.member_tls_secret()).and_then(|member| member.custom);
+            (in_force.filter(|custom| custom.check(now).is_ok()), Some(refusal))
+        }
+    };
+    let public = custom.clone().map(|custom| Custom { key: String::new(), ..custom });
+    let hosts = [member_hosts(names), desired.tls.dns_names.clone()].concat();
     let issue = |authority: Authority| {
+        let renew = |secret: String, holder, hosts: &[String], custom: &Option<Custom>| {
+            authority.renew(stored(&secret), holder, hosts, now).map(|own| Identity { custom: custom.clone(), ..own })
+        };
         Ok(Certificates {
-            operator: authority.renew(stored(&names.ca_secret()), Holder::Operator, &[], now)?,
-            member: authority.renew(stored(&names.member_tls_secret()), Holder::Member, &member_hosts(names), now)?,
-            backup: authority.renew(stored(&names.backup_tls_secret()), Holder::Backup, &[], now)?,
+            operator: renew(names.ca_secret(), Holder::Operator, &[], &public)?,
+            member: renew(names.member_tls_secret(), Holder::Member, &hosts, &custom)?,
+            backup: renew(names.backup_tls_secret(), Holder::Backup, &[], &public)?,
+            refusal: refusal.clone(),
             authority,
         })
     };
     let authority = file(&names.ca_secret(), CA_FILE).zip(file(&names.ca_secret(), CA_KEY_FILE));
     // A CA that is missing, or too damaged to sign, is replaced.
-    let kept = authority.and_then(|(certificate, key)| issue(Authority { certificate, key }).ok());
+    let kept =
+        authority.and_then(|(certificate, key)| Authority { certificate, key }.prolonged(now).and_then(issue).ok());
     kept.map_or_else(|| issue(Authority::generate(now)?), Ok)
+}
+
+fn custom(name: &str, referenced: &Referenced, now: SystemTime) -> Result<Custom, Refusal> {
+    let field = "tls.secretName";
+    let pem = |key, what| read_referenced(referenced, field, name, key, what, |text| Some(text.to_owned()));
+    let custom = Custom {
+        certificate: pem(CERTIFICATE_FILE, "the certificate")?,
+        key: pem(KEY_FILE, "the certificate's key")?,
+        ca: pem(CA_FILE, "the root certificate of its CA")?,
+    };
+    custom.check(now).map_err(|error| {
+        let problem =
+            format!("put a current server certificate, its key and its root CA into the Secret {name}: {error}");
+        Refusal { reason: "InvalidSecret", ..Refusal::invalid(field, problem) }
+    })?;
+    Ok(custom)
 }

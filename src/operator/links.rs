@@ -135,9 +135,10 @@ impl Links {
         })
     }
 
+    /// Also if they are unchanged: settings have no order, and a former leader's may have arrived after ours.
     pub fn send(&self, names: &Names, orders: Orders) {
         if let Some(group) = lock(&self.groups).get(names) {
-            group.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
+            group.orders.send_replace(orders);
         }
     }
 

@@ -85,6 +85,9 @@ pub struct Options {
     /// Don't read Nodes. A primary then doesn't leave a node that is only cordoned
     #[arg(long)]
     pub no_watch_nodes: bool,
+    /// Set no user or group on database pods, since OpenShift assigns them
+    #[arg(long)]
+    pub openshift: bool,
     /// The Lease in the operator's own namespace by which its pods elect a leader
     #[arg(long, default_value = "database-operator")]
     pub lease_name: String,
@@ -126,6 +129,7 @@ struct Context {
 const TICK: Duration = Duration::from_millis(50);
 /// How long running passes get to finish before the Lease is given up.
 const DRAIN: Duration = Duration::from_secs(3);
+const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 /// Runs until it is told to stop.
 pub async fn run(options: Options) -> Result<(), Error> {
@@ -184,7 +188,9 @@ async fn work(context: &Arc<Context>) {
                     Ok(_) | Err(Error::Conflict) => {}
                     Err(error) => tracing::warn!("{error}"),
                 }
-                context.queue.finish(names, result.ok());
+                // A backoff would also slow down all the rest of that Database's work.
+                let is_refused = matches!(result, Err(Error::Refused(_)));
+                context.queue.finish(names, result.ok().or(is_refused.then_some(Some(AFTER_REFUSAL))));
             };
             tokio::spawn(pass.instrument(span));
         }

@@ -24,7 +24,6 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
     let desired = validate(database, options.repository(database.spec.engine));
     let names = &desired.names;
     let children = context.caches.children(names);
-    let certificates = context.certificates.of(names, &children)?;
     let mut passwords = BTreeMap::new();
     for account in &desired.accounts {
         passwords.insert(account.user.name.clone(), password(context, names, account, &children).await);
@@ -38,12 +37,16 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
         let secret = context.references.get(&context.client, names, name).await;
         referenced.insert(name.into(), secret.map_err(|error| error.to_string()));
     }
+    let certificates = context.certificates.of(&desired, &children, &referenced)?;
 
     // The agents come last, so that nothing is awaited between their word and the decision.
     let addresses = children.addresses(names);
     let record = database.status.as_ref().and_then(|status| status.replication.as_ref());
     let voters = record.into_iter().flat_map(|record| record.voters.values().copied());
     let members = (0..desired.replicas).chain(addresses.keys().copied()).chain(voters);
+    // What agents said before a hibernation is forgotten, and their silence counts from its end.
+    let is_asleep = database.spec.hibernate && children.member_pods(names).next().is_none();
+    let members = members.filter(|_| !is_asleep);
     let Some(agents) =
         context.links.observe(names, members, &addresses, &certificates.operator, desired.failover_timeout)
     else {
@@ -60,6 +63,7 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
             name: options.agent_image.clone(),
             pull_policy: options.agent_image_pull_policy.clone(),
         },
+        platform_assigns_user: options.openshift,
         desired,
         children,
         agents,

@@ -7,6 +7,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 
 use super::apply::Writer;
+use super::certificates::RECHECK;
 use super::observe::observe;
 use super::{Context, Error};
 use crate::api::names::{FINALIZER, Names};
@@ -55,7 +56,7 @@ pub async fn reconcile(context: &Context, names: &Names) -> Result<Again, Error>
     if before.replication != after.replication {
         context.queue.add(names.clone());
     }
-    errors.into_iter().next().map_or(Ok(Some(patience(&after).min(context.options.resync()))), Err)
+    errors.into_iter().next().map_or(Ok(Some(patience(&after).min(context.options.resync()).min(RECHECK))), Err)
 }
 
 fn has_finalizer(metadata: &ObjectMeta) -> bool {
@@ -85,7 +86,7 @@ fn patience(status: &DatabaseStatus) -> Duration {
         _ if status.is("Reconciling") => Duration::from_secs(1),
         // An archiver that hangs says nothing.
         Phase::Running if status.is("Ready") && status.is("ArchivingHealthy") => Duration::from_secs(35),
-        Phase::Running if status.is("Ready") => Duration::MAX,
+        Phase::Running | Phase::Hibernated if status.is("Ready") => Duration::MAX,
         _ => Duration::from_secs(5),
     }
 }

@@ -19,6 +19,9 @@ pub fn observe(snapshot: &Snapshot, cluster: &Cluster, location: Option<&String>
     }
     let known = snapshot.status().filter(|status| status.backup_location.as_ref() == location);
     let known = known.and_then(|status| status.recovery_window);
+    if cluster.settings.hibernating {
+        return (known, Some(Verdict::new(Truth::Unknown, "Hibernated", "nothing is written, so nothing is archived")));
+    }
     let state = cluster.trusted_record().and_then(|record| cluster.leader(record)?.archive.as_ref());
     let Some(state) = state
         .filter(|state| state.caught_up.is_some() || state.problem.is_some())

@@ -9,7 +9,7 @@ use super::conditions::{BACKUP_HEALTHY, Verdict};
 use super::drift::converge;
 use super::replication::Cluster;
 use super::snapshot::utc;
-use super::{Kind, Snapshot, Step, diagnosis, members, stores};
+use super::{Kind, Snapshot, Step, diagnosis, hibernation, storage, stores, template};
 use crate::api::names::{BACKUP, COMPONENT_LABEL};
 use crate::api::{BackupStatus, Refusal, Truth};
 use crate::backup::report::Report;
@@ -25,7 +25,7 @@ pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>
         return live.and_then(|cron_job| Step::delete(Kind::CronJob, &cron_job.metadata)).into_iter().collect();
     }
     let (Some(backup), Some(record), Some(settings)) =
-        (&desired.backup, cluster.trusted_record(), members::pod_settings(snapshot))
+        (&desired.backup, cluster.trusted_record(), template::pod_settings(snapshot))
     else {
         return Vec::new();
     };
@@ -37,14 +37,20 @@ pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>
     let data_size = cluster.settings.storage_bytes;
     let claim = match children.claims.get(&name) {
         _ if backup.spec.s3.is_some() => None,
-        Some(claim) => backup.size.and_then(|size| members::resize(claim, size, "backup.volume.size", refusals)),
+        Some(claim) => backup.size.and_then(|size| {
+            refusals.extend(storage::refuse_shrinking([&**claim], size, "backup.volume.size"));
+            storage::grow(claim, size, size)
+        }),
         None => {
             let size = backup.size.unwrap_or(data_size.saturating_mul(2));
             // The CronJob waits, since it would write to a claim of that name that isn't ours.
             return vec![Step::Create(Kind::PersistentVolumeClaim, claims::backups(desired, &backup.spec, size))];
         }
     };
-    let rendered = cron_job::render(desired, backup, &settings, &snapshot.agent_image, data_size);
+    let mut rendered = cron_job::render(desired, backup, &settings, &snapshot.agent_image, data_size);
+    if hibernation::stage(snapshot).is_some() {
+        rendered["spec"]["suspend"] = true.into();
+    }
     claim.into_iter().chain(converge(Kind::CronJob, rendered, &children.cron_jobs)).collect()
 }
 
@@ -136,7 +142,11 @@ fn failure(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
 }
 
 fn overdue(snapshot: &Snapshot, last: Option<DateTime<Utc>>, running: bool) -> Option<DateTime<Utc>> {
-    let backup = snapshot.desired.backup.as_ref().filter(|backup| !backup.spec.suspend)?;
+    let backup = snapshot
+        .desired
+        .backup
+        .as_ref()
+        .filter(|backup| !backup.spec.suspend && hibernation::stage(snapshot).is_none())?;
     let created = snapshot.children.cron_jobs.get(&snapshot.names().backup())?.creation_timestamp().as_ref().map(utc);
     let due = backup.schedule.after(last.max(created)?)?;
     // A running backup has until the next is due.

@@ -1,20 +1,28 @@
 //! Gives the writes that bring the Services, Secrets, StatefulSet and disruption budget into line.
 
-use super::drift::converge;
+use serde_json::json;
+
+use super::drift::{converge, patch_spec};
 use super::replication::Cluster;
-use super::{Kind, Snapshot, Step, members, secret_text};
+use super::{Kind, Snapshot, Step, members, secret_text, template};
 use crate::manifests::{budget, secrets, services, stateful_set};
 use crate::tls::CA_FILE;
 
-/// The primary's comes first: moving it ends an outage.
+/// Moves the primary Service, which ends an outage. A quota or a policy that refuses `spec.services` can't stop it.
+pub fn route(snapshot: &Snapshot, cluster: &Cluster) -> Option<Step> {
+    let live = snapshot.children.services.get(&snapshot.names().primary_service())?;
+    let pod = snapshot.names().pod(members::routed_primary(cluster)?);
+    let selector = json!({"selector": {services::POD_NAME_LABEL: pod}});
+    (services::selected_pod(live) != Some(&pod)).then(|| patch_spec(Kind::Service, &**live, selector))
+}
+
 pub fn services(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
     let primary = members::routed_primary(cluster);
     let has_replica = cluster.members.iter().any(|(ordinal, member)| Some(*ordinal) != primary && member.pod_ready);
-    let desired = &snapshot.desired;
-    [services::primary(desired, primary), services::replicas(desired, primary, has_replica), services::members(desired)]
-        .into_iter()
-        .filter_map(|service| converge(Kind::Service, service, &snapshot.children.services))
-        .collect()
+    let (desired, live) = (&snapshot.desired, &snapshot.children.services);
+    let first = route(snapshot, cluster).or_else(|| converge(Kind::Service, services::primary(desired, primary), live));
+    let others = [services::replicas(desired, primary, has_replica), services::members(desired)];
+    first.into_iter().chain(others.into_iter().filter_map(|service| converge(Kind::Service, service, live))).collect()
 }
 
 /// Whether the CA in the snapshot is the stored one. Until it is, nothing that it signed may be handed out.
@@ -33,7 +41,7 @@ pub fn secrets(snapshot: &Snapshot) -> Vec<Step> {
         }
         wanted.extend(desired.accounts.iter().filter_map(|account| {
             let password = snapshot.passwords.get(&account.user.name)?.as_ref().ok()?;
-            Some(secrets::account(desired, account, &password.0, &certificates.authority.certificate))
+            Some(secrets::account(desired, account, &password.0, &certificates.member.server_ca()))
         }));
     }
     wanted.into_iter().filter_map(|secret| converge(Kind::Secret, secret, &snapshot.children.secrets)).collect()
@@ -47,17 +55,24 @@ pub fn workloads(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
     let has_volumes = (running..cluster.replicas)
         .all(|ordinal| children.claims.contains_key(&desired.names.claim(ordinal)))
         && children.secrets.contains_key(&desired.names.member_tls_secret());
-    let set = members::pod_settings(snapshot).filter(|_| has_volumes).and_then(|settings| {
+    let set = template::pod_settings(snapshot).filter(|_| has_volumes).and_then(|settings| {
         // The claim template can't change, so the operator makes and grows the claims itself.
-        let template = match snapshot.stateful_set().and_then(|set| set.spec.as_ref()?.volume_claim_templates.as_ref())
-        {
-            Some(templates) => serde_json::json!(templates.first()?.spec),
+        let claim = match snapshot.stateful_set().and_then(|set| set.spec.as_ref()?.volume_claim_templates.as_ref()) {
+            Some(templates) => json!(templates.first()?.spec),
             None => crate::manifests::claims::spec(desired.storage_size?, desired.storage_class.as_deref()),
         };
-        let set = stateful_set::render(desired, &settings, &snapshot.agent_image, size, template);
+        let set = stateful_set::render(desired, &settings, &snapshot.agent_image, size, claim);
         converge(Kind::StatefulSet, set, &children.stateful_sets)
     });
+    // If the API server refuses a new template, the number of pods still follows.
+    let is_resized = set.is_some() && size != running && !template::is_stored(snapshot);
+    let resize = snapshot.stateful_set().filter(|_| is_resized);
     set.into_iter()
-        .chain(converge(Kind::PodDisruptionBudget, budget::render(desired, size), &children.budgets))
+        .chain(resize.map(|live| patch_spec(Kind::StatefulSet, live, json!({"replicas": size}))))
+        .chain(converge(
+            Kind::PodDisruptionBudget,
+            budget::render(desired, size.max(cluster.replicas)),
+            &children.budgets,
+        ))
         .collect()
 }

@@ -1,5 +1,7 @@
 //! Takes what is wrong with a pod, a claim or an election, and gives the words for it, with the cure.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 
@@ -7,11 +9,13 @@ use super::replication::{Blocked, Cluster};
 use super::{NodeTrouble, Snapshot};
 use crate::api::Refusal;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, Names};
-use crate::protocol::{Epoch, Ordinal, Server};
+use crate::protocol::{Disk, Epoch, Ordinal, Server};
 
 /// Seconds for which a pod may wait for a node, and a claim for a volume, before that counts as trouble.
 const SCHEDULING_GRACE: i64 = 15;
 const BINDING_GRACE: i64 = 45;
+/// How long a member may be without a pod.
+const CREATION_GRACE: Duration = Duration::from_secs(20);
 
 fn trouble(reason: &'static str, message: String) -> Option<Refusal> {
     Some(Refusal { reason, message })
@@ -46,7 +50,7 @@ pub fn of_pod(snapshot: &Snapshot, pod: &Pod) -> Option<Refusal> {
             trouble("ClaimUnbound", format!("the claim {claim} gets no volume from the storage class {class}; {cure}"))
         }
         None => {
-            let cure = "lower spec.resources.requests, or add or uncordon a node";
+            let cure = "lower spec.resources.requests, check spec.pod, or add or uncordon a node";
             trouble("Unschedulable", format!("the pod {name} fits no node; {cure}. The scheduler says: {}", complaint?))
         }
     }
@@ -89,16 +93,24 @@ pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Op
         return trouble("ForeignData", format!("the claim {claim} holds data of another database; {cure}"));
     }
     if let Some(state) = cluster.answering(ordinal) {
+        let works = cluster.trusted_record().is_some_and(|record| cluster.serves(record, ordinal));
+        if !works && state.disk.is_some_and(Disk::is_full) {
+            return trouble("DiskFull", format!("the volume of {name} is full; raise spec.storageSize"));
+        }
         return trouble("MemberFailing", format!("{name}: {}", state.problem.as_ref()?));
     }
     let Some(pod) = snapshot.pod(ordinal) else {
         let set = snapshot.stateful_set()?;
-        let never_had_pods = set.status.as_ref().is_none_or(|status| status.replicas == 0);
+        let is_wanted = set.spec.as_ref()?.replicas > Some(ordinal.into());
         // The StatefulSet may be left over from an earlier Database of this name.
         let ages = [&set.metadata.creation_timestamp, &snapshot.database.metadata.creation_timestamp];
-        let is_late = never_had_pods && ages.iter().all(|created| snapshot.is_older(created.as_ref(), BINDING_GRACE));
-        let message = format!("the pod {name} is not being created; see the events of the StatefulSet {}", names.name);
-        return trouble("PodMissing", message).filter(|_| is_late && cluster.record.is_none());
+        let is_late = cluster.members.get(&ordinal)?.silence >= CREATION_GRACE
+            && ages.iter().all(|created| snapshot.is_older(created.as_ref(), BINDING_GRACE));
+        let message = format!(
+            "the pod {name} is not being created; check spec.pod, and see the events of the StatefulSet {}",
+            names.name
+        );
+        return trouble("PodMissing", message).filter(|_| is_wanted && is_late);
     };
     if snapshot.node_trouble(pod) == Some(NodeTrouble::NotReady) {
         let cure = "if it is lost for good, delete the Node, and the claim too if its volume was on that node";
@@ -156,6 +168,8 @@ pub fn of_blocked(blocked: &Blocked, names: &Names) -> (Refusal, bool) {
         Blocked::PrimaryStarting(pod) => ("PrimaryStarting", format!("waiting for the primary {}", names.pod(*pod))),
         Blocked::HandingOver(pod) => ("SwitchingOver", format!("waiting for {} to step down", names.pod(*pod))),
         Blocked::Fencing => ("Electing", "waiting for the members to apply what they have received".into()),
+        Blocked::Suspended => ("Paused", "there is no working primary, and spec.paused holds up the cure".into()),
+        Blocked::CheckingParameters => ("Initializing", "the server is checking the parameters".into()),
         Blocked::TooFewVoters { answering, needed, epoch } => (
             "TooFewVoters",
             format!(

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{ByName, Kind, Step};
-use crate::api::names::{OPERATOR, RENDERED_ANNOTATION};
+use crate::api::names::{KEYS_ANNOTATION, OPERATOR, RENDERED_ANNOTATION};
 use crate::api::quantity;
 use crate::util::short_hash;
 
@@ -25,6 +25,10 @@ pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &B
     }
     // Other people's labels, annotations and finalizers stay.
     let mut metadata = current["metadata"].clone();
+    if let Some(annotations) = metadata["annotations"].as_object_mut() {
+        let from_spec = annotations.remove(KEYS_ANNOTATION).unwrap_or_default();
+        annotations.retain(|key, _| !from_spec.as_str().unwrap_or_default().split(',').any(|own| own == key));
+    }
     for (key, value) in wanted["metadata"].as_object().into_iter().flatten() {
         match value.as_object() {
             Some(entries) => entries.iter().for_each(|(name, value)| metadata[key][name] = value.clone()),
@@ -40,7 +44,17 @@ pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &B
         "fieldsV1": {"f:metadata": {"f:labels": {}}},
     }]);
     wanted["metadata"] = metadata;
+    // A cloud's webhook sets this, and it can't be changed.
+    if wanted["spec"]["type"] == "LoadBalancer" {
+        wanted["spec"]["loadBalancerClass"] = current["spec"]["loadBalancerClass"].clone();
+    }
     Some(Step::Replace(kind, wanted))
+}
+
+/// A write of `spec` alone, for what must not wait while the API server refuses something else in the object.
+pub fn patch_spec(kind: Kind, live: &impl Resource, spec: Value) -> Step {
+    let patch = json!({"metadata": {"resourceVersion": live.meta().resource_version}, "spec": spec});
+    Step::Patch { kind, name: live.meta().name.clone().unwrap_or_default(), patch }
 }
 
 /// Finds a field that was added, which `contains` can't tell from a default.
@@ -59,6 +73,7 @@ fn contains(live: &Value, wanted: &Value) -> bool {
             live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
         }
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
+        (Value::Null, Value::String(wanted)) => wanted.is_empty(),
         (Value::String(live), Value::String(wanted)) => {
             live == wanted || quantity::millis(live).is_some_and(|value| Some(value) == quantity::millis(wanted))
         }

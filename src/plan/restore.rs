@@ -122,7 +122,7 @@ fn claim_server(snapshot: &Snapshot, claim: &str) -> Result<Option<IpAddr>, Refu
 pub fn job(snapshot: &Snapshot) -> Option<Step> {
     let source = pending(snapshot).and_then(|restore| source(snapshot, restore).ok());
     let claim = source.filter(|source| source.bucket.is_none()).map(|source| source.claim);
-    let wanted = claim.zip(members::pod_settings(snapshot)).map(|(claim, settings)| {
+    let wanted = claim.zip(super::template::pod_settings(snapshot)).map(|(claim, settings)| {
         let mut job = restore_job::render(&snapshot.desired, &settings, &snapshot.agent_image, &claim);
         job["metadata"]["annotations"][RENDERED_ANNOTATION] = short_hash(job.to_string()).into();
         job

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::Referenced;
 use super::accounts::AccountsProgress;
 use crate::api::names::Names;
 use crate::api::{Database, DatabaseStatus, Desired, Refusal};
@@ -30,13 +31,14 @@ pub struct Snapshot {
     pub certificates: Certificates,
     /// Each account's password: the referenced one, else the stored one, else a new one.
     pub passwords: BTreeMap<String, Result<Password, Refusal>>,
-    /// The users' own Secrets for stores and keys: `None` if one doesn't exist.
-    pub referenced: BTreeMap<String, Result<Option<Arc<Secret>>, String>>,
+    pub referenced: Referenced,
     /// The Database that `spec.restore.database` names.
     pub source: Option<Database>,
     pub accounts: AccountsProgress,
     pub fresh_archive: String,
     pub agent_image: AgentImage,
+    /// The platform gives pods their user and groups, as OpenShift does.
+    pub platform_assigns_user: bool,
 }
 
 pub type ByName<K> = BTreeMap<String, Arc<K>>;
@@ -75,6 +77,8 @@ pub struct Certificates {
     pub operator: Identity,
     pub member: Identity,
     pub backup: Identity,
+    /// Why the user's own certificate isn't among them.
+    pub refusal: Option<Refusal>,
 }
 
 /// Keeps a password out of logs.

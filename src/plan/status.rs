@@ -2,17 +2,12 @@
 
 use chrono::{DateTime, SubsecRound, Utc};
 
-use super::conditions::{
-    self, ARCHIVING_HEALTHY, AVAILABLE, BACKUP_HEALTHY, DEGRADED, READY, RECONCILING, STALLED, Verdict,
-};
-use super::replication::{Blocked, Cluster, Decision};
-use super::{Plan, Snapshot, archiving, backups, diagnosis, members, phase, requests, restore};
-use crate::api::{Action, ConnectionInfo, DatabaseStatus, MemberStatus, Phase, Refusal, RestoreProgress, UserStatus};
-use crate::manifests::services;
+use super::assessment::Assessment;
+use super::conditions::{self, ARCHIVING_HEALTHY, AVAILABLE, BACKUP_HEALTHY, READY, RECONCILING, STALLED, Verdict};
+use super::replication::{Cluster, Decision};
+use super::{Plan, Snapshot, archiving, backups, diagnosis, phase, requests, restore};
+use crate::api::{Action, ConnectionInfo, DatabaseStatus, MemberStatus, Phase, Refusal, UserStatus};
 use crate::protocol::{Ordinal, Record};
-
-/// In seconds.
-const ELECTION_GRACE: i64 = 20;
 
 /// `refused` are the steps that need a person, and `failed` one that will be tried again.
 pub fn report(snapshot: &Snapshot, plan: &Plan, refused: &[Refusal], failed: Option<&str>) -> DatabaseStatus {
@@ -68,6 +63,7 @@ pub fn report(snapshot: &Snapshot, plan: &Plan, refused: &[Refusal], failed: Opt
     let refused: Vec<_> = restore_failure.into_iter().chain(refused.iter().cloned()).collect();
     let assessment = Assessment::of(snapshot, plan, &status, &refused, failed);
     status.applied_accounts = plan.applied_accounts.clone().or(status.applied_accounts);
+    status.applied_parameters = plan.parameters.proven.clone();
     status.phase = phase::next(status.phase, assessment.phase(snapshot, plan, backups.running));
     assessment.set_conditions(&mut status, snapshot.now);
     let (window, archiving) = archiving::observe(snapshot, cluster, status.backup_location.as_ref());
@@ -107,6 +103,7 @@ fn member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> MemberSta
     let ready = record.is_some_and(|record| cluster.serves(record, ordinal));
     let is_primary = record.and_then(Record::primary_ordinal) == Some(ordinal);
     let message = (!ready).then(|| match diagnosis::of_member(snapshot, cluster, ordinal) {
+        _ if cluster.settings.hibernating => "it is hibernated".into(),
         Some(trouble) => trouble.message,
         None => diagnosis::activity(cluster, ordinal).into(),
     });
@@ -135,137 +132,4 @@ fn last_action(snapshot: &Snapshot, plan: &Plan, record: &Record) -> Option<Acti
     let (kind, message) = requests::refused(snapshot, &plan.cluster, &plan.decision)?;
     let is_known = snapshot.status()?.last_action.as_ref().is_some_and(|known| known.message == message);
     (!is_known).then(|| action(kind, "Refused", message))
-}
-
-/// Each field is the reason why something is not as it should be.
-struct Assessment {
-    unavailable: Option<Refusal>,
-    /// With the phase that describes the change.
-    changing: Option<(Phase, Refusal)>,
-    degraded: Option<Refusal>,
-    stalled: Option<Refusal>,
-}
-
-fn cause(reason: &'static str, message: impl Into<String>) -> Refusal {
-    Refusal { reason, message: message.into() }
-}
-
-impl Assessment {
-    fn of(
-        snapshot: &Snapshot,
-        plan: &Plan,
-        status: &DatabaseStatus,
-        refused: &[Refusal],
-        failed: Option<&str>,
-    ) -> Self {
-        let blocked = match &plan.decision {
-            Decision::Wait(blocked) => Some(diagnosis::of_blocked(blocked, snapshot.names())),
-            _ => None,
-        };
-        let unavailable = blocked.clone().map(|(why, _)| why).or_else(|| unavailable(snapshot, &plan.cluster));
-        let degraded = degraded(&plan.cluster, status);
-        let changing = changing(snapshot, plan, status, degraded.is_some())
-            .or_else(|| Some((Phase::Running, cause("Retrying", failed?))));
-
-        let mut causes: Vec<_> = plan.refusals.iter().chain(refused).cloned().collect();
-        causes.extend(blocked.filter(|(_, needs_person)| *needs_person).map(|(why, _)| why));
-        // A database that serves as asked is only degraded by a member in trouble.
-        if unavailable.is_some() || changing.as_ref().is_some_and(|(phase, _)| *phase != Phase::Running) {
-            let ordinals = plan.cluster.members.keys();
-            let troubles = ordinals.filter_map(|ordinal| diagnosis::of_member(snapshot, &plan.cluster, *ordinal));
-            // The member that is being replaced is in trouble too, and that needs nobody unless the election drags on.
-            let change = plan.cluster.trusted_record().and_then(|record| record.change.as_ref());
-            let is_electing = change.is_some_and(|change| (snapshot.now - change.since).num_seconds() < ELECTION_GRACE);
-            causes.extend(troubles.filter(|_| !is_electing).take(1));
-        }
-        let messages = causes.iter().map(|cause| cause.message.as_str()).collect::<Vec<_>>().join(". ");
-        let stalled = causes.first().map(|first| cause(first.reason, messages));
-        Self { unavailable, changing, degraded, stalled }
-    }
-
-    fn phase(&self, snapshot: &Snapshot, plan: &Plan, backing_up: bool) -> Phase {
-        let awaits_election = matches!(plan.decision, Decision::Wait(Blocked::TooFewVoters { .. }));
-        let is_electing =
-            awaits_election || plan.cluster.trusted_record().is_some_and(|record| record.change.is_some());
-        match &self.changing {
-            _ if self.stalled.is_some() && self.unavailable.is_some() => Phase::Failed,
-            _ if snapshot.stateful_set().is_none() && plan.cluster.record.is_none() => Phase::Pending,
-            Some((phase @ (Phase::Initializing | Phase::Restoring), _)) => *phase,
-            _ if is_electing => Phase::FailingOver,
-            Some((phase, _)) if *phase != Phase::Running => *phase,
-            _ if self.degraded.is_some() || self.unavailable.is_some() => Phase::Degraded,
-            _ if backing_up => Phase::BackingUp,
-            _ => Phase::Running,
-        }
-    }
-
-    fn set_conditions(&self, status: &mut DatabaseStatus, now: DateTime<Utc>) {
-        let changing = self.changing.as_ref().map(|(_, why)| why);
-        let unready = self.stalled.as_ref().or(self.unavailable.as_ref()).or(changing);
-        // kstatus takes Reconciling before Stalled, so the two are never true together.
-        let reconciling = changing.or(self.unavailable.as_ref()).filter(|_| self.stalled.is_none());
-        let degraded = self.degraded.as_ref().filter(|_| self.unavailable.is_none());
-        for (kind, problem, when_fine, reason, message) in [
-            (AVAILABLE, self.unavailable.as_ref(), true, "PrimaryServing", "the primary accepts writes"),
-            (READY, unready, true, "Applied", "the spec is applied and the primary accepts writes"),
-            (RECONCILING, reconciling, false, "NothingInProgress", "no change is being carried out"),
-            (STALLED, self.stalled.as_ref(), false, "NothingRefused", "nothing waits for a person"),
-            (DEGRADED, degraded, false, "NotDegraded", "it isn't serving with fewer members or copies than asked for"),
-        ] {
-            let verdict =
-                problem.map_or(Verdict::new(when_fine, reason, message), |why| Verdict::because(!when_fine, why));
-            conditions::set(status, kind, verdict, now);
-        }
-    }
-}
-
-fn unavailable(snapshot: &Snapshot, cluster: &Cluster) -> Option<Refusal> {
-    let record = cluster.trusted_record()?;
-    let pod = snapshot.names().pod(record.primary_ordinal()?);
-    let service = snapshot.children.services.get(&snapshot.names().primary_service());
-    if !cluster.leader(record).is_some_and(|leader| leader.open) {
-        Some(cause("PrimaryStarting", format!("waiting for the first commit of {pod} to be acknowledged")))
-    } else if service.and_then(|service| services::selected_pod(service)) != Some(&pod) {
-        Some(cause("PrimaryStarting", format!("waiting for the primary Service to lead to {pod}")))
-    } else {
-        None
-    }
-}
-
-fn degraded(cluster: &Cluster, status: &DatabaseStatus) -> Option<Refusal> {
-    let record = cluster.trusted_record().filter(|record| record.size > 0)?;
-    // Members that are being added don't count until they have served.
-    let expected = cluster.replicas.min(record.size);
-    let members = status.members.iter().take(expected.into());
-    let faults: Vec<_> =
-        members.filter_map(|m| Some(format!("{} doesn't serve: {}", m.name, m.message.as_ref()?))).collect();
-    if !faults.is_empty() {
-        return Some(cause("MembersDown", faults.join(". ")));
-    }
-    let message = format!("a commit waits for {} replicas, not {}", record.acks, expected / 2);
-    (record.acks < expected / 2).then(|| cause("FewerCopies", message))
-}
-
-fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded: bool) -> Option<(Phase, Refusal)> {
-    let cluster = &plan.cluster;
-    let size = cluster.trusted_record().map_or(0, |record| record.size);
-    let progress = format!("{} of {} members serve", status.ready_replicas, cluster.replicas);
-    let last_pod_is_restarting = status.phase == Phase::Updating && degraded;
-    if let Some(restore) = status.restore.as_ref().filter(|restore| restore.state != RestoreProgress::Completed) {
-        Some((Phase::Restoring, cause("Restoring", format!("{}: {}%", restore.message, restore.percent))))
-    } else if size == 0 {
-        Some((Phase::Initializing, cause("Initializing", progress)))
-    } else if size != cluster.replicas || cluster.members.len() != usize::from(size) {
-        Some((Phase::Scaling, cause("Scaling", progress)))
-    } else if !members::outdated(snapshot).is_empty() || last_pod_is_restarting {
-        Some((Phase::Updating, cause("Updating", "the pods are being replaced one at a time")))
-    } else if plan.applied_accounts.is_none() {
-        let failure = snapshot.accounts.outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
-        let message =
-            failure.map_or("users and databases are being applied".into(), |error| format!("will retry: {error}"));
-        let phase = if status.applied_accounts.is_none() { Phase::Initializing } else { Phase::Running };
-        Some((phase, cause("ApplyingAccounts", message)))
-    } else {
-        None
-    }
 }

@@ -5,25 +5,10 @@ use rustls::pki_types::pem::PemObject;
 
 use super::drift::converge;
 use super::replication::Cluster;
-use super::{Kind, Snapshot, Step, restore, secret_text};
-use crate::api::{Backup, Database, Refusal, S3, SecretKey};
+use super::{Kind, Snapshot, Step, read_referenced, restore, secret_text};
+use crate::api::{Backup, Refusal, S3, SecretKey};
 use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Bucket, Destination, Keys, Place, RESTORE_FILE};
 use crate::manifests::{cron_job, secrets};
-
-/// The names of the users' own Secrets that this module may look up. `source` is the Database in `restore`.
-pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Database>) -> Vec<&'a str> {
-    let backups = [Some(database), source].into_iter().filter_map(|database| database?.spec.backup.as_ref());
-    let restore = database.spec.restore.iter().filter(|_| !restore::is_complete(database));
-    let settings = backups
-        .map(|backup| (&backup.s3, &backup.encryption_secret_ref))
-        .chain(restore.map(|restore| (&restore.s3, &restore.encryption_secret_ref)));
-    let names = settings.flat_map(|(s3, keys)| {
-        let credentials = s3.as_ref().and_then(|s3| Some(&s3.credentials_secret_ref.as_ref()?.name));
-        let ca = s3.as_ref().and_then(|s3| s3.ca_secret_ref.as_ref());
-        credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))
-    });
-    names.map(String::as_str).collect()
-}
 
 /// A file that is refused keeps what it holds.
 pub fn secret(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Option<Step> {
@@ -75,12 +60,20 @@ pub(super) fn bucket(snapshot: &Snapshot, field: &str, s3: &S3) -> Result<Bucket
         let field = format!("{field}.credentialsSecretRef");
         // The client would put anything else into a header, and fail on it.
         let word = |text: &str| Some(text.trim().to_owned()).filter(|text| text.bytes().all(|c| c.is_ascii_graphic()));
-        let value = |key| read(snapshot, &field, &secret.name, key, "a key without spaces", word);
+        let value =
+            |key| read_referenced(&snapshot.referenced, &field, &secret.name, key, "a key without spaces", word);
         Ok((value("AWS_ACCESS_KEY_ID")?, value("AWS_SECRET_ACCESS_KEY")?))
     });
     let ca = s3.ca_secret_ref.as_ref().map(|SecretKey { name, key }| {
         let pem = |text: &str| CertificateDer::from_pem_slice(text.as_bytes()).is_ok().then(|| text.to_owned());
-        read(snapshot, &format!("{field}.caSecretRef"), name, key, "a certificate in PEM form", pem)
+        read_referenced(
+            &snapshot.referenced,
+            &format!("{field}.caSecretRef"),
+            name,
+            key,
+            "a certificate in PEM form",
+            pem,
+        )
     });
     let parts = s3.prefix.iter().flat_map(|prefix| prefix.split('/')).filter(|part| !part.is_empty());
     Ok(Bucket {
@@ -95,27 +88,12 @@ pub(super) fn bucket(snapshot: &Snapshot, field: &str, s3: &S3) -> Result<Bucket
 
 pub(super) fn keys(snapshot: &Snapshot, field: &str, reference: Option<&SecretKey>) -> Result<Keys, Refusal> {
     let Some(SecretKey { name, key }) = reference else { return Ok(Keys::default()) };
-    read(snapshot, field, name, key, "lines that start with AGE-SECRET-KEY-, as from age-keygen,", Keys::parse)
-}
-
-/// One key of a user's Secret, which `parse` must take for `what`.
-fn read<T>(
-    snapshot: &Snapshot,
-    field: &str,
-    name: &str,
-    key: &str,
-    what: &str,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<T, Refusal> {
-    let refuse = |reason, problem: String| Refusal { reason, ..Refusal::invalid(field, problem) };
-    match snapshot.referenced.get(name).unwrap_or(&Ok(None)) {
-        Ok(Some(secret)) => secret_text(secret, key)
-            .filter(|text| !text.trim().is_empty())
-            .and_then(parse)
-            .ok_or_else(|| refuse("InvalidSecret", format!("put {what} under the key {key} of the Secret {name}"))),
-        Ok(None) => {
-            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
-        }
-        Err(error) => Err(refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
-    }
+    read_referenced(
+        &snapshot.referenced,
+        field,
+        name,
+        key,
+        "lines that start with AGE-SECRET-KEY-, as from age-keygen,",
+        Keys::parse,
+    )
 }

@@ -4,6 +4,7 @@
 //! fields, each with a default, and `tests/fixtures` holds a sample of each released form.
 
 mod archive;
+mod configuration;
 mod record;
 mod state;
 pub mod wire;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use archive::*;
+pub use configuration::*;
 pub use record::*;
 pub use state::*;
 
@@ -34,12 +36,19 @@ pub struct Assignment {
 }
 
 /// The part of the spec that an agent needs. Safety rests on none of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     /// Bounds the logs that the server keeps.
     pub storage_bytes: u64,
     pub failover_timeout_ms: u64,
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requires_tls: bool,
+    /// All pods are about to stop, so the primary closes and commits nothing more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hibernating: bool,
 }
 
 impl Settings {
@@ -60,4 +69,6 @@ pub struct Orders {
     pub assignment: Option<Assignment>,
     /// Where the pods are. Only a hint, which is quicker than DNS: an agent checks who answers there.
     pub addresses: BTreeMap<Ordinal, IpAddr>,
+    /// Parameters that no server has run with yet. The agent gives its verdict on them.
+    pub proposal: Option<Parameters>,
 }

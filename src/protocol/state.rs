@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveState, Head, MemberId, Record, RestoreState, Stamp};
+use super::{ArchiveState, Configuration, Disk, Head, MemberId, Record, RestoreState, Stamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +39,13 @@ pub struct MemberState {
     pub archive: Option<ArchiveState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<RestoreState>,
+    /// On a replica: the record under which it began to follow. A later marker shows that it has caught up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined: Option<Stamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<Configuration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Disk>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,12 +6,13 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::pki_types::UnixTime;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use super::{Error, Holder, Identity};
+use super::{Error, Holder, Identity, dns_names, parse, unix_time};
 
 const DAY: Duration = Duration::from_hours(24);
-const CA_DAYS: u32 = 20 * 365;
+const CA_DAYS: u32 = 10 * 365;
 const CERTIFICATE_DAYS: u32 = 365;
 const RENEW_DAYS_BEFORE: u32 = 120;
 
@@ -46,8 +47,21 @@ fn ca_params(now: SystemTime) -> Result<CertificateParams, Error> {
 
 impl Authority {
     pub fn generate(now: SystemTime) -> Result<Self, Error> {
-        let key = new_key()?;
-        Ok(Self { certificate: ca_params(now)?.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Self::of_key(&new_key()?, now)
+    }
+
+    fn of_key(key: &KeyPair, now: SystemTime) -> Result<Self, Error> {
+        Ok(Self { certificate: ca_params(now)?.self_signed(key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// This CA, with a new certificate once half of its time is over. The key and the name stay, so whoever still
+    /// has the old certificate trusts all that is signed later, and nobody has to change first.
+    pub fn prolonged(self, now: SystemTime) -> Result<Self, Error> {
+        let validity = parse(&CertificateDer::from_pem_slice(self.certificate.as_bytes())?)?.tbs_certificate.validity;
+        if validity.not_after.to_system_time() > now + DAY * (CA_DAYS / 2) {
+            return Ok(self);
+        }
+        Self::of_key(&KeyPair::from_pem(&self.key)?, now)
     }
 
     /// Gives `current` while it is good, and otherwise a new certificate, valid also for `hosts`.
@@ -59,10 +73,10 @@ impl Authority {
         hosts: &[String],
         now: SystemTime,
     ) -> Result<Identity, Error> {
-        if let Some(current) = current.filter(|current| current.ca == self.certificate && lasts(current, holder, now)) {
+        let names: Vec<_> = hosts.iter().cloned().chain([holder.dns_name().into()]).collect();
+        if let Some(current) = current.filter(|current| current.ca == self.certificate && lasts(current, &names, now)) {
             return Ok(current);
         }
-        let names = hosts.iter().cloned().chain([holder.dns_name().into()]).collect();
         let mut params = params(holder.common_name(), names, now, CERTIFICATE_DAYS)?;
         params.use_authority_key_identifier_extension = true;
         params.is_ca = IsCa::ExplicitNoCa;
@@ -73,21 +87,21 @@ impl Authority {
         }
         let (key, issuer) = (new_key()?, Issuer::new(ca_params(now)?, KeyPair::from_pem(&self.key)?));
         let certificate = params.signed_by(&key, &issuer)?.pem();
-        let issued = Identity { ca: self.certificate.clone(), certificate, key: key.serialize_pem() };
+        let issued = Identity { ca: self.certificate.clone(), certificate, key: key.serialize_pem(), custom: None };
         verify(&issued, now)?;
         Ok(issued)
     }
 }
 
 fn verify(identity: &Identity, at: SystemTime) -> Result<(), Error> {
-    let at = UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-    identity.verifier()?.verify_client_cert(&identity.leaf()?, &[], at)?;
+    identity.verifier()?.verify_client_cert(&identity.leaf()?, &[], unix_time(at))?;
     // Building a configuration checks that the key is the certificate's.
     identity.client_config().map(drop)
 }
 
-fn lasts(identity: &Identity, holder: Holder, now: SystemTime) -> bool {
-    verify(identity, now + DAY * RENEW_DAYS_BEFORE).is_ok() && identity.leaf().is_ok_and(|leaf| holder.holds(&leaf))
+fn lasts(identity: &Identity, names: &[String], now: SystemTime) -> bool {
+    let named = identity.leaf().and_then(|leaf| dns_names(&leaf));
+    verify(identity, now + DAY * RENEW_DAYS_BEFORE).is_ok() && named.is_ok_and(|own| own == names)
 }
 
 #[cfg(test)]
@@ -107,6 +121,26 @@ mod tests {
         assert!(!keeps(&ca, &issued, Holder::Operator, 0));
         assert!(!keeps(&ca, &Identity { key: ca.key.clone(), ..issued.clone() }, Holder::Member, 0));
         assert!(!keeps(&Authority::generate(now).unwrap(), &issued, Holder::Member, 0));
+    }
+
+    #[test]
+    fn a_certificate_has_exactly_the_names_asked_for() {
+        let (now, hosts) = (SystemTime::now(), ["*.example.org".to_string()]);
+        let ca = Authority::generate(now).unwrap();
+        let named = ca.renew(None, Holder::Member, &hosts, now).unwrap();
+        assert_eq!(ca.renew(Some(named.clone()), Holder::Member, &hosts, now).unwrap(), named);
+        assert_ne!(ca.renew(Some(named.clone()), Holder::Member, &[], now).unwrap(), named);
+    }
+
+    #[test]
+    fn a_prolonged_ca_signs_what_its_old_certificate_trusts() {
+        let now = SystemTime::now();
+        let ca = Authority::generate(now).unwrap();
+        assert!(ca.clone().prolonged(now + DAY * 4 * 365).unwrap() == ca);
+        let later = now + DAY * 6 * 365;
+        let issued = ca.clone().prolonged(later).unwrap().renew(None, Holder::Member, &[], later).unwrap();
+        assert_ne!(issued.ca, ca.certificate);
+        verify(&Identity { ca: ca.certificate, ..issued }, later).unwrap();
     }
 
     #[test]

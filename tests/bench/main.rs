@@ -1,6 +1,7 @@
 //! The figures of docs/benchmarks.md. Each function prints its own, and none fails for being slow.
 
 mod backup;
+mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod outage;

@@ -3,7 +3,7 @@
 use database_operator::api::{Engine, Truth};
 use serde_json::json;
 
-use crate::app::App;
+use crate::common::app::App;
 use crate::common::kube::{Db, try_kubectl};
 use crate::common::{eventually, refused, same};
 

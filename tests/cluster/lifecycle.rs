@@ -6,7 +6,7 @@ use database_operator::api::Engine;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::app::App;
+use crate::common::app::App;
 use crate::common::kube::{Db, kubectl, try_kubectl};
 use crate::common::{eventually, same};
 

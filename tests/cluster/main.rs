@@ -1,6 +1,5 @@
 //! The product on a real cluster: in pods, installed by the chart, and under the chart's RBAC.
 
-mod app;
 mod backups;
 mod bad_input;
 #[path = "../common/mod.rs"]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use database_operator::api::{Engine, Truth};
 use kube::ResourceExt;
 
-use crate::app::App;
+use crate::common::app::App;
 use crate::common::kube::{Db, try_kubectl};
 use crate::common::{eventually, refused, same};
 

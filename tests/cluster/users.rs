@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use database_operator::api::Engine;
 use serde_json::json;
 
-use crate::app::App;
+use crate::common::app::App;
 use crate::common::kube::Db;
 use crate::common::{LOGIN_REFUSED, eventually, refused, same};
 

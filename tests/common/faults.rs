@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::kube::{Db, OPERATOR, kubectl, leader, pods};
+use super::kube::{OPERATOR, kubectl, leader, pods};
 use super::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, signal};
 use super::ledger::Ledger;
 use super::{eventually, same};
@@ -66,9 +66,7 @@ const UNEVENTFUL: Duration = Duration::from_secs(12);
 
 /// One Database of each engine.
 pub async fn subjects(test: &str, replicas: u8) -> Vec<Subject> {
-    let start = async |engine| {
-        Subject::new(Db::ready(engine, test, json!({"replicas": replicas, "storageSize": "6Gi"})).await).await
-    };
+    let start = async |engine| Subject::start(engine, test, json!({"replicas": replicas, "storageSize": "6Gi"})).await;
     join_all([Engine::Postgresql, Engine::Mysql].map(start)).await
 }
 

@@ -12,7 +12,7 @@ use database_operator::api::{Durability, Engine};
 use database_operator::backup::access::{Origin, RESTORE_FILE};
 use database_operator::engine::accounts::Accounts;
 use database_operator::plan::replication::{self, Beginning, Cluster, Decision, Member, Request};
-use database_operator::protocol::{Assignment, MemberState, Orders, Ordinal, Record, Settings, wire};
+use database_operator::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, Record, Settings, wire};
 use database_operator::tls::{Authority, Holder, Identity};
 use database_operator::util::Task;
 use nix::sys::signal::{Signal, kill};
@@ -31,6 +31,7 @@ pub struct Group {
     pub cluster: Arc<Mutex<Cluster>>,
     pub addresses: BTreeMap<Ordinal, IpAddr>,
     pub workspace: TempDir,
+    pub proposal: Arc<Mutex<Option<Parameters>>>,
     agents: BTreeMap<Ordinal, Child>,
     _tasks: Vec<Task>,
 }
@@ -70,22 +71,34 @@ impl Group {
             now: chrono::Utc::now(),
             replicas,
             durability: Durability::Required,
-            settings: Settings { storage_bytes: setup.storage_bytes, failover_timeout_ms: 3000 },
+            settings: Settings { storage_bytes: setup.storage_bytes, failover_timeout_ms: 3000, ..Settings::default() },
             record: None,
             members: (0..replicas).map(|n| (n, Member { pod_ready: true, ..Member::default() })).collect(),
             fresh_archive: "archive".into(),
             beginning: if setup.origin.is_some() { Beginning::Restore } else { Beginning::Empty },
             switchover_to: None,
             force_promote: None,
+            suspended: false,
+            may_replace_pods: false,
         }));
         let authority = Authority::generate(SystemTime::now()).unwrap();
-        let tasks = lead(&cluster, &addresses, &identity(&authority, Holder::Operator));
+        let proposal = Arc::default();
+        let tasks = lead(&cluster, &proposal, &addresses, &identity(&authority, Holder::Operator));
         let (programs, workspace) = (local::programs(engine, version), local::workspace());
         // The build directory may be closed to the user that the agents run as.
         let binary = setup.binary.unwrap_or(env!("CARGO_BIN_EXE_database-operator").into());
         fs::copy(binary, workspace.path().join("database-operator")).unwrap();
-        let mut group =
-            Self { engine, programs, authority, cluster, addresses, workspace, agents: BTreeMap::new(), _tasks: tasks };
+        let mut group = Self {
+            engine,
+            programs,
+            authority,
+            cluster,
+            addresses,
+            workspace,
+            proposal,
+            agents: BTreeMap::new(),
+            _tasks: tasks,
+        };
         fs::create_dir(group.store_dir()).unwrap();
         if let Some(origin) = setup.origin {
             vault::publish(&group.store_dir().join(RESTORE_FILE), serde_json::json!(origin));
@@ -249,7 +262,12 @@ pub fn identity(authority: &Authority, holder: Holder) -> Identity {
     authority.renew(None, holder, &[], SystemTime::now()).unwrap()
 }
 
-fn lead(cluster: &Arc<Mutex<Cluster>>, addresses: &BTreeMap<Ordinal, IpAddr>, operator: &Identity) -> Vec<Task> {
+fn lead(
+    cluster: &Arc<Mutex<Cluster>>,
+    proposal: &Arc<Mutex<Option<Parameters>>>,
+    addresses: &BTreeMap<Ordinal, IpAddr>,
+    operator: &Identity,
+) -> Vec<Task> {
     let orders = watch::Sender::new(Orders::default());
     let heard = Arc::new(Mutex::new(vec![Instant::now(); addresses.len()]));
     let link = |(&ordinal, &address): (&Ordinal, &IpAddr)| {
@@ -275,7 +293,7 @@ fn lead(cluster: &Arc<Mutex<Cluster>>, addresses: &BTreeMap<Ordinal, IpAddr>, op
         })
     };
     let mut tasks: Vec<_> = addresses.iter().map(link).collect();
-    let (cluster, addresses) = (Arc::clone(cluster), addresses.clone());
+    let (cluster, proposal, addresses) = (Arc::clone(cluster), Arc::clone(proposal), addresses.clone());
     tasks.push(Task::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -283,10 +301,12 @@ fn lead(cluster: &Arc<Mutex<Cluster>>, addresses: &BTreeMap<Ordinal, IpAddr>, op
             cluster.now = chrono::Utc::now();
             cluster.members.values_mut().zip(heard).for_each(|(member, at)| member.silence = at.elapsed());
             if let Decision::Write(record) = replication::decide(&cluster) {
-                cluster.record = Some(record.clone());
-                let assignment = Some(Assignment { record, settings: cluster.settings.clone() });
-                orders.send_replace(Orders { assignment, addresses: addresses.clone() });
+                cluster.record = Some(record);
             }
+            let assignment =
+                cluster.record.clone().map(|record| Assignment { record, settings: cluster.settings.clone() });
+            let new = Orders { assignment, addresses: addresses.clone(), proposal: proposal.lock().unwrap().clone() };
+            orders.send_if_modified(|sent| std::mem::replace(sent, new) != *sent);
         }
     }));
     tasks

@@ -70,6 +70,11 @@ pub fn version(engine: Engine) -> &'static str {
     if engine == Engine::Mysql { "8.4" } else { "17.6" }
 }
 
+/// An earlier release of the same series.
+pub fn earlier_version(engine: Engine) -> &'static str {
+    if engine == Engine::Mysql { "8.4.0" } else { "17.5" }
+}
+
 pub fn image(engine: Engine) -> String {
     format!("{}:{}", if engine == Engine::Mysql { "mysql" } else { "postgres" }, version(engine))
 }
@@ -132,6 +137,12 @@ impl Db {
     pub async fn patch(&self, spec: Value) {
         let patch = kube::api::Patch::Merge(json!({"spec": spec}));
         self.api.patch(&self.name, &Default::default(), &patch).await.unwrap();
+    }
+
+    pub async fn put_secret(&self, name: &str, data: Value) {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        let apply = ["-n", &self.namespace, "apply", "--server-side", "--force-conflicts", "-f", "-"];
+        try_kubectl(&apply, &secret.to_string()).await.unwrap();
     }
 
     pub async fn kubectl(&self, line: &str) -> String {

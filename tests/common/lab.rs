@@ -3,11 +3,12 @@
 use std::fs;
 use std::net::IpAddr;
 
-use database_operator::api::DatabaseStatus;
+use database_operator::api::{DatabaseStatus, Engine};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
 use super::kube::{Db, kubectl, program};
 use super::ledger::Ledger;
@@ -78,6 +79,41 @@ impl Subject {
             ca: Some(secret["ca.crt"].clone()),
         };
         Self { db, user }
+    }
+
+    pub async fn start(engine: Engine, test: &str, spec: Value) -> Self {
+        Self::new(Db::ready(engine, test, spec).await).await
+    }
+
+    /// The account, at a pod's own address.
+    pub fn at(&self, pod: &Pod) -> Target {
+        self.user.at(pod.status.as_ref().unwrap().pod_ip.as_ref().unwrap().parse().unwrap())
+    }
+
+    /// A server variable, as each member has it.
+    pub async fn variable(&self, name: &str) -> Result<Vec<String>, String> {
+        let sql =
+            if self.db.engine == Engine::Mysql { format!("SELECT @@global.{name}") } else { format!("SHOW {name}") };
+        let mut values = Vec::new();
+        for pod in self.db.members().await {
+            values.push(self.at(&pod).run(&sql).await?);
+        }
+        Ok(values)
+    }
+
+    /// It changes when a pod is replaced, or its container restarts.
+    pub async fn incarnations(&self) -> Vec<(String, i32)> {
+        let restarts = |pod: &Pod| {
+            pod.status.iter().flat_map(|s| s.container_statuses.iter().flatten()).map(|c| c.restart_count).sum()
+        };
+        self.db.members().await.iter().map(|pod| (pod.uid().unwrap(), restarts(pod))).collect()
+    }
+
+    /// Edits the spec and waits until it is ready. Gives how many times the primary changed.
+    pub async fn change(&self, spec: Value) -> i64 {
+        let before = self.db.status().await.epoch.unwrap();
+        self.db.patch(spec).await;
+        self.db.await_ready().await.epoch.unwrap() - before
     }
 
     pub async fn ledger(&self) -> Ledger {

@@ -90,10 +90,17 @@ impl Ledger {
 
     /// The longest time without an acknowledgement, from `since` until now.
     pub fn longest_gap(&self, since: Instant) -> Duration {
+        self.gaps(since).first().copied().unwrap_or_default()
+    }
+
+    /// All the times without one, longest first.
+    pub fn gaps(&self, since: Instant) -> Vec<Duration> {
         let mut times: Vec<_> =
             self.book.acknowledged.lock().unwrap().values().flatten().copied().chain([Instant::now()]).collect();
         times.sort();
-        times.windows(2).filter(|pair| pair[1] >= since).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
+        let mut gaps: Vec<_> = times.windows(2).filter(|pair| pair[1] >= since).map(|pair| pair[1] - pair[0]).collect();
+        gaps.sort_by(|a, b| b.cmp(a));
+        gaps
     }
 
     /// Stops writing. Checks that no acknowledged row is missing, and that all `members` end with the same rows.

@@ -3,6 +3,7 @@
 // Each test program uses its own part.
 #![allow(dead_code)]
 
+pub mod app;
 pub mod faults;
 pub mod group;
 pub mod kube;

@@ -67,7 +67,7 @@ impl Target {
         let mut roots = rustls::RootCertStore::empty();
         match &self.ca {
             Some(ca) => {
-                roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
+                roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
                 config.hostaddr(self.host.parse().unwrap()).host(Holder::Member.dns_name()).ssl_mode(SslMode::Require)
             }
             None => config.host(&self.host).ssl_mode(SslMode::Disable),

@@ -60,3 +60,17 @@ async fn another_major_version_never_touches_the_data() {
     group.await_whole().await;
     assert_eq!(group.state(0).id, id);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_replica_whose_upgrade_is_reverted_is_cloned_where_the_engine_cannot_downgrade() {
+    let mut group = Group::start(Engine::Mysql, "8.0.32", 2).await;
+    let first = group.state(1).id;
+    for (version, keeps_its_data) in [("8.0.33", true), ("8.0.32", false)] {
+        group.stop(1).await;
+        group.programs = local::programs(Engine::Mysql, version);
+        group.start_agent(1);
+        eventually("it is back", 30, async || same(group.state(1).version, version)).await;
+        group.await_whole().await;
+        assert_eq!(group.state(1).id == first, keeps_its_data);
+    }
+}

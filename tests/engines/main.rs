@@ -5,6 +5,7 @@ mod backup;
 #[path = "../common/mod.rs"]
 mod common;
 mod guards;
+mod parameters;
 mod replication;
 mod s3;
 
@@ -15,6 +16,7 @@ use database_operator::api::Engine::{self, Mysql, Postgresql};
 async fn works(engine: Engine, version: &str) {
     let mut group = Group::start(engine, version, 3).await;
     assert_eq!(group.state(0).version, version);
+    parameters::the_server_judges_them_and_takes_up_what_it_can(&group).await;
     accounts::privileges_are_those_of_the_table(&group).await;
     accounts::changes_take_effect_and_drop_nothing(&group).await;
     let vault = backup::begin_archiving(&group).await;

@@ -58,6 +58,9 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         primary_silent: false,
         archive: None,
         restore: None,
+        joined: None,
+        configuration: None,
+        disk: None,
     }
 }
 
@@ -102,13 +105,14 @@ impl World {
             children: Children::default(),
             agents: BTreeMap::new(),
             nodes: BTreeMap::new(),
-            certificates: Certificates { authority, operator, member, backup },
+            certificates: Certificates { authority, operator, member, backup, refusal: None },
             passwords: passwords.into(),
             referenced: BTreeMap::new(),
             source: None,
             accounts: AccountsProgress::default(),
             fresh_archive: "fresh".into(),
             agent_image: AgentImage { name: "operator:1".into(), pull_policy: "Never".into() },
+            platform_assigns_user: false,
         })
     }
 
@@ -140,6 +144,10 @@ impl World {
     pub fn silence(&mut self, ordinal: Ordinal) {
         let contact = self.0.agents.get_mut(&ordinal).unwrap();
         (contact.connected, contact.silence) = (false, Duration::from_secs(60));
+    }
+
+    pub fn state(&mut self, ordinal: Ordinal) -> &mut MemberState {
+        self.0.agents.get_mut(&ordinal).unwrap().state.as_mut().unwrap()
     }
 
     pub fn edit(&mut self, patch: Value) {

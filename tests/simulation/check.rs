@@ -132,6 +132,9 @@ impl World {
         let state = MemberState {
             archive: None,
             restore: None,
+            joined: None,
+            configuration: None,
+            disk: None,
             id: voter.id,
             has_data: true,
             record: Some(fence.clone()),

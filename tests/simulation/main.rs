@@ -51,6 +51,8 @@ fn the_scenarios_exercise_every_way_to_change_the_primary_and_to_rejoin() {
         ("rebuilds of diverged members", 50),
         ("claims scaled away", 50),
         ("writes refused", 50),
+        ("pods replaced", 50),
+        ("hibernations", 20),
     ] {
         assert!(counts.get(what) >= least, "fewer than {least} {what}: {:#?}", counts.0);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::DateTime;
 use database_operator::api::Durability;
 use database_operator::api::names::Names;
-use database_operator::plan::replication::{Beginning, Cluster, Decision, Request};
+use database_operator::plan::replication::{Beginning, Cluster, Decision, Request, rollout};
 use database_operator::protocol::{Assignment, ChangeKind, MemberState, Ordinal, Record, Server, Settings};
 
 use crate::rules::{self, BrokenRule};
@@ -15,8 +15,13 @@ use crate::scenario::{PODS, Setup};
 use crate::world::{World, note};
 
 pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(3);
-const SETTINGS: Settings =
-    Settings { storage_bytes: 1 << 30, failover_timeout_ms: FAILOVER_TIMEOUT.as_millis() as u64 };
+
+/// Stands for all that a pod is made from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Template {
+    pub number: u64,
+    pub is_bad: bool,
+}
 
 #[derive(Clone)]
 pub struct Database {
@@ -28,12 +33,19 @@ pub struct Database {
     pub record: Option<Record>,
     pub switchover_to: Option<Request>,
     pub force_promote: Option<Request>,
+    pub template: Template,
+    /// Each with the round in which it is taken back.
+    pub hibernate: Option<u32>,
+    pub paused: Option<u32>,
 }
 
 #[derive(Clone)]
 pub struct Api {
     pub database: Database,
     pub refuses_until: u32,
+    /// The StatefulSet's template, and whether it is scaled to nothing.
+    pub template: Template,
+    pub stops_all: bool,
     /// Every record, including those that were lost since.
     pub written: Vec<Rc<Record>>,
     /// Every assignment that an operator has sent, any of which may still arrive.
@@ -43,9 +55,26 @@ pub struct Api {
 impl Api {
     pub fn new(Setup { replicas, durability, .. }: Setup) -> Self {
         let uid = "uid-1".into();
-        let database =
-            Database { version: 1, uid, replicas, durability, record: None, switchover_to: None, force_promote: None };
-        Self { database, refuses_until: 0, written: Vec::new(), sent: Vec::new() }
+        let database = Database {
+            version: 1,
+            uid,
+            replicas,
+            durability,
+            record: None,
+            switchover_to: None,
+            force_promote: None,
+            template: Template::default(),
+            hibernate: None,
+            paused: None,
+        };
+        Self {
+            database,
+            refuses_until: 0,
+            template: Template::default(),
+            stops_all: false,
+            written: Vec::new(),
+            sent: Vec::new(),
+        }
     }
 
     pub fn edit(&mut self) -> &mut Database {
@@ -63,6 +92,8 @@ pub struct Operator {
     /// Its view, which is of the Database at `version`.
     pub cluster: Cluster,
     version: u64,
+    template: Template,
+    is_paused: bool,
     /// `None` until it has tried every agent once.
     links: Option<[Link; PODS]>,
     orders: Option<Rc<Assignment>>,
@@ -88,16 +119,29 @@ impl Operator {
             now: DateTime::UNIX_EPOCH,
             replicas: api.database.replicas,
             durability: api.database.durability,
-            settings: SETTINGS,
+            settings: Settings { failover_timeout_ms: FAILOVER_TIMEOUT.as_millis() as u64, ..Settings::default() },
             record: None,
             members: BTreeMap::new(),
             fresh_archive: String::new(),
             beginning: Beginning::Empty,
             switchover_to: None,
             force_promote: None,
+            suspended: false,
+            may_replace_pods: false,
         };
         let (down_until, stale_until) = (0, 0);
-        Self { cluster, version: 0, links: None, orders: None, decision: None, leads_until, down_until, stale_until }
+        Self {
+            cluster,
+            version: 0,
+            template: Template::default(),
+            is_paused: false,
+            links: None,
+            orders: None,
+            decision: None,
+            leads_until,
+            down_until,
+            stale_until,
+        }
     }
 
     pub fn is_running(&self, round: u32) -> bool {
@@ -110,7 +154,10 @@ impl Operator {
         (cluster.replicas, cluster.durability) = (database.replicas, database.durability);
         (cluster.switchover_to, cluster.force_promote) = (database.switchover_to, database.force_promote);
         cluster.fresh_archive = format!("archive-{}", database.version);
-        self.version = database.version;
+        (self.version, self.template, self.is_paused) =
+            (database.version, database.template, database.paused.is_some());
+        cluster.settings.hibernating = database.hibernate.is_some();
+        cluster.suspended = self.is_paused || cluster.settings.hibernating;
     }
 }
 
@@ -172,6 +219,7 @@ impl World {
         }
         let (Some(links), cluster) = (&mut operator.links, &mut operator.cluster) else { return false };
         cluster.now = DateTime::UNIX_EPOCH + self.now;
+        cluster.may_replace_pods = self.api.template == operator.template;
         for (ordinal, (pod, link)) in (0..).zip(self.pods.iter().zip(links)) {
             if pod.volume.is_none() && ordinal >= cluster.replicas {
                 cluster.members.remove(&ordinal);
@@ -185,6 +233,8 @@ impl World {
             let is_ready = |state: &MemberState| state.open && state.server == Server::Running;
             member.pod_ready = !pod.told_to_stop && pod.agent.as_ref().is_some_and(|agent| is_ready(&agent.published));
             member.claim_deleted = pod.volume.as_ref().is_some_and(|volume| volume.is_deleted);
+            (member.outdated, member.pod_going) = (pod.template != operator.template, pod.told_to_stop);
+            member.pod_stuck = pod.template.is_bad;
             member.unfit = (pod.told_to_stop || pod.until.cordoned > self.round).then_some("its pod is to go");
         }
         true
@@ -203,19 +253,24 @@ impl World {
             return self.write(number, record);
         }
         let operator = &self.operators[number];
-        let trusted = operator.cluster.trusted_record();
-        if trusted != operator.orders.as_ref().map(|orders| &orders.record) {
+        let trusted = operator.cluster.trusted_record().filter(|record| !operator.is_paused || record.change.is_some());
+        let sent = operator.orders.as_ref().map(|orders| (&orders.record, &orders.settings));
+        if trusted.map(|record| (record, &operator.cluster.settings)) != sent {
             self.give_orders(number, trusted.cloned());
         }
         if self.operators[number].decision.as_ref() != Some(&decision) {
             note!(self, "operator {number}: {decision:?}");
             self.operators[number].decision = Some(decision);
         }
-        self.tend_claims(number);
+        if !self.operators[number].is_paused {
+            self.tend_claims(number);
+            self.tend_pods(number);
+        }
     }
 
     fn give_orders(&mut self, number: usize, record: Option<Record>) {
-        let orders = record.map(|record| Rc::new(Assignment { record, settings: SETTINGS }));
+        let settings = self.operators[number].cluster.settings.clone();
+        let orders = record.map(|record| Rc::new(Assignment { record, settings }));
         self.api.sent.extend(orders.clone());
         self.operators[number].orders = orders;
     }
@@ -252,24 +307,37 @@ impl World {
         }
     }
 
-    /// Mirrors `plan::members::claims`.
+    fn tend_pods(&mut self, number: usize) {
+        if !self.may_write(number) {
+            return;
+        }
+        let operator = &self.operators[number];
+        let (stops_all, to_delete) = (operator.cluster.may_stop_all(), rollout::pod_to_delete(&operator.cluster));
+        self.counts.add("hibernations", u64::from(stops_all && !self.api.stops_all));
+        (self.api.template, self.api.stops_all) = (operator.template, stops_all);
+        let Some(pod) = to_delete.map(usize::from).filter(|pod| !self.pods[*pod].told_to_stop) else { return };
+        note!(self, "operator {number} deletes pod {pod}");
+        self.counts.add("pods replaced", 1);
+        let is_away =
+            |other: &crate::world::Pod| other.volume.is_some() && (other.agent.is_none() || other.told_to_stop);
+        if self.pods[pod].agent.is_some() && self.pods.iter().any(is_away) {
+            self.counts.add("pods replaced while another was away", 1);
+        }
+        self.pods[pod].told_to_stop = true;
+        if self.pods[pod].agent.is_none() {
+            self.end_container(pod);
+        }
+    }
+
     fn tend_claims(&mut self, number: usize) {
         for pod in 0..PODS {
             let (cluster, ordinal) = (&self.operators[number].cluster, pod as Ordinal);
-            let is_spare = |record: &Record| {
-                record.size == cluster.replicas
-                    && cluster.leader(record).is_some()
-                    && !record.voters.values().any(|voting| *voting == ordinal)
-                    && !cluster.is_foreign(record, ordinal)
-            };
             match &self.pods[pod].volume {
-                None if ordinal < cluster.replicas => self.create_volume(pod),
-                Some(volume)
-                    if ordinal >= cluster.replicas
-                        && !volume.is_deleted
-                        && self.may_write(number)
-                        && cluster.trusted_record().is_some_and(is_spare) =>
-                {
+                None if ordinal < cluster.replicas => {
+                    self.pods[pod].template = self.api.template;
+                    self.create_volume(pod);
+                }
+                Some(volume) if !volume.is_deleted && self.may_write(number) && cluster.is_spare(ordinal) => {
                     note!(self, "operator {number} deletes the claim of pod {pod}");
                     self.counts.add("claims scaled away", 1);
                     self.volume(pod).is_deleted = true;

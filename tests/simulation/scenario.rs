@@ -104,6 +104,12 @@ pub enum Fault {
     Scale(u8),
     AskForSwitchover,
     ToggleDurability,
+    /// A new version, image or parameter, which needs new pods. With a bad one they don't start.
+    Roll {
+        is_bad: bool,
+    },
+    Hibernate,
+    Pause,
 }
 
 pub const EVERYBODY: u8 = (1 << (PODS + OPERATORS)) - 1;
@@ -119,7 +125,7 @@ impl Scenario {
         };
         let mut events = Vec::new();
         // A few kinds of fault, again and again, reach states that an even mix hardly ever does.
-        let kinds: Vec<_> = (0..dice.pick(&[2, 3, 4, 6, 30])).map(|_| dice.below(100)).collect();
+        let kinds: Vec<_> = (0..dice.pick(&[2, 3, 4, 6, 30])).map(|_| dice.below(114)).collect();
         let mut has_lost_volume = false;
         for _ in 0..2 + dice.below(14) {
             let fault = fault(dice.pick(&kinds), &mut dice);
@@ -162,6 +168,9 @@ fn fault(kind: usize, dice: &mut Dice) -> Fault {
         83..84 => Fault::RestoreStatus(dice.below(12)),
         84..93 => Fault::Scale(dice.pick(&[1, 2, 3, 4, 5])),
         93..99 => Fault::AskForSwitchover,
-        _ => Fault::ToggleDurability,
+        99..100 => Fault::ToggleDurability,
+        100..108 => Fault::Roll { is_bad: dice.one_in(4) },
+        108..112 => Fault::Hibernate,
+        _ => Fault::Pause,
     }
 }

@@ -63,7 +63,7 @@ impl World {
             let (Some(agent), Some(volume), Some(_)) = (&pod.agent, &pod.volume, &pod.server) else { return false };
             let state = &agent.published;
             let has_all = |log| self.history.holds(primary, log) && self.history.marker(log) == record.stamp();
-            let is_staying = !pod.told_to_stop && !volume.is_deleted;
+            let is_staying = !pod.told_to_stop && !volume.is_deleted && pod.template == database.template;
             let works = if state.leads(record) { !state.is_stalled() } else { state.is_streaming() };
             let serves = works && state.open && !state.primary_silent;
             is_staying && serves && record.voters.contains_key(&volume.id) && volume.data.is_some_and(has_all)

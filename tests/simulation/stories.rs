@@ -81,3 +81,29 @@ fn losing_the_operator_moves_no_primary() {
     assert_eq!(counts.get("failovers"), 0);
     assert!(counts.get("acknowledged commits") > 100 * 20, "writes must go on meanwhile: {counts:?}");
 }
+
+#[test]
+fn a_rollout_replaces_one_pod_at_a_time_and_switches_over_once() {
+    for (flavour, replicas) in [(Flavour::Postgres, 3), (Flavour::MySql, 5)] {
+        let counts = run(flavour, replicas, &[(Fault::Roll { is_bad: false }, 0, 0, 0)]);
+        let seen = ["pods replaced", "pods replaced while another was away", "switchovers", "failovers"]
+            .map(|what| counts.get(what));
+        assert_eq!(seen, [100 * u64::from(replicas), 0, 100, 0]);
+    }
+}
+
+#[test]
+fn a_bad_change_stops_at_one_replica_although_another_restarts() {
+    let counts = run(Flavour::Postgres, 3, &[(Fault::Roll { is_bad: true }, 0, 0, 40), (Fault::CrashAgent, 1, 6, 40)]);
+    assert_eq!(counts.get("pods that a bad change had stopped"), 100);
+}
+
+#[test]
+fn a_hibernation_stops_every_pod_and_a_pause_holds_up_a_failover() {
+    assert_eq!(run(Flavour::MySql, 3, &[(Fault::Hibernate, 0, 40, 40)]).get("hibernations"), 100);
+    let scenario = story(Flavour::Postgres, 3, &[(Fault::Pause, 0, 80, 10), (Fault::CrashAgent, 0, 60, 40)], 0);
+    let trace = Simulator::default().run(&scenario, true).0.trace.unwrap_or_default();
+    let paused: Vec<_> = trace.iter().take_while(|line| !line.ends_with("the faults end")).collect();
+    assert!(paused.iter().any(|line| line.ends_with("Wait(Suspended)")), "{trace:#?}");
+    assert!(!paused.iter().any(|line| line.contains("WRITES")), "{trace:#?}");
+}

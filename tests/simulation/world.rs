@@ -11,7 +11,7 @@ use database_operator::protocol::{Assignment, Epoch, MemberId, Ordinal, Record};
 use crate::agent::Agent;
 use crate::check::Checked;
 use crate::history::{History, Log};
-use crate::operator::{Api, Operator};
+use crate::operator::{Api, Operator, Template};
 use crate::rules::BrokenRule;
 use crate::scenario::{Dice, Event, Fault, Flavour, OPERATORS, PODS, Setup, Who};
 use crate::server::Server;
@@ -43,6 +43,7 @@ pub struct Pod {
     /// Counts the pods of this name, each of which has another address.
     pub generation: u8,
     pub told_to_stop: bool,
+    pub template: Template,
     pub until: Troubles,
 }
 
@@ -162,11 +163,29 @@ impl World {
         self.pods.iter_mut().for_each(|pod| pod.until = Troubles::default());
         self.operators.iter_mut().for_each(|operator| (operator.down_until, operator.stale_until) = (0, 0));
         (self.operators[1].leads_until, self.api.refuses_until) = (0, 0);
+        self.take_back_requests(u32::MAX);
+        if self.api.database.template.is_bad {
+            self.counts.add(
+                "pods that a bad change had stopped",
+                self.pods.iter().filter(|pod| pod.template.is_bad).count() as u64,
+            );
+            self.api.edit().template = Template::default();
+        }
+    }
+
+    fn take_back_requests(&mut self, round: u32) {
+        if self.api.database.hibernate.is_some_and(|until| until <= round) {
+            self.api.edit().hibernate = None;
+        }
+        if self.api.database.paused.is_some_and(|until| until <= round) {
+            self.api.edit().paused = None;
+        }
     }
 
     fn run_round(&mut self, seed: u64) -> Checked {
         self.dice = Dice::new(seed);
         self.round += 1;
+        self.take_back_requests(self.round);
         self.now += Duration::from_millis(if self.is_calm { 500 } else { self.dice.pick(&[20, 300, 1000, 1400]) });
         let mut turns = vec![Turn::Kubelet];
         for pod in (0..PODS).filter(|pod| self.pods[*pod].agent.is_some()) {
@@ -250,7 +269,7 @@ impl World {
         let pod = &mut self.pods[pod];
         (pod.agent, pod.server) = (None, None);
         if std::mem::take(&mut pod.told_to_stop) {
-            pod.generation = pod.generation.wrapping_add(1);
+            (pod.generation, pod.template) = (pod.generation.wrapping_add(1), self.api.template);
         }
     }
 
@@ -258,14 +277,16 @@ impl World {
         for number in 0..PODS {
             let pod = &mut self.pods[number];
             let Some(volume) = &pod.volume else { continue };
-            if volume.is_deleted && pod.agent.is_some() {
+            if (volume.is_deleted || self.api.stops_all) && pod.agent.is_some() {
                 pod.told_to_stop = true;
             } else if volume.is_deleted {
                 // The Database may have been scaled up again while the claim was on its way out.
                 let id = volume.id;
                 self.lost_volumes += usize::from(self.api.latest().is_some_and(|last| last.voters.contains_key(&id)));
                 self.destroy_volume(number);
-            } else if pod.agent.is_none() && pod.until.down <= self.round {
+            } else if self.api.stops_all {
+                pod.template = self.api.template;
+            } else if pod.agent.is_none() && pod.until.down <= self.round && !pod.template.is_bad {
                 self.start_agent(number);
             }
         }
@@ -320,6 +341,9 @@ impl World {
                 database.record = copy;
             }
             Fault::Scale(replicas) => self.api.edit().replicas = replicas,
+            Fault::Roll { is_bad } => self.api.edit().template = Template { number: self.api.database.version, is_bad },
+            Fault::Hibernate => self.api.edit().hibernate = Some(until),
+            Fault::Pause => self.api.edit().paused = Some(until),
             Fault::AskForSwitchover => {
                 let request =
                     self.api.latest().map(|record| Request { ordinal: number as Ordinal, epoch: record.epoch });

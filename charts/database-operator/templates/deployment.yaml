@@ -61,6 +61,9 @@ spec:
         {{- if not .Values.watchNodes }}
         - --no-watch-nodes
         {{- end }}
+        {{- if kindIs "bool" .Values.openshift | ternary .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+        - --openshift
+        {{- end }}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         ports:

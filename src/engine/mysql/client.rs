@@ -42,7 +42,10 @@ pub fn server_code(error: &Error) -> Option<u16> {
 
 fn options(user: &str, logged: bool) -> OptsBuilder {
     let unlogged = if logged { "" } else { ", sql_log_bin = 0" };
-    let session = format!("SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES', autocommit = 1{unlogged}");
+    let session = format!(
+        "SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES', autocommit = 1, sql_safe_updates = 0, \
+         sql_select_limit = 18446744073709551615, max_execution_time = 0, sql_big_selects = 1{unlogged}"
+    );
     // With the last two given, the driver has nothing to ask the server at each login.
     let options = OptsBuilder::default().user(Some(user)).prefer_socket(false).init(vec![session]);
     options.max_allowed_packet(Some(64 << 20)).wait_timeout(Some(28800))
@@ -58,9 +61,9 @@ pub async fn remote(address: IpAddr, user: &str, identity: &Identity) -> Result<
     let pem = |text: &str| text.as_bytes().to_vec().into();
     let tls = SslOpts::default()
         .with_disable_built_in_roots(true)
-        .with_root_certs(vec![pem(&identity.ca)])
+        .with_root_certs(vec![pem(&identity.server_ca())])
         .with_client_identity(Some(ClientIdentity::new(pem(&identity.certificate), pem(&identity.key))))
-        .with_danger_tls_hostname_override(Some(Holder::Member.dns_name()));
+        .with_danger_tls_hostname_override(Some(identity.server_host()?));
     Ok(Conn::new(options(user, true).ip_or_hostname(address.to_string()).ssl_opts(tls)).await?)
 }
 

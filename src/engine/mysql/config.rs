@@ -3,11 +3,9 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::engine::Paths;
-use crate::protocol::{MemberId, Settings};
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
-
-const MIB: u64 = 1 << 20;
+use crate::engine::{Paths, Tuning};
+use crate::protocol::{MemberId, Parameters};
+use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SERVER_CA_FILE, SERVER_CERTIFICATE_FILE, SERVER_KEY_FILE};
 
 /// A clone needs the donor's plugins on the recipient too.
 const PLUGINS: &str = "plugin_load_add = mysql_clone.so;semisync_source.so;semisync_replica.so\nmysqlx = OFF\n";
@@ -37,7 +35,6 @@ rpl_semi_sync_replica_enabled = ON
 rpl_semi_sync_source_timeout = 4294967295
 rpl_semi_sync_source_wait_no_replica = ON
 rpl_semi_sync_source_wait_point = AFTER_SYNC
-binlog_expire_logs_seconds = 604800
 # Makes root@localhost mean the socket alone.
 skip_name_resolve = ON
 host_cache_size = 0
@@ -49,6 +46,7 @@ auto_generate_certs = OFF
 ";
 
 const RECOVERY: &str = "\
+collation_server = utf8mb4_0900_ai_ci
 skip_networking = ON
 skip_log_bin
 skip_replica_start = ON
@@ -65,32 +63,45 @@ auto_generate_certs = OFF
 loose_innodb_redo_log_capacity = 64M
 ";
 
-/// The most that the binary logs may take.
-pub fn log_budget(settings: &Settings) -> u64 {
-    settings.storage_bytes / 4
+fn option(name: &str, value: &str) -> String {
+    format!("{name} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 fn path(name: &str, path: &Path) -> String {
-    format!("{name} = \"{}\"\n", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
+    option(name, &path.to_string_lossy())
+}
+
+fn options(parameters: &Parameters) -> String {
+    parameters.iter().map(|(name, value)| option(name, value)).collect()
 }
 
 fn common(paths: &Paths, data: &Path, socket: &Path) -> String {
     let files = [path("datadir", data), path("socket", socket), path("pid_file", &paths.run_dir.join("mysqld.pid"))];
     // Builds of the server differ in their default character set.
-    let text = "character_set_server = utf8mb4\ncollation_server = utf8mb4_0900_ai_ci\n";
-    format!("[mysqld]\n{}{text}secure_file_priv = NULL\n", files.concat())
+    format!("[mysqld]\n{}character_set_server = utf8mb4\nsecure_file_priv = NULL\n", files.concat())
+}
+
+/// For `--validate-config`, which opens no file.
+pub fn check(paths: &Paths, parameters: &Parameters) -> String {
+    format!("{}{PLUGINS}{}", common(paths, &paths.run_dir, &paths.run_dir.join("check.sock")), options(parameters))
 }
 
 /// For `--initialize`. A small redo log is quicker to make, and the server resizes it later.
 pub fn initial(paths: &Paths, data: &Path, socket: &Path) -> String {
-    format!("{}loose_innodb_redo_log_capacity = 16M\nauto_generate_certs = OFF\n", common(paths, data, socket))
+    format!(
+        "{}collation_server = utf8mb4_0900_ai_ci\nloose_innodb_redo_log_capacity = 16M\nauto_generate_certs = OFF\n",
+        common(paths, data, socket)
+    )
 }
+
+/// It runs under the member's memory limit.
+const SMALL: &str = "performance_schema_digests_size = 0\nperformance_schema_error_size = 0\ninnodb_buffer_pool_size = 32M\ninnodb_log_buffer_size = 8M\n";
 
 /// For the throw-away server that receives a clone.
 pub fn recipient(paths: &Paths, data: &Path, socket: &Path) -> String {
-    let files = [("clone_ssl_ca", CA_FILE), ("clone_ssl_cert", CERTIFICATE_FILE), ("clone_ssl_key", KEY_FILE)];
+    let files = [("clone_ssl_ca", SERVER_CA_FILE), ("clone_ssl_cert", CERTIFICATE_FILE), ("clone_ssl_key", KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
-    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n", initial(paths, data, socket))
+    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{SMALL}", initial(paths, data, socket))
 }
 
 /// For a server on an unpacked backup.
@@ -99,18 +110,23 @@ pub fn recovery(paths: &Paths, data: &Path, socket: &Path) -> String {
     format!("{}{PLUGINS}{ENGINES}{RECOVERY}server_id = {}\n", common(paths, data, socket), u32::MAX)
 }
 
-pub fn member(paths: &Paths, socket: &Path, id: MemberId, listen: Option<IpAddr>, settings: &Settings) -> String {
-    let files = [("ssl_ca", CA_FILE), ("ssl_cert", CERTIFICATE_FILE), ("ssl_key", KEY_FILE)];
+pub fn member(
+    paths: &Paths,
+    socket: &Path,
+    id: MemberId,
+    listen: Option<IpAddr>,
+    tuning: &Tuning,
+    parameters: &Parameters,
+) -> String {
+    let files = [("ssl_ca", CA_FILE), ("ssl_cert", SERVER_CERTIFICATE_FILE), ("ssl_key", SERVER_KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
-    let share = |divisor: u64, least: u64, most: u64| (settings.storage_bytes / divisor / MIB).clamp(least, most);
+    // Only a restart changes the relay logs' limit, and a volume's growth is not worth one.
     format!(
-        "{}{PLUGINS}{ENGINES}{MEMBER}{tls}bind_address = {}\nserver_id = {}\nmax_binlog_size = {}M\nrelay_log_space_limit = {}M\n\
-         loose_innodb_redo_log_capacity = {}M\n",
+        "{}{PLUGINS}{ENGINES}{MEMBER}{tls}bind_address = {}\nserver_id = {}\nrelay_log_space_limit = {}M\n{}",
         common(paths, &paths.data(), socket),
         listen.map_or("*".into(), |address| address.to_string()),
         id.0 % u64::from(u32::MAX - 1) + 1,
-        share(32, 4, 256),
-        share(8, 32, 1 << 20),
-        share(64, 16, 2048),
+        tuning.share(8, 32, 1 << 20),
+        options(parameters),
     )
 }

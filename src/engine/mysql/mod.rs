@@ -8,7 +8,9 @@ mod config;
 mod data;
 mod gtid;
 mod logs;
+mod parameters;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -23,9 +25,9 @@ use tokio::process::Command;
 
 use super::accounts::{LOCKED, USER};
 use super::process::{self, Meaning, Process};
-use super::{Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, poll, replica_name, within};
-use crate::protocol::{Epoch, MemberId, Position, Quorum, Settings, Stamp};
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, KEY_FILE};
+use super::{Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within};
+use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
+use crate::tls::{CERTIFICATE_FILE, Holder, KEY_FILE, SERVER_CA_FILE};
 use crate::util::{lock, remove_path, write_atomically};
 use client::{account, literal};
 
@@ -51,6 +53,11 @@ pub struct MySql {
     has_connected: bool,
     /// The one in which it was last promoted.
     epoch: Epoch,
+    in_force: Parameters,
+    /// The parameters that the running server turned out not to take.
+    fixed: BTreeSet<String>,
+    /// The most bytes that the binary logs may take.
+    log_budget: u64,
 }
 
 /// What we use of `SHOW REPLICA STATUS`.
@@ -81,6 +88,9 @@ impl MySql {
             following: false,
             has_connected: false,
             epoch: Epoch::default(),
+            in_force: Parameters::new(),
+            fixed: BTreeSet::new(),
+            log_budget: u64::MAX,
         })
     }
 
@@ -190,15 +200,16 @@ impl Server for MySql {
         self.clone_as(client::CLONE_USER, host, into).await
     }
 
-    async fn rewind(&mut self, _: &str, _: &Settings) -> Result<()> {
+    async fn rewind(&mut self, _: &str, _: &Tuning) -> Result<()> {
         Err(Error::Unexpected("MySQL can't rewind".into()))
     }
 
-    fn start(&mut self, id: MemberId, _: bool, settings: &Settings) -> Result<Process> {
+    fn start(&mut self, id: MemberId, _: bool, tuning: &Tuning) -> Result<Process> {
         (self.connection, self.marker_connection, self.following) = (None, Arc::default(), false);
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&self.socket().with_added_extension("lock"))?;
-        let options = config::member(&self.paths, &self.socket(), id, self.listen, settings);
+        (self.in_force, self.fixed) = (parameters::wanted(tuning, &self.version), BTreeSet::new());
+        let options = config::member(&self.paths, &self.socket(), id, self.listen, tuning, &self.in_force);
         Process::spawn(&mut self.mysqld("my.cnf", &options)?, meaning)
     }
 
@@ -255,7 +266,7 @@ impl Server for MySql {
              SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
             literal(host),
             literal(&replica_account(id, epoch)),
-            file(CA_FILE),
+            file(SERVER_CA_FILE),
             file(CERTIFICATE_FILE),
             file(KEY_FILE),
         ))
@@ -351,7 +362,16 @@ impl Server for MySql {
         process.stop(Signal::SIGTERM, Duration::from_secs(60)).await;
     }
 
-    async fn tend(&mut self, settings: &Settings) -> Result<()> {
+    fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>> {
+        let (server, version, paths) = (self.server.clone(), self.version.clone(), self.paths.clone());
+        parameters::Checker { server, version, paths }.check(tuning).boxed()
+    }
+
+    async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned> {
+        self.set_parameters(tuning).await
+    }
+
+    async fn tend(&mut self) -> Result<()> {
         self.kill(&format!(
             "CAST(user AS BINARY) IN (SELECT CAST(name AS BINARY) FROM database_operator.managed JOIN mysql.user u \
              ON CAST(u.user AS BINARY) = CAST(name AS BINARY) WHERE kind = '{USER}' AND note = '{LOCKED}' AND account_locked = 'Y')"
@@ -361,7 +381,7 @@ impl Server for MySql {
         let mut kept = 0;
         let oldest_kept = logs.iter().rev().position(|(_, size, _)| {
             kept += size;
-            kept > config::log_budget(settings)
+            kept > self.log_budget
         });
         match oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) {
             Some((name, ..)) => self.execute(&format!("PURGE BINARY LOGS TO {}", literal(name))).await,

@@ -127,7 +127,14 @@ impl Postgres {
         remove_path(&data.join("standby.signal"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
         timelines::drop_unused(data)?;
-        let (mut settings, mut supplier) = (Vec::new(), None);
+        // There must be room for the prepared transactions that the source had.
+        let mut settings: Vec<_> = self
+            .floor(data)?
+            .into_iter()
+            .filter(|(name, _)| name.ends_with("transactions"))
+            .map(|(name, count)| (name, count.to_string()))
+            .collect();
+        let mut supplier = None;
         if let Some(replay) = replay {
             if let Some(time) = replay.before {
                 settings.push(("recovery_target_time", time.format("%F %T%.6f+00").to_string()));

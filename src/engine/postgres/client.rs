@@ -9,18 +9,24 @@ use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::engine::{Paths, Result};
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, Identity, KEY_FILE};
+use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
 pub const SUPERUSER: &str = "postgres";
 pub const BACKUP_USER: &str = "dbop_backup";
 
 /// No setting of a database or a role can make us run a user's function, or put a statement into the log.
 const OPTIONS: &str = "-c search_path=pg_catalog,pg_temp -c role=none -c default_transaction_read_only=off \
-                       -c statement_timeout=0 -c synchronous_commit=on -c log_min_error_statement=panic";
+                       -c statement_timeout=0 -c synchronous_commit=on -c log_min_error_statement=panic \
+                       -c log_statement=none -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 \
+                       -c log_transaction_sample_rate=0 -c log_duration=off";
+/// Nor can a parameter stop our statements. A standby refuses serializable ones.
+const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c lock_timeout=0 \
+                       -c idle_in_transaction_session_timeout=0 -c standard_conforming_strings=on";
 
 fn config(user: &str, database: &str) -> Config {
     let mut config = Config::new();
     config.user(user).dbname(database).application_name("database-operator").connect_timeout(Duration::from_secs(5));
+    config.options(if user == SUPERUSER { format!("{SESSION} {OPTIONS}") } else { SESSION.into() });
     config
 }
 
@@ -29,8 +35,7 @@ pub async fn local(paths: &Paths) -> Result<Client> {
 }
 
 pub async fn local_to(paths: &Paths, database: &str) -> Result<Client> {
-    let (client, connection) =
-        config(SUPERUSER, database).options(OPTIONS).host_path(&paths.run_dir).connect(NoTls).await?;
+    let (client, connection) = config(SUPERUSER, database).host_path(&paths.run_dir).connect(NoTls).await?;
     tokio::spawn(connection);
     Ok(client)
 }
@@ -38,12 +43,9 @@ pub async fn local_to(paths: &Paths, database: &str) -> Result<Client> {
 /// Logs in by certificate.
 pub async fn remote(address: IpAddr, user: &str, database: &str, identity: &Identity) -> Result<Client> {
     let mut config = config(user, database);
-    config.hostaddr(address).host(Holder::Member.dns_name()).ssl_mode(SslMode::Require);
+    config.hostaddr(address).host(identity.server_host()?).ssl_mode(SslMode::Require);
     config.keepalives_idle(Duration::from_secs(10));
-    if user == SUPERUSER {
-        config.options(OPTIONS);
-    }
-    let (client, connection) = config.connect(MakeRustlsConnect::new((*identity.client_config()?).clone())).await?;
+    let (client, connection) = config.connect(MakeRustlsConnect::new(identity.database_client_config()?)).await?;
     tokio::spawn(connection);
     Ok(client)
 }
@@ -56,7 +58,7 @@ pub fn conninfo(host: &str, user: &str, paths: &Paths) -> String {
         "host={} user={user} dbname=postgres sslmode=verify-ca sslrootcert={} sslcert={} sslkey={} gssencmode=disable \
          connect_timeout=5 keepalives_idle=10 keepalives_interval=5 keepalives_count=3",
         quote(host),
-        quote(&file(CA_FILE)),
+        quote(&file(SERVER_CA_FILE)),
         quote(&file(CERTIFICATE_FILE)),
         quote(&file(KEY_FILE)),
     )

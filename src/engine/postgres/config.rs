@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::client::{BACKUP_USER, SUPERUSER, conninfo};
-use crate::engine::{Paths, Result, replica_name};
-use crate::protocol::Quorum;
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, Holder, KEY_FILE};
+use super::parameters::{self, Floor};
+use crate::engine::{Paths, Result, Tuning, replica_name};
+use crate::protocol::{Parameters, Quorum};
+use crate::tls::{CA_FILE, Holder, SERVER_CERTIFICATE_FILE, SERVER_KEY_FILE};
 use crate::util::{short_hash, write_atomically};
 
 /// How often a fenced standby looks for more WAL on its disk.
@@ -16,7 +17,9 @@ pub const FENCED_RETRY: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub listen: Option<IpAddr>,
-    pub storage_bytes: u64,
+    pub tuning: Tuning,
+    /// Empty unless it is a standby.
+    pub floor: Floor,
     pub open: bool,
     pub quorum: Quorum,
     pub upstream: Option<Upstream>,
@@ -35,12 +38,20 @@ impl Config {
     /// As every server boots: closed, and waiting for a standby that doesn't exist.
     pub fn new(listen: Option<IpAddr>) -> Self {
         let quorum = Quorum { acks: 1, ..Quorum::default() };
-        Self { listen, storage_bytes: 0, open: false, quorum, upstream: None, is_loaded: true }
+        Self {
+            listen,
+            tuning: Tuning::default(),
+            floor: Floor::new(),
+            open: false,
+            quorum,
+            upstream: None,
+            is_loaded: true,
+        }
     }
 
     /// Shows in a setting of our own which files the server has read.
     pub fn hash(&self, paths: &Paths) -> String {
-        short_hash(self.settings(paths))
+        short_hash(self.settings(paths) + &self.access())
     }
 
     /// Gives the path of the main file.
@@ -57,19 +68,26 @@ impl Config {
         Ok(main)
     }
 
+    /// The user's and the derived ones, as high as a standby needs them.
+    pub fn parameters(&self) -> Parameters {
+        let wanted = parameters::wanted(&self.tuning);
+        let raised = parameters::raised(&wanted, &self.floor);
+        wanted.into_iter().chain(raised).collect()
+    }
+
     fn access(&self) -> String {
+        let kind = if self.tuning.requires_tls { "hostssl" } else { "host" };
         let clients = if self.open { "scram-sha-256" } else { "reject" };
         format!(
             "local all all trust\n\
              hostssl all,replication {SUPERUSER},{BACKUP_USER} all cert map=dbop\n\
              host all {SUPERUSER},{BACKUP_USER} all reject\n\
-             host all all all {clients}\n"
+             {kind} all all all {clients}\n"
         )
     }
 
     fn settings(&self, paths: &Paths) -> String {
         let path = |path: PathBuf| path.display().to_string();
-        let share = |divisor: u64, most: u64| format!("{}MB", ((self.storage_bytes >> 20) / divisor).clamp(32, most));
         let name = self.upstream.as_ref().and_then(|upstream| upstream.name.clone());
         let source = self.upstream.as_ref().map(|upstream| {
             let name = name.as_deref().unwrap_or("recovering");
@@ -86,35 +104,34 @@ impl Config {
             .collect::<Vec<_>>()
             .join(", ");
         let wait = if self.quorum.acks == 0 { String::new() } else { format!("ANY {} ({standbys})", self.quorum.acks) };
+        // A fence doesn't wait for queries.
+        let fenced = [("max_standby_archive_delay", "0"), ("max_standby_streaming_delay", "0")];
+        let fenced = source.is_none().then_some(fenced).into_iter().flatten();
         let varying = [
             ("listen_addresses", self.listen.map_or("*".into(), |address| address.to_string())),
             ("unix_socket_directories", path(paths.run_dir.clone())),
             ("hba_file", path(paths.run_dir.join("pg_hba.conf"))),
             ("ident_file", path(paths.run_dir.join("pg_ident.conf"))),
             ("ssl_ca_file", path(paths.private_tls().join(CA_FILE))),
-            ("ssl_cert_file", path(paths.private_tls().join(CERTIFICATE_FILE))),
-            ("ssl_key_file", path(paths.private_tls().join(KEY_FILE))),
-            ("max_wal_size", share(6, 4096)),
-            ("min_wal_size", share(64, 80)),
-            // Covers a member from its clone or a failover until its slot exists.
-            ("wal_keep_size", share(16, 1024)),
-            ("max_slot_wal_keep_size", share(4, 1 << 20)),
+            ("ssl_cert_file", path(paths.private_tls().join(SERVER_CERTIFICATE_FILE))),
+            ("ssl_key_file", path(paths.private_tls().join(SERVER_KEY_FILE))),
             ("synchronous_standby_names", wait),
             // Also stops a client that was still logging in when the server closed.
             ("default_transaction_read_only", (!self.open).to_string()),
-            // A fence doesn't wait for queries.
-            ("max_standby_archive_delay", if source.is_some() { "30s" } else { "0" }.into()),
-            ("max_standby_streaming_delay", if source.is_some() { "30s" } else { "0" }.into()),
             ("wal_retrieve_retry_interval", format!("{}ms", retry.as_millis())),
             ("primary_slot_name", name.unwrap_or_default()),
             ("primary_conninfo", source.unwrap_or_default()),
         ];
         let varying = varying.iter().map(|(name, value)| (*name, value.as_str()));
-        FIXED.iter().copied().chain(varying).map(line).collect()
+        let parameters = self.parameters();
+        let given = parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        // The last line with a name counts.
+        let all = DEFAULTS.iter().copied().chain(given).chain(FIXED.iter().copied()).chain(varying);
+        all.map(line).chain(fenced.map(line)).collect()
     }
 }
 
-fn line((name, value): (&str, &str)) -> String {
+pub fn line((name, value): (&str, &str)) -> String {
     format!("{name} = '{}'\n", value.replace('\\', "\\\\").replace('\'', "''"))
 }
 
@@ -136,7 +153,10 @@ pub fn write_for_recovery(paths: &Paths, more: &[(&str, String)]) -> Result<Path
         ("min_wal_size", "32MB"),
     ];
     let more = more.iter().map(|(name, value)| (*name, value.as_str()));
-    write_atomically(&main, FIXED.iter().copied().chain(own).chain(more).map(line).collect::<String>())?;
+    write_atomically(
+        &main,
+        DEFAULTS.iter().chain(FIXED).copied().chain(own).chain(more).map(line).collect::<String>(),
+    )?;
     Ok(main)
 }
 
@@ -156,11 +176,14 @@ const FIXED: &[(&str, &str)] = &[
     ("superuser_reserved_connections", "6"),
     // Recovery shows commits that no standby has, so the agent must restart the server closed.
     ("restart_after_crash", "off"),
+    ("lc_messages", "C"),
+    ("log_line_prefix", "%m [%p] %b: %q%u@%d "),
+];
+
+const DEFAULTS: &[(&str, &str)] = &[
     // A pod may see its node's huge pages without being allowed to use them.
     ("huge_pages", "off"),
     ("timezone", "UTC"),
     ("log_timezone", "UTC"),
-    ("lc_messages", "C"),
-    ("log_line_prefix", "%m [%p] %b: %q%u@%d "),
     ("default_text_search_config", "pg_catalog.english"),
 ];

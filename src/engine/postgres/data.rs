@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::client::{self, SUPERUSER, conninfo};
 use super::config::Upstream;
 use super::{CHECKPOINT_TIMEOUT, Postgres};
-use crate::engine::{Error, Result, Server, process, resolve, within};
-use crate::protocol::Settings;
+use crate::api::is_older;
+use crate::engine::{Error, Result, Server, Tuning, process, resolve, within};
 use crate::tls::Identity;
 use crate::util::write_atomically;
 
@@ -27,14 +27,15 @@ GRANT SELECT ON database_operator.marker TO dbop_backup
 ";
 
 impl Postgres {
+    /// A pod may see its node's huge pages without being allowed to use them, and initdb starts servers too.
+    pub(super) fn no_huge_pages(&self) -> Option<&'static str> {
+        (!is_older(&self.version, "16")).then_some("--set=huge_pages=off")
+    }
+
     pub(super) async fn initdb(&self, into: &Path) -> Result<()> {
         let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
         let access = ["--auth-local=trust", "--auth-host=reject"];
-        // A pod may see its node's huge pages without being allowed to use them, and initdb starts servers too.
-        let has_set_flag =
-            self.version.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok()) >= Some(16);
-        let no_huge_pages = has_set_flag.then_some("--set=huge_pages=off");
-        process::run(self.program("initdb").args(flags).args(access).args(no_huge_pages).arg(into)).await?;
+        process::run(self.program("initdb").args(flags).args(access).args(self.no_huge_pages()).arg(into)).await?;
 
         let script = self.paths.run_dir.join("bootstrap.sql");
         write_atomically(&script, BOOTSTRAP)?;
@@ -58,7 +59,7 @@ impl Postgres {
         client::remote(resolve(host).await?, user, "postgres", &Identity::read(&self.paths.private_tls())?).await
     }
 
-    pub(super) async fn rewind_and_recover(&mut self, host: &str, settings: &Settings) -> Result<()> {
+    pub(super) async fn rewind_and_recover(&mut self, host: &str, tuning: &Tuning) -> Result<()> {
         // Until its first checkpoint a new primary shows its old timeline, and pg_rewind finds nothing to do.
         within(CHECKPOINT_TIMEOUT, self.connect_to(host, SUPERUSER).await?.batch_execute("CHECKPOINT")).await?;
         let mut rewind = self.program("pg_rewind");
@@ -66,7 +67,7 @@ impl Postgres {
         process::run(rewind.arg("--target-pgdata").arg(self.paths.data())).await?;
 
         // The data is consistent only after some of the primary's WAL, and the rewind is proven once it streams.
-        let mut server = self.spawn(true, Some(Upstream { host: host.into(), name: None }), settings)?;
+        let mut server = self.spawn(true, Some(Upstream { host: host.into(), name: None }), tuning)?;
         while !self.observe().await.is_ok_and(|seen| seen.streaming) {
             if server.has_exited() || server.is_broken() {
                 server.kill().await;

@@ -6,6 +6,7 @@ mod client;
 mod config;
 mod data;
 mod logs;
+mod parameters;
 mod timelines;
 
 use std::net::IpAddr;
@@ -22,11 +23,14 @@ use tokio_postgres::{Client, Row};
 
 use super::accounts::{LOCKED, USER};
 use super::process::{self, Meaning, Process};
-use super::{Archiving, Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, poll, replica_name, within};
-use crate::protocol::{Epoch, MemberId, Position, Quorum, Settings, Stamp};
+use super::{
+    Archiving, Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within,
+};
+use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
 use crate::util::remove_path;
 use client::literal;
 use config::{Config, Upstream};
+use parameters::Floor;
 
 /// A checkpoint writes all that is dirty, which can be most of the machine's memory.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -38,6 +42,8 @@ pub struct Postgres {
     programs: PathBuf,
     version: String,
     config: Config,
+    /// What the running server started with.
+    booted: Parameters,
     client: Option<Client>,
     wait: Wait,
     /// Where replay was first seen to rest short of what was received, and when.
@@ -56,14 +62,19 @@ impl Postgres {
     pub async fn find(paths: Paths, listen: Option<IpAddr>) -> Result<Self> {
         let (server, version) = process::find("postgres").await?;
         let programs = server.parent().map(Path::to_path_buf).unwrap_or_default();
-        Ok(Self { paths, programs, version, config: Config::new(listen), client: None, wait: Wait::Off, resting: None })
+        Ok(Self::new(paths, programs, version, listen))
+    }
+
+    fn new(paths: Paths, programs: PathBuf, version: String, listen: Option<IpAddr>) -> Self {
+        let (config, booted) = (Config::new(listen), Parameters::new());
+        Self { paths, programs, version, config, booted, client: None, wait: Wait::Off, resting: None }
     }
 
     fn program(&self, name: &str) -> Command {
         Command::new(self.programs.join(name))
     }
 
-    fn spawn(&mut self, standby: bool, upstream: Option<Upstream>, settings: &Settings) -> Result<Process> {
+    fn spawn(&mut self, standby: bool, upstream: Option<Upstream>, tuning: &Tuning) -> Result<Process> {
         let data = self.paths.data();
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&data.join("postmaster.pid"))?;
@@ -72,7 +83,9 @@ impl Postgres {
         if standby {
             crate::util::write_atomically(&data.join("standby.signal"), "")?;
         }
-        self.config = Config { upstream, storage_bytes: settings.storage_bytes, ..Config::new(self.config.listen) };
+        let floor = if data.join("standby.signal").try_exists()? { self.floor(&data)? } else { Floor::new() };
+        self.config = Config { upstream, floor, tuning: tuning.clone(), ..Config::new(self.config.listen) };
+        self.booted = self.config.parameters();
         (self.client, self.wait, self.resting) = (None, Wait::SetAtBoot, None);
         let file = self.config.write(&self.paths)?;
         Process::spawn(
@@ -174,12 +187,12 @@ impl Server for Postgres {
         self.base_backup(host, into).await
     }
 
-    async fn rewind(&mut self, host: &str, settings: &Settings) -> Result<()> {
-        self.rewind_and_recover(host, settings).await
+    async fn rewind(&mut self, host: &str, tuning: &Tuning) -> Result<()> {
+        self.rewind_and_recover(host, tuning).await
     }
 
-    fn start(&mut self, _: MemberId, as_primary: bool, settings: &Settings) -> Result<Process> {
-        self.spawn(!as_primary, None, settings)
+    fn start(&mut self, _: MemberId, as_primary: bool, tuning: &Tuning) -> Result<Process> {
+        self.spawn(!as_primary, None, tuning)
     }
 
     /// A standby takes no connection until it has replayed the end of any transaction with many subtransactions.
@@ -301,8 +314,39 @@ impl Server for Postgres {
         process.stop(Signal::SIGINT, STOP_TIMEOUT).await;
     }
 
-    async fn tend(&mut self, settings: &Settings) -> Result<()> {
-        self.configure(|config| config.storage_bytes = settings.storage_bytes).await?;
+    fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>> {
+        Self::new(self.paths.clone(), self.programs.clone(), self.version.clone(), None)
+            .check_parameters(tuning)
+            .boxed()
+    }
+
+    async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned> {
+        let paused = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END";
+        let paused: Option<bool> = self.row(paused).await?.try_get(0)?;
+        let floor = match paused {
+            None => Floor::new(),
+            Some(false) if *tuning == self.config.tuning && !self.is_held_back() => self.config.floor.clone(),
+            Some(_) => self.floor(&self.paths.data())?,
+        };
+        // Replay pauses where the primary raised a setting above ours. Going on ends the server, which starts higher.
+        if paused == Some(true) && !parameters::raised(&self.booted, &floor).is_empty() {
+            self.query("SELECT pg_wal_replay_resume()").await?;
+        }
+        self.configure(|config| (config.tuning, config.floor) = (tuning.clone(), floor)).await?;
+        // The server's flag stays set when a parameter is added and removed again.
+        let wanted = self.config.parameters();
+        let changed =
+            wanted.keys().chain(self.booted.keys()).filter(|name| wanted.get(*name) != self.booted.get(*name));
+        let changed = changed.map(|name| literal(name)).collect::<Vec<_>>().join(", ");
+        let pending = format!("EXISTS (SELECT FROM pg_settings WHERE pending_restart AND lower(name) IN ({changed}))");
+        Ok(if !changed.is_empty() && self.holds(&pending).await? { Tuned::NeedsRestart } else { Tuned::InForce })
+    }
+
+    fn is_held_back(&self) -> bool {
+        !parameters::raised(&parameters::wanted(&self.config.tuning), &self.config.floor).is_empty()
+    }
+
+    async fn tend(&mut self) -> Result<()> {
         self.query(&format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \
              JOIN pg_roles ON rolname = name WHERE kind = '{USER}' AND note = '{LOCKED}' AND NOT rolcanlogin"

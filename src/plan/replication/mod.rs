@@ -5,6 +5,7 @@
 mod bootstrap;
 mod failover;
 mod quorum;
+pub mod rollout;
 mod switchover;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,10 @@ pub struct Cluster {
     pub beginning: Beginning,
     pub switchover_to: Option<Request>,
     pub force_promote: Option<Request>,
+    /// It is paused or hibernating. A change of primary that has begun is finished, and nothing else is recorded.
+    pub suspended: bool,
+    /// A pod that is deleted comes back as it is wanted.
+    pub may_replace_pods: bool,
 }
 
 /// What the data is to begin as, if there is none.
@@ -53,7 +58,17 @@ pub struct Member {
     pub connected: bool,
     pub silence: Duration,
     pub pod_ready: bool,
+    /// It became ready a moment ago.
+    pub just_ready: bool,
+    /// There is no pod, or it was told to stop.
+    pub pod_going: bool,
+    /// The pod can't be scheduled or started.
+    pub pod_stuck: bool,
     pub claim_deleted: bool,
+    /// Only a new pod brings the spec into force.
+    pub outdated: bool,
+    /// Its server has yet to take up the settings.
+    pub configuring: bool,
     /// Why it shouldn't be the primary, if another can be.
     pub unfit: Option<&'static str>,
 }
@@ -106,9 +121,23 @@ pub enum Blocked {
     },
     /// Enough voters answer, and they are applying what they have received.
     Fencing,
+    Suspended,
+    /// The first server starts with its parameters, so they are checked before there is a record.
+    CheckingParameters,
 }
 
 pub fn decide(cluster: &Cluster) -> Decision {
+    let (decision, record) = (decide_freely(cluster), cluster.trusted_record());
+    let is_held = cluster.suspended && record.is_none_or(|record| record.change.is_none());
+    if !is_held || !matches!(decision, Decision::Write(_)) {
+        return decision;
+    }
+    let works = |leader: &MemberState| leader.server == Server::Running && !leader.is_stalled();
+    let has_primary = record.and_then(|record| cluster.leader(record)).is_some_and(works);
+    if has_primary { Decision::Keep } else { Decision::Wait(Blocked::Suspended) }
+}
+
+fn decide_freely(cluster: &Cluster) -> Decision {
     let Some(record) = cluster.trusted_record() else {
         return bootstrap::without_record(cluster);
     };
@@ -146,6 +175,9 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     }
     if record.size != cluster.replicas && quorum::is_complete(cluster, record) {
         return Decision::Write(revise(record, |next| next.size = cluster.replicas));
+    }
+    if rollout::needs_marker(cluster, record) {
+        return Decision::Write(revise(record, |_| {}));
     }
     Decision::Keep
 }
@@ -192,6 +224,23 @@ impl Cluster {
     pub fn is_foreign(&self, record: &Record, ordinal: Ordinal) -> bool {
         let state = self.members.get(&ordinal).and_then(|member| member.state.as_ref());
         state.is_some_and(|state| state.has_data && !belongs(state, record))
+    }
+
+    /// Whether the pod is scaled away, and the others hold every commit without its claim.
+    pub fn is_spare(&self, ordinal: Ordinal) -> bool {
+        self.trusted_record().is_some_and(|record| {
+            ordinal >= self.replicas
+                && record.size == self.replicas
+                && self.leader(record).is_some()
+                && !record.voters.values().any(|voting| *voting == ordinal)
+                && !self.is_foreign(record, ordinal)
+        })
+    }
+
+    /// For a hibernation. The primary closes first, so that no commit is left waiting for a replica that has stopped.
+    pub fn may_stop_all(&self) -> bool {
+        let leader = self.trusted_record().and_then(|record| self.leader(record));
+        self.settings.hibernating && leader.is_none_or(|leader| !leader.open)
     }
 
     fn answering_voter(&self, record: &Record, id: MemberId) -> Option<&MemberState> {

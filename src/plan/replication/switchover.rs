@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Blocked, Cluster, Decision, failover, follows, revise};
+use super::{Blocked, Cluster, Decision, failover, follows, revise, rollout};
 use crate::protocol::{ChangeKind, MemberId, MemberState, Record};
 
 /// After this the election goes on without the primary's word. The fence keeps that safe.
@@ -17,7 +17,13 @@ pub fn begin(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option
     let requested = request.and_then(|request| candidates().find(|state| record.voters[&state.id] == request.ordinal));
     let (target, cause) = match requested {
         Some(target) => (target, "a person asked for it"),
-        None => (candidates().min_by_key(|state| record.voters[&state.id])?, cluster.unfit(record, leader)?),
+        None => {
+            let is_next = || rollout::next(cluster) == record.primary_ordinal();
+            let cause = cluster.unfit(record, leader).or_else(|| is_next().then_some("its pod is to be replaced"))?;
+            // One whose own pod is still to be replaced would have to hand over again.
+            let is_outdated = |ordinal| cluster.members[&ordinal].outdated;
+            (candidates().min_by_key(|state| (is_outdated(record.voters[&state.id]), record.voters[&state.id]))?, cause)
+        }
     };
     let cause = format!("{} handed over because {cause}", cluster.names.pod(record.voters[&leader.id]));
     Some(revise(record, |next| next.change = Some(cluster.change(ChangeKind::Switchover, cause, Some(target.id)))))

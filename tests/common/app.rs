@@ -6,8 +6,8 @@ use database_operator::api::Engine;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use crate::common::eventually;
-use crate::common::kube::{Db, image, try_kubectl};
+use super::eventually;
+use super::kube::{Db, image, try_kubectl};
 
 pub struct App<'a>(&'a Db);
 

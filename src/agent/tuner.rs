@@ -1,0 +1,91 @@
+//! Keeps track of the server's configuration: what it has taken up, and its verdict on the proposed parameters.
+
+use futures::FutureExt;
+
+use crate::engine::{self, Server, Tuned, Tuning};
+use crate::protocol::{Configuration, Objection, Parameters, Verdict, digest};
+use crate::util::Task;
+
+/// One start may fail by chance.
+const STARTS_BLAMED: u32 = 2;
+
+pub struct Tuner {
+    pub configuration: Configuration,
+    proposal: Option<Parameters>,
+    check: Option<Task<engine::Result<Option<Objection>>>>,
+    /// What the server was last given, while it runs.
+    given: Option<Tuning>,
+    failed_starts: u32,
+}
+
+impl Tuner {
+    /// A server passed the `stored` parameters before they were assigned. Saying so again keeps them in use.
+    pub fn new(stored: Option<&Parameters>, certificates: String) -> Self {
+        let verdict = stored.map(|parameters| Verdict { of: digest(parameters), objection: None });
+        let configuration = Configuration { verdict, certificates, ..Configuration::default() };
+        Self { configuration, proposal: None, check: None, given: None, failed_starts: 0 }
+    }
+
+    /// Has the server check a new proposal, and takes in the verdict once it is there.
+    pub fn judge(&mut self, server: &impl Server, proposal: Option<Parameters>, tuning: impl Fn(Parameters) -> Tuning) {
+        if proposal != self.proposal {
+            // Whoever proposes them again gets a new try.
+            self.configuration.verdict.take_if(|verdict| verdict.objection.is_some());
+            let known = self.configuration.verdict.as_ref().map(|verdict| &verdict.of);
+            let unknown = proposal.clone().filter(|parameters| Some(&digest(parameters)) != known);
+            self.check = unknown.map(|parameters| Task::spawn(server.check(tuning(parameters))));
+            self.proposal = proposal;
+        }
+        let Some(ended) = self.check.as_mut().and_then(|task| (&mut task.0).now_or_never()) else { return };
+        self.check = None;
+        let checked = ended.map_err(|error| error.to_string()).and_then(|checked| checked.map_err(|e| e.to_string()));
+        let unchecked = |error| Some(Objection { name: None, problem: format!("they can't be checked: {error}") });
+        self.give_verdict(checked.unwrap_or_else(unchecked));
+    }
+
+    fn give_verdict(&mut self, objection: Option<Objection>) {
+        if let Some(objection) = &objection {
+            tracing::warn!(name = objection.name, "the proposed parameters are refused: {}", objection.problem);
+        }
+        self.configuration.verdict = self.proposal.as_ref().map(|proposal| Verdict { of: digest(proposal), objection });
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.check.is_some()
+    }
+
+    pub fn is_behind(&self, tuning: &Tuning) -> bool {
+        self.given.as_ref() != Some(tuning)
+    }
+
+    pub fn tuned(&mut self, tuning: Tuning, outcome: Tuned) {
+        self.failed_starts = 0;
+        match outcome {
+            Tuned::Refused(objection) if self.proposal.as_ref() == Some(&tuning.parameters) => {
+                self.configuration.parameters = None;
+                self.give_verdict(Some(objection));
+            }
+            // If another member runs with them, this one will once it has restarted.
+            outcome => {
+                self.configuration.parameters = Some(digest(&tuning.parameters));
+                self.configuration.needs_restart = outcome != Tuned::InForce;
+            }
+        }
+        self.configuration.requires_tls = tuning.requires_tls;
+        self.given = Some(tuning);
+    }
+
+    pub fn server_gone(&mut self) {
+        (self.given, self.configuration.parameters, self.configuration.needs_restart) = (None, None, false);
+    }
+
+    /// The server ended before it had answered. If its parameters have yet to be proven, they are blamed.
+    pub fn start_failed(&mut self, parameters: &Parameters, error: &engine::Error) {
+        self.failed_starts = if self.proposal.as_ref() == Some(parameters) { self.failed_starts + 1 } else { 0 };
+        if self.failed_starts >= STARTS_BLAMED {
+            self.check = None;
+            let problem = format!("the server doesn't start with them; correct the last change: {error}");
+            self.give_verdict(Some(Objection { name: None, problem }));
+        }
+    }
+}

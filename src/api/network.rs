@@ -1,0 +1,73 @@
+//! How clients reach a database: its Services and its TLS. The doc comments are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// TLS for clients.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// Required or Optional. Default: Optional while both Services are of type ClusterIP, and otherwise Required.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<TlsMode>,
+    /// More host names for the generated certificate, such as that of a load balancer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50), inner(length(max = 253)))]
+    pub dns_names: Vec<String>,
+    /// A Secret with your own certificate: tls.crt, tls.key and ca.crt. It is watched and never written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TlsMode {
+    Required,
+    Optional,
+}
+
+/// The Services for clients.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Services {
+    /// NAME-primary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub primary: Option<ServiceOptions>,
+    /// NAME-replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<ServiceOptions>,
+}
+
+/// One Service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceOptions {
+    /// ClusterIP, NodePort or LoadBalancer.
+    #[serde(default, rename = "type")]
+    pub kind: ServiceType,
+    /// More annotations, such as those of a cloud's load balancer.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub annotations: BTreeMap<String, String>,
+    /// The networks that may reach a LoadBalancer, such as 10.0.0.0/8. Default: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 64)))]
+    pub load_balancer_source_ranges: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
+}
+
+impl Tls {
+    pub fn is_required(&self, services: &Services) -> bool {
+        let mut given = [&services.primary, &services.replicas].into_iter().flatten();
+        let is_exposed = given.any(|service| service.kind != ServiceType::ClusterIP);
+        self.mode.map_or(is_exposed, |mode| mode == TlsMode::Required)
+    }
+}

@@ -1,0 +1,56 @@
+//! Takes the spec's parameters and the agents' verdicts on them, and gives those that the servers are to run with.
+//!
+//! New ones are proposed to the agents, used once a server has passed them, and recorded in the status once one
+//! runs with them. If a server objects before that, all go back to the recorded ones.
+
+use super::{Snapshot, template};
+use crate::api::{Refusal, refuse_parameter};
+use crate::protocol::{Configuration, Objection, Ordinal, Parameters, digest};
+
+#[derive(Debug, Default)]
+pub struct Choice {
+    pub in_use: Parameters,
+    pub proposal: Option<Parameters>,
+    /// No server has judged the proposal yet.
+    pub is_open: bool,
+    pub refusal: Option<Refusal>,
+    /// For the status.
+    pub proven: Parameters,
+}
+
+pub fn choose(snapshot: &Snapshot) -> Choice {
+    let proven = snapshot.status().map(|status| status.applied_parameters.clone()).unwrap_or_default();
+    let kept = Choice { in_use: proven.clone(), proven, ..Choice::default() };
+    let Some(wanted) = snapshot.desired.parameters.clone().filter(|wanted| *wanted != kept.proven) else { return kept };
+    let (id, proposal) = (digest(&wanted), Some(wanted.clone()));
+    let reports = || {
+        snapshot.agents.iter().filter_map(|(n, contact)| Some((*n, contact.state.as_ref()?.configuration.as_ref()?)))
+    };
+    let verdicts =
+        || reports().filter_map(|(n, own)| Some((n, &own.verdict.as_ref().filter(|v| v.of == id)?.objection)));
+
+    // The new image may have a library that the old one lacks.
+    let mut objections =
+        verdicts().filter(|(ordinal, _)| snapshot.agents[ordinal].connected && has_image(snapshot, *ordinal));
+    if let Some(objection) = objections.find_map(|(_, objection)| objection.as_ref()) {
+        return Choice { proposal, refusal: Some(refusal(objection)), ..kept };
+    }
+    if !wanted.is_empty() && !verdicts().any(|(_, objection)| objection.is_none()) {
+        return Choice { proposal, is_open: true, ..kept };
+    }
+    let runs_with = |own: &Configuration| own.parameters.as_ref() == Some(&id) && !own.needs_restart;
+    let proven = if reports().any(|(_, own)| runs_with(own)) { wanted.clone() } else { kept.proven };
+    Choice { in_use: wanted, proposal, proven, ..Choice::default() }
+}
+
+fn has_image(snapshot: &Snapshot, ordinal: Ordinal) -> bool {
+    snapshot.pod(ordinal).zip(template::pod_settings(snapshot)).is_some_and(|(pod, wanted)| {
+        let own = pod.spec.as_ref().and_then(template::server_container).and_then(|own| own.image.as_ref());
+        // A webhook may have changed the image's name.
+        own == Some(&wanted.image) || !template::differs(pod, Some(&wanted.hash()))
+    })
+}
+
+fn refusal(Objection { name, problem }: &Objection) -> Refusal {
+    name.as_ref().map_or_else(|| Refusal::invalid("parameters", problem), |name| refuse_parameter(name, problem))
+}

@@ -1,0 +1,50 @@
+//! The users' own Secrets: which of them a Database refers to, and what to say of one that can't be used.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+
+use super::{restore, secret_text};
+use crate::api::{Database, Refusal};
+
+/// By name: `None` if one doesn't exist, or why it can't be read.
+pub type Referenced = BTreeMap<String, Result<Option<Arc<Secret>>, String>>;
+
+/// Those for stores, keys and certificates. `source` is the Database in `restore`.
+pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Database>) -> Vec<&'a str> {
+    let backups = [Some(database), source].into_iter().filter_map(|database| database?.spec.backup.as_ref());
+    let restore = database.spec.restore.iter().filter(|_| !restore::is_complete(database));
+    let settings = backups
+        .map(|backup| (&backup.s3, &backup.encryption_secret_ref))
+        .chain(restore.map(|restore| (&restore.s3, &restore.encryption_secret_ref)));
+    let names = settings.flat_map(|(s3, keys)| {
+        let credentials = s3.as_ref().and_then(|s3| Some(&s3.credentials_secret_ref.as_ref()?.name));
+        let ca = s3.as_ref().and_then(|s3| s3.ca_secret_ref.as_ref());
+        credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))
+    });
+    let certificate = database.spec.tls.as_ref().and_then(|tls| tls.secret_name.as_ref());
+    names.chain(certificate).map(String::as_str).collect()
+}
+
+/// One key of a Secret, which `parse` must take for `what`.
+pub fn read_referenced<T>(
+    referenced: &Referenced,
+    field: &str,
+    name: &str,
+    key: &str,
+    what: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<T, Refusal> {
+    let refuse = |reason, problem: String| Refusal { reason, ..Refusal::invalid(field, problem) };
+    match referenced.get(name).unwrap_or(&Ok(None)) {
+        Ok(Some(secret)) => secret_text(secret, key)
+            .filter(|text| !text.trim().is_empty())
+            .and_then(parse)
+            .ok_or_else(|| refuse("InvalidSecret", format!("put {what} under the key {key} of the Secret {name}"))),
+        Ok(None) => {
+            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
+        }
+        Err(error) => Err(refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
+    }
+}

@@ -1,0 +1,62 @@
+//! The server's settings, and what an agent says about them and about its volume.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::util::short_hash;
+
+/// The user's settings, by their canonical names.
+pub type Parameters = BTreeMap<String, String>;
+
+/// Names a set of parameters. Agents of every release work it out in this way.
+pub fn digest(parameters: &Parameters) -> String {
+    short_hash(parameters.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<String>())
+}
+
+/// What a member's server runs with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Configuration {
+    /// The digest of the parameters that it has taken up, as far as it can without a restart.
+    pub parameters: Option<String>,
+    /// A restart would bring more of them into force.
+    pub needs_restart: bool,
+    pub requires_tls: bool,
+    /// The digest of the certificates that it has loaded.
+    pub certificates: String,
+    pub verdict: Option<Verdict>,
+}
+
+/// What the server makes of a set of parameters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Their digest.
+    pub of: String,
+    #[serde(default)]
+    pub objection: Option<Objection>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Objection {
+    /// The parameter, if one alone is to blame.
+    #[serde(default)]
+    pub name: Option<String>,
+    pub problem: String,
+}
+
+/// A member's file system. Its use is rounded, since each change causes a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disk {
+    pub bytes: u64,
+    pub used_percent: u8,
+}
+
+impl Disk {
+    /// Whether a write may have failed for want of space. Servers extend their files by many megabytes at a time.
+    pub fn is_full(self) -> bool {
+        let free = self.bytes / 100 * u64::from(100u8.saturating_sub(self.used_percent));
+        self.used_percent >= 94 && free < 256 << 20
+    }
+}
