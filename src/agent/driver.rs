@@ -236,7 +236,7 @@ impl<S: Server> Driver<S> {
     /// Waits for news, and then looks at the server.
     async fn rest(&mut self) {
         let is_hurried = self.mind.is_busy() && self.shared.now() < self.last_change + Duration::from_secs(5);
-        let is_behind = self.tuner.is_behind(&self.tuning());
+        let is_behind = self.tuner.is_behind(&self.tuning()) && self.tuner.configuration.problem.is_none();
         // Each look at a starting server is a connection that it must turn away.
         let is_starting = self.shared.state.borrow().server == protocol::Server::Starting;
         let tick = Duration::from_millis(match (is_hurried, is_starting) {
@@ -282,10 +282,19 @@ impl<S: Server> Driver<S> {
         }
     }
 
+    /// A configuration that isn't taken up holds up no other chore.
     async fn tend(&mut self) -> Result<(), Error> {
         let tuning = self.tuning();
-        let outcome = self.server.tune(&tuning).await?;
-        self.tuner.tuned(tuning, outcome);
+        let tuned = self.server.tune(&tuning).await.map(|outcome| self.tuner.tuned(tuning, outcome));
+        let configured = self.reload_certificate().await.and(tuned.map_err(Error::from));
+        self.tuner.configuration.problem = configured.as_ref().err().map(Error::to_string);
+        let archiving = self.tend_archiver();
+        self.server.keep_log(archiving).await?;
+        self.server.tend().await?;
+        configured
+    }
+
+    async fn reload_certificate(&mut self) -> Result<(), Error> {
         let identity = Identity::read(&self.options.paths.tls_dir)?;
         if identity != self.identity {
             identity.write(&self.options.paths.private_tls())?;
@@ -294,9 +303,7 @@ impl<S: Server> Driver<S> {
             self.identity = identity;
             tracing::info!("loaded a new certificate");
         }
-        let archiving = self.tend_archiver();
-        self.server.keep_log(archiving).await?;
-        Ok(self.server.tend().await?)
+        Ok(())
     }
 
     /// Only a primary that has had a commit acknowledged archives: until then, its epoch may lead nowhere.

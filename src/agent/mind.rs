@@ -91,6 +91,7 @@ pub struct Mind {
     open_in_doubt: bool,
     seen: Observation,
     last_seen: Duration,
+    last_received: Duration,
     running_since: Duration,
     joined: Option<Stamp>,
     broken: bool,
@@ -119,6 +120,7 @@ impl Mind {
             open_in_doubt: false,
             seen: Observation::default(),
             last_seen: Duration::ZERO,
+            last_received: Duration::ZERO,
             running_since: Duration::ZERO,
             joined: None,
             broken: false,
@@ -328,6 +330,9 @@ impl Mind {
         match seen {
             Some(seen) => {
                 self.broken |= seen.broken;
+                if seen.received != self.seen.received {
+                    self.last_received = now;
+                }
                 if self.server == Server::Starting {
                     self.running_since = now;
                 }
@@ -367,7 +372,10 @@ impl Mind {
         let follows = self.record().is_some_and(|record| record.primary.is_some_and(|primary| primary != self.id));
         // A server that has just started has had no chance to reach the primary.
         let uptime = (self.server == Server::Running).then(|| around.now.saturating_sub(self.running_since));
-        let silence = around.primary_silence.min(uptime.unwrap_or(Duration::MAX));
+        // A primary whose commits wait while it sends one large transaction is working.
+        let is_stalled = around.primary.as_ref().is_some_and(|(_, primary)| primary.is_stalled());
+        let lull = is_stalled.then(|| around.now.saturating_sub(self.last_received));
+        let silence = [uptime, lull].into_iter().flatten().fold(around.primary_silence, Duration::min);
         MemberState {
             id: self.id,
             has_data: self.has_data,

@@ -68,7 +68,8 @@ impl Tuner {
             // If another member runs with them, this one will once it has restarted.
             outcome => {
                 self.configuration.parameters = Some(digest(&tuning.parameters));
-                self.configuration.needs_restart = outcome != Tuned::InForce;
+                self.configuration.needs_restart = matches!(outcome, Tuned::NeedsRestart | Tuned::Refused(_));
+                self.configuration.awaits_primary = outcome == Tuned::AwaitsPrimary;
             }
         }
         self.configuration.requires_tls = tuning.requires_tls;

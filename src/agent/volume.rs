@@ -139,9 +139,12 @@ impl Volume {
         // As df counts: what is reserved for root is neither used nor free.
         let used = space.blocks().saturating_sub(space.blocks_free());
         let percent = used.saturating_mul(100).checked_div(used + space.blocks_available())?;
+        let [bytes, free] =
+            [space.blocks(), space.blocks_available()].map(|count| count.saturating_mul(space.fragment_size()));
         Some(Disk {
-            bytes: space.blocks().saturating_mul(space.fragment_size()),
+            bytes,
             used_percent: percent.try_into().ok()?,
+            free_bytes: free.checked_ilog2().map_or(0, |power| 1 << power),
         })
     }
 

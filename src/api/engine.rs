@@ -42,7 +42,7 @@ impl Engine {
                 uri_query: "?sslmode=require",
                 jdbc_tls_option: "sslmode=require",
                 memory_request: "256Mi",
-                least_memory: 128 << 20,
+                least_memory: 256 << 20,
                 cache_parameter: ("shared_buffers", 8192),
                 reserved_parameters: POSTGRESQL_RESERVED,
                 downgrades_from: "0",

@@ -15,8 +15,6 @@ use crate::util::truncate;
 
 const LONGEST_NAME: usize = 100;
 const LONGEST_VALUE: usize = 2000;
-/// Replicas, the agent and the operator need some too.
-const FEWEST_CONNECTIONS: u64 = 20;
 
 /// What the promise of durability, the agent or the layout of a member rests on. `*` stands for any text.
 pub(super) const POSTGRESQL_RESERVED: &str = "\
@@ -31,17 +29,19 @@ pub(super) const POSTGRESQL_RESERVED: &str = "\
 
 pub(super) const MYSQL_RESERVED: &str = "\
     admin_* authentication_policy auto_generate_certs basedir bind_address binlog_checksum binlog_do_db \
-    binlog_encryption binlog_error_action binlog_format binlog_ignore_db binlog_transaction_compression* chroot clone \
-    clone_ssl_* daemonize datadir default_storage_engine default_table_encryption disable* early_plugin_load enable_* \
-    enforce_gtid_consistency gtid_* help init_file init_replica init_slave initialize* innodb innodb_data_* \
+    binlog_encryption binlog_error_action binlog_format binlog_ignore_db binlog_transaction_compression* chroot \
+    clone clone_ssl_* daemonize datadir default_password_lifetime default_storage_engine default_table_encryption \
+    disable* early_plugin_load enable_* enforce_gtid_consistency federated general_log_file gtid_* help init_connect \
+    init_file init_replica init_slave initialize* innodb innodb_buffer_pool_filename innodb_data_* \
     innodb_directories innodb_doublewrite innodb_doublewrite_dir innodb_fast_shutdown innodb_flush_log_at_trx_commit \
     innodb_force_recovery innodb_log_group_home_dir innodb_page_size innodb_read_only innodb_undo_directory log_bin \
-    log_bin_index log_error log_error_services log_error_suppression_list log_replica_updates log_slave_updates loose_* \
-    lower_case_table_names master_* maximum_* mysqlx* no_* offline_mode partial_revokes performance_schema \
-    performance_schema_max_thread_* persist* pid_file plugin_* port read_only relay_log relay_log_index relay_log_purge \
-    relay_log_recovery replica_exec_mode replica_net_timeout replica_preserve_commit_order replica_skip_errors \
-    replicate_* require_secure_transport rpl_* secure_file_priv server_id* skip_* slave_* socket ssl* super_read_only \
-    sync_binlog sync_relay_log tls_* transaction_read_only upgrade user validate_config verbose version";
+    log_bin_index log_error log_error_services log_error_suppression_list log_raw log_replica_updates \
+    log_slave_updates loose_* lower_case_table_names master_* maximum_* mysqlx* ndb* no_* offline_mode \
+    partial_revokes password_* performance_schema performance_schema_max_thread_* persist* pid_file plugin_* port \
+    read_only relay_log relay_log_index relay_log_purge relay_log_recovery replica_exec_mode replica_net_timeout \
+    replica_preserve_commit_order replica_skip_errors replicate_* require_secure_transport rpl_* secure_file_priv \
+    server_id* skip_* slave_* slow_query_log_file socket ssl* super_read_only sync_binlog sync_relay_log tls_* \
+    transaction_read_only upgrade user validate_config verbose version";
 
 /// A string, a number or a boolean. A schema can't say so, and the API server would refuse all but one of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,14 +97,25 @@ fn text_of(name: &str, value: &Value) -> Result<String, String> {
         Value::Bool(on) => if *on { "on" } else { "off" }.into(),
         _ => return Err("must be a string, a number or a boolean; join a list with commas".into()),
     };
-    if text.len() > LONGEST_VALUE || text.trim().contains(char::is_control) {
-        Err(format!("must be one line of at most {LONGEST_VALUE} bytes"))
-    } else if name == "max_connections" && text.trim().parse().is_ok_and(|count: u64| count < FEWEST_CONNECTIONS) {
-        Err(format!("must be at least {FEWEST_CONNECTIONS}, since replicas and the operator connect too"))
-    } else {
-        // A space at the end of a prefix is meant, and the line end of a YAML block is not.
-        Ok(text.trim_matches(char::is_control).into())
+    // A space at the end of a prefix is meant, and the line end of a YAML block is not.
+    let text = text.trim_end_matches(['\r', '\n']);
+    if text.len() > LONGEST_VALUE || text.contains(char::is_control) {
+        return Err(format!("must be one line of at most {LONGEST_VALUE} bytes"));
     }
+    let is_below = |least| size_in_bytes(text, 1).is_some_and(|number| number < least);
+    let is_none_of = |words: &[&str]| !words.iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+    match name {
+        "max_connections" if is_below(20) => Err("must be at least 20, since replicas and the operator connect too"),
+        "max_allowed_packet" if is_below(2 << 20) => Err("must be at least 2M, which a clone needs"),
+        "innodb_flush_method" if is_none_of(&["fsync", "O_DSYNC", "O_DIRECT", "O_DIRECT_NO_FSYNC"]) => {
+            Err("must be fsync, O_DSYNC, O_DIRECT or O_DIRECT_NO_FSYNC, since the others can lose commits")
+        }
+        "log_min_messages" if !is_none_of(&["fatal", "panic"]) => {
+            Err("must be log or lower, since the agent reads the log")
+        }
+        _ => Ok(text.into()),
+    }
+    .map_err(String::from)
 }
 
 /// The bytes in a size as both engines write it, such as 512MB or 2G. A bare number counts `unit`s.

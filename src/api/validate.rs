@@ -179,15 +179,16 @@ fn server_settings(
     }
     let (name, unit) = profile.cache_parameter;
     let in_force = database.status.as_ref().map(|status| &status.applied_parameters);
-    let cache = parameters.as_ref().or(in_force).and_then(|all| size_in_bytes(all.get(name)?, unit));
     let room = limit - profile.least_memory * 3 / 4;
-    if cache.is_some_and(|cache| cache > room) {
+    let is_too_large = |all: Option<&Parameters>| all.and_then(|all| size_in_bytes(all.get(name)?, unit)) > Some(room);
+    if is_too_large(parameters.as_ref().or(in_force)) {
         let problem =
             format!("doesn't fit into spec.resources.limits.memory; raise that, or use at most {}MB", room >> 20);
         refusals.push(refuse_parameter(name, problem));
         return (None, None);
     }
-    (resources, parameters)
+    // The server may yet refuse the set with the smaller cache.
+    (resources.filter(|_| !is_too_large(in_force)), parameters)
 }
 
 fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, Refusal> {

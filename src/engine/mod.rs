@@ -89,6 +89,8 @@ pub struct Observation {
     pub gave_up: bool,
     /// It can't go on from its own data: the logs that it needs are gone, or they don't apply.
     pub broken: bool,
+    /// It changes while log arrives. Only if one large transaction can hold up the commits behind it.
+    pub received: u64,
     /// How many replicas are connected that may acknowledge. Only if waiting commits block replicas.
     pub acknowledgers: u8,
 }

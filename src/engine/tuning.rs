@@ -21,6 +21,8 @@ pub struct Tuning {
 pub enum Tuned {
     InForce,
     NeedsRestart,
+    /// Some must stay as high as the primary has them.
+    AwaitsPrimary,
     /// Only the running server could tell that this value is wrong.
     Refused(Objection),
 }

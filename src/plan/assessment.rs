@@ -11,6 +11,8 @@ use crate::manifests::services;
 
 /// In seconds.
 const ELECTION_GRACE: i64 = 20;
+/// The reasons of the changes that replace no pod, and so wait for no member that is down.
+const IN_PLACE: [&str; 2] = ["Reloading", "Growing"];
 
 /// Each field is the reason why something is not as it should be.
 pub struct Assessment {
@@ -54,7 +56,11 @@ impl Assessment {
                 let changing = changing.or_else(|| self::changing(snapshot, plan, status, degraded.is_some()));
                 causes.extend(blocked.filter(|(_, needs_person)| *needs_person).map(|(why, _)| why));
                 // A database that serves as asked is only degraded by a member in trouble.
-                if unavailable.is_some() || changing.as_ref().is_some_and(|(phase, _)| *phase != Phase::Running) {
+                if unavailable.is_some()
+                    || changing
+                        .as_ref()
+                        .is_some_and(|(phase, why)| *phase != Phase::Running && !IN_PLACE.contains(&why.reason))
+                {
                     causes.extend(member_trouble(snapshot, cluster));
                 }
                 (degraded, changing)
@@ -158,10 +164,11 @@ fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded:
     let cluster = &plan.cluster;
     let size = cluster.trusted_record().map_or(0, |record| record.size);
     let progress = format!("{} of {} members serve", status.ready_replicas, cluster.replicas);
-    let replaces_no_pod =
-        status.condition(RECONCILING).is_some_and(|own| ["Reloading", "Growing"].contains(&&*own.reason));
+    let replaces_no_pod = status.condition(RECONCILING).is_some_and(|own| IN_PLACE.contains(&&*own.reason));
     let last_pod_is_restarting = status.phase == Phase::Updating && degraded && !replaces_no_pod;
     let updating = |reason, message: String| Some((Phase::Updating, cause(reason, message)));
+    let configurations = || cluster.members.keys().filter_map(|n| cluster.answering(*n)?.configuration.as_ref());
+    let is_held_back = configurations().any(|own| own.awaits_primary);
     // A renewed certificate, or a server that has just started, is no change of the spec.
     let was_ready = status
         .condition(READY)
@@ -175,14 +182,15 @@ fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded:
         Some((Phase::Initializing, cause("Initializing", progress)))
     } else if size != cluster.replicas || cluster.members.len() != usize::from(size) {
         Some((Phase::Scaling, cause("Scaling", progress)))
-    } else if cluster.members.values().any(|member| member.outdated) || last_pod_is_restarting {
+    } else if cluster.members.values().any(|member| member.outdated) || is_held_back || last_pod_is_restarting {
         updating("Updating", "the pods are being replaced one at a time".into())
     } else if let Some(claim) = storage::growing(snapshot) {
         updating("Growing", format!("waiting for the claim {claim} to grow"))
     } else if plan.parameters.is_open {
         updating("Reloading", "the server is checking the parameters".into())
     } else if !was_ready && (is_configuring || members::lack_certificates(snapshot, cluster)) {
-        updating("Reloading", "the servers are taking up their settings".into())
+        let failure = configurations().find_map(|own| own.problem.as_ref()).map(|error| format!("will retry: {error}"));
+        updating("Reloading", failure.unwrap_or("the servers are taking up their settings".into()))
     } else if plan.applied_accounts.is_none() {
         let failure = snapshot.accounts.outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
         let message =

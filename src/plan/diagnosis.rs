@@ -9,7 +9,7 @@ use super::replication::{Blocked, Cluster};
 use super::{NodeTrouble, Snapshot};
 use crate::api::Refusal;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, Names};
-use crate::protocol::{Disk, Epoch, Ordinal, Server};
+use crate::protocol::{Epoch, Ordinal, Server};
 
 /// Seconds for which a pod may wait for a node, and a claim for a volume, before that counts as trouble.
 const SCHEDULING_GRACE: i64 = 15;
@@ -93,10 +93,6 @@ pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Op
         return trouble("ForeignData", format!("the claim {claim} holds data of another database; {cure}"));
     }
     if let Some(state) = cluster.answering(ordinal) {
-        let works = cluster.trusted_record().is_some_and(|record| cluster.serves(record, ordinal));
-        if !works && state.disk.is_some_and(Disk::is_full) {
-            return trouble("DiskFull", format!("the volume of {name} is full; raise spec.storageSize"));
-        }
         return trouble("MemberFailing", format!("{name}: {}", state.problem.as_ref()?));
     }
     let Some(pod) = snapshot.pod(ordinal) else {

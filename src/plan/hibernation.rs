@@ -30,7 +30,9 @@ impl Stage {
 pub fn refusal(snapshot: &Snapshot) -> Option<Refusal> {
     let mut deleted = snapshot.data_claims().filter(|(_, claim)| claim.metadata.deletion_timestamp.is_some());
     let is_held = |ordinal| snapshot.pod(ordinal).is_some_and(|pod| pod.metadata.deletion_timestamp.is_none());
-    let (ordinal, _) = deleted.find(|(ordinal, _)| *ordinal < snapshot.desired.replicas && is_held(*ordinal))?;
+    let record = snapshot.status()?.replication.as_ref()?;
+    let (ordinal, _) =
+        deleted.find(|(ordinal, _)| record.voters.values().any(|own| own == ordinal) && is_held(*ordinal))?;
     let message =
         format!("spec.hibernate: waiting until the deleted claim {} is replaced", snapshot.names().claim(ordinal));
     snapshot.database.spec.hibernate.then_some(Refusal { reason: "ClaimDeleted", message })

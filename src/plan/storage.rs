@@ -9,7 +9,7 @@ use super::{Kind, Snapshot, Step};
 use crate::api::names::GROWN_FROM_ANNOTATION;
 use crate::api::{Refusal, quantity};
 use crate::manifests::claims;
-use crate::protocol::Ordinal;
+use crate::protocol::{Ordinal, Server};
 
 /// Seconds after which a file system that hasn't followed its volume is taken to need a new mount.
 const ONLINE_GROWTH: i64 = 180;
@@ -53,6 +53,7 @@ pub fn claims(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal
     let Some(asked) = desired.storage_size.or(largest) else { return steps };
     refusals.extend(refuse_shrinking(kept(snapshot).map(|(_, claim)| claim), asked, "storageSize"));
     refusals.extend(kept(snapshot).find_map(|(_, claim)| failed_growth(claim, asked)));
+    refusals.extend(full_disk(cluster).filter(|_| !cluster.settings.hibernating));
     let size = grown_size(snapshot, cluster).max(asked);
     for ordinal in 0..cluster.replicas {
         let name = desired.names.claim(ordinal);
@@ -134,6 +135,18 @@ fn failed_growth(claim: &PersistentVolumeClaim, asked: u64) -> Option<Refusal> {
     let (name, said) = (claim.name_any(), failure.message.as_deref().unwrap_or_default());
     let message = format!("the claim {name} doesn't grow; set spec.storageSize back, or mend the storage: {said}");
     Some(Refusal { reason: "GrowthFailed", message })
+}
+
+/// PostgreSQL goes on serving while only its tables can't grow.
+fn full_disk(cluster: &Cluster) -> Option<Refusal> {
+    let is_full = |ordinal: &&Ordinal| {
+        cluster.answering(**ordinal).is_some_and(|state| {
+            let fails = state.problem.is_some() || state.is_stalled() || state.server == Server::Unresponsive;
+            state.disk.is_some_and(|disk| disk.is_exhausted() || (fails && disk.is_full()))
+        })
+    };
+    let pod = cluster.names.pod(*cluster.members.keys().find(is_full)?);
+    Some(Refusal { reason: "DiskFull", message: format!("the volume of {pod} is full; raise spec.storageSize") })
 }
 
 /// A claim that is still smaller than the spec asks for.

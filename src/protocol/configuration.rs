@@ -22,10 +22,14 @@ pub struct Configuration {
     pub parameters: Option<String>,
     /// A restart would bring more of them into force.
     pub needs_restart: bool,
+    /// A replica can take up the rest only after its primary has.
+    pub awaits_primary: bool,
     pub requires_tls: bool,
     /// The digest of the certificates that it has loaded.
     pub certificates: String,
     pub verdict: Option<Verdict>,
+    /// Why the last try to change any of this failed.
+    pub problem: Option<String>,
 }
 
 /// What the server makes of a set of parameters.
@@ -51,12 +55,18 @@ pub struct Objection {
 pub struct Disk {
     pub bytes: u64,
     pub used_percent: u8,
+    /// Rounded down to a power of two.
+    pub free_bytes: u64,
 }
 
 impl Disk {
     /// Whether a write may have failed for want of space. Servers extend their files by many megabytes at a time.
     pub fn is_full(self) -> bool {
-        let free = self.bytes / 100 * u64::from(100u8.saturating_sub(self.used_percent));
-        self.used_percent >= 94 && free < 256 << 20
+        self.free_bytes < (self.bytes / 16).min(256 << 20)
+    }
+
+    /// Whether writes are sure to fail.
+    pub fn is_exhausted(self) -> bool {
+        self.free_bytes < 1 << 20
     }
 }

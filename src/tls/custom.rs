@@ -31,6 +31,14 @@ impl Custom {
         Ok(names.first().ok_or(Error::NoDnsName)?.replace('*', "any"))
     }
 
+    /// Its CAs in OpenSSL's own form, which marks them as unfit to vouch for a client.
+    pub fn issuers_of_servers_only(&self) -> Result<String, Error> {
+        /// X509_CERT_AUX, with clientAuth as the one rejected use.
+        const NO_CLIENTS: &[u8] = &[0x30, 0x0c, 0xa0, 0x0a, 0x06, 0x08, 0x2b, 0x06, 0x01, 0x05, 0x05, 0x07, 0x03, 0x02];
+        let issuers = certificates(&self.ca)?.into_iter().chain(certificates(&self.certificate)?.into_iter().skip(1));
+        Ok(issuers.map(|der| pem::encode(&pem::Pem::new("TRUSTED CERTIFICATE", [&der, NO_CLIENTS].concat()))).collect())
+    }
+
     pub fn check(&self, now: SystemTime) -> Result<(), Error> {
         let (chain, host) = (certificates(&self.certificate)?, self.host()?);
         let (leaf, mut intermediates) =

@@ -31,6 +31,9 @@ pub const KEY_FILE: &str = "tls.key";
 pub const SERVER_CA_FILE: &str = "server-ca.crt";
 pub const SERVER_CERTIFICATE_FILE: &str = "server.crt";
 pub const SERVER_KEY_FILE: &str = "server.key";
+/// In a private copy, for a server that checks its own certificate against the CAs of its clients. Only ours counts
+/// for clients.
+pub const CHAIN_CA_FILE: &str = "chain-ca.crt";
 /// In a Secret: the user's own certificate, or nothing.
 const CUSTOM_FILES: [&str; 3] = ["custom-ca.crt", "custom.crt", "custom.key"];
 
@@ -173,10 +176,16 @@ impl Identity {
     /// Writes a private copy. PostgreSQL refuses a key that others can read, as they can in a mounted Secret.
     pub fn write(&self, directory: &Path) -> Result<(), Error> {
         std::fs::create_dir_all(directory)?;
-        let ca = self.server_ca();
+        let issuers = self.custom.as_ref().map(Custom::issuers_of_servers_only).transpose()?;
+        let (ca, chain) = (self.server_ca(), format!("{}{}", self.ca, issuers.unwrap_or_default()));
         let (certificate, key) =
             self.custom.as_ref().map_or((&self.certificate, &self.key), |custom| (&custom.certificate, &custom.key));
-        let server = [(SERVER_CA_FILE, &*ca), (SERVER_CERTIFICATE_FILE, certificate), (SERVER_KEY_FILE, key)];
+        let server = [
+            (SERVER_CA_FILE, &*ca),
+            (CHAIN_CA_FILE, &chain),
+            (SERVER_CERTIFICATE_FILE, certificate),
+            (SERVER_KEY_FILE, key),
+        ];
         let mut all = server.into_iter().chain(self.files());
         Ok(all.try_for_each(|(name, text)| write_atomically(&directory.join(name), text))?)
     }

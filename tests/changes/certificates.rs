@@ -10,7 +10,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::{Value, json};
 
 use crate::common::app::App;
-use crate::common::kube::Db;
+use crate::common::kube::{Db, try_kubectl};
 use crate::common::lab::Subject;
 use crate::common::sql::Target;
 use crate::common::{eventually, refused};
@@ -73,7 +73,7 @@ async fn they_renew_and_recover_from_expiry(engine: Engine) {
     assert_eq!(App::start(db).await.sql(&db.secret("credentials").await, "SELECT n FROM t").await, "1");
 }
 
-/// A certificate from an intermediate CA, which knows nothing of our own names.
+/// A certificate from an intermediate CA, which lacks our own host names and has the operator's common name.
 fn certificate(host: &str, expires: SystemTime) -> Value {
     let params = |name: &str, hosts: Vec<String>| {
         let mut params = CertificateParams::new(hosts.clone()).unwrap();
@@ -83,7 +83,7 @@ fn certificate(host: &str, expires: SystemTime) -> Value {
     };
     let [root_key, middle_key, key] = [(); 3].map(|()| KeyPair::generate().unwrap());
     let (root, middle, mut leaf) =
-        (params("root", vec![]), params("middle", vec![]), params("leaf", vec![host.into()]));
+        (params("root", vec![]), params("middle", vec![]), params("operator", vec![host.into()]));
     leaf.not_after = expires.into();
     let ca = root.self_signed(&root_key).unwrap().pem();
     let chain = middle.signed_by(&middle_key, &Issuer::new(root, root_key)).unwrap().pem();
@@ -131,6 +131,25 @@ async fn a_users_own_names_and_certificate_work(engine: Engine) {
     by(&host, Some(&own)).await.unwrap();
     by(&host, None).await.unwrap();
     session.run("SELECT 1").await.unwrap();
+
+    // Its CA vouches for no client.
+    let file = |key: &str| own[key].as_str().unwrap().to_owned();
+    let script = match engine {
+        Engine::Postgresql => format!("psql -w 'host={host} user=postgres sslcert=c sslkey=k' -c 'SELECT 1'"),
+        Engine::Mysql => format!("mysql -h {host} -u dbop_operator --ssl-cert c --ssl-key k -e 'SELECT 1'"),
+    };
+    let script = format!("cd /mnt; umask 077; cat >c; cp c k; {script}");
+    let log_in = async |pem: String| {
+        try_kubectl(&["-n", &db.namespace, "exec", "-i", "app", "--", "sh", "-c", &script], &pem).await
+    };
+    let as_stranger = log_in(file("tls.crt") + &file("tls.key")).await;
+    refused(
+        as_stranger,
+        &["unknown ca", "bad certificate", "Lost connection", "SSL connection error", "certificate unknown"],
+    )
+    .unwrap();
+    let secret = db.secret("ca").await;
+    log_in(format!("{}{}", secret["tls.crt"], secret["tls.key"])).await.unwrap();
 
     // A clone, a new stream, a new user and a backup all have to trust it.
     subject.change(json!({"replicas": 3, "users": [{"name": "a"}]})).await;

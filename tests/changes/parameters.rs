@@ -9,16 +9,30 @@ use crate::common::lab::Subject;
 
 crate::on_both_engines!(they_are_reloaded_refused_or_rolled_out, a_small_limit_holds_under_load);
 
+const TEXT: &str = "it's \"a\" \\ # b";
+
 async fn they_are_reloaded_refused_or_rolled_out(engine: Engine) {
     let (reloaded, fixed) = match engine {
         Postgresql => ("default_statistics_target", "max_connections"),
         Mysql => ("max_connections", "innodb_open_files"),
     };
-    let subject = Subject::start(engine, "parameters", json!({"replicas": 3, "parameters": {fixed: 150}})).await;
+    // Clones and backups must work under these too.
+    let mut awkward = match engine {
+        Postgresql => {
+            json!({"idle_session_timeout": "1s", "default_transaction_isolation": "serializable", "app.text": TEXT})
+        }
+        Mysql => json!({"collation_server": "utf8mb4_unicode_ci", "mysql_native_password": true, "report_user": TEXT}),
+    };
+    awkward[fixed] = 150.into();
+    let spec = json!({"replicas": 3, "parameters": awkward, "backup": {"schedule": "@yearly"}});
+    let subject = Subject::start(engine, "parameters", spec).await;
     let (db, ledger, pods) = (&subject.db, subject.ledger().await, subject.incarnations().await);
     let holds = async |name, value: &str| assert_eq!(subject.variable(name).await.unwrap(), [value; 3]);
     assert_eq!(db.status().await.epoch, Some(1), "the first start has them");
     holds(fixed, "150").await;
+    holds(if engine == Mysql { "report_user" } else { "app.text" }, TEXT).await;
+    db.kubectl("create job now --from cronjob/db-backup").await;
+    db.await_status("there is a backup", 180, |status| status.last_backup.is_some()).await;
     assert_eq!(subject.change(json!({"parameters": {reloaded: 77}})).await, 0);
     holds(reloaded, "77").await;
 
@@ -55,7 +69,8 @@ async fn they_are_reloaded_refused_or_rolled_out(engine: Engine) {
         crate::common::same(subject.variable(reloaded).await?, ["77"; 3])
     })
     .await;
-    assert_eq!(subject.change(json!({"parameters": {"huge_pages": null, "default_time_zone": null}})).await, 0);
+    let cure = json!({"huge_pages": null, "default_time_zone": null, "default_transaction_isolation": null});
+    assert_eq!(subject.change(json!({"parameters": cure})).await, 0);
     holds(reloaded, "88").await;
 
     // A PostgreSQL standby must have at least its primary's value, so the way down differs from the way up.
@@ -67,12 +82,12 @@ async fn they_are_reloaded_refused_or_rolled_out(engine: Engine) {
 }
 
 async fn a_small_limit_holds_under_load(engine: Engine) {
-    let (limit, cache, sizes) = match engine {
-        Postgresql => ("256Mi", "shared_buffers", ["64MB", "256MB"]),
-        Mysql => ("512Mi", "innodb_buffer_pool_size", ["89128960", "402653184"]),
+    let (cache, sizes) = match engine {
+        Postgresql => ("shared_buffers", ["128MB", "256MB"]),
+        Mysql => ("innodb_buffer_pool_size", ["89128960", "402653184"]),
     };
     let db = Db::prepare(engine, "limit").await;
-    db.apply(json!({"replicas": 2, "resources": {"limits": {"memory": limit}}, "parameters": {"no_such": 1}})).await;
+    db.apply(json!({"replicas": 2, "resources": {"limits": {"memory": "512Mi"}}, "parameters": {"no_such": 1}})).await;
     db.await_status("it starts without the bad parameter", 120, |status| {
         status.is("Stalled") && status.ready_replicas == 2
     })
@@ -80,7 +95,7 @@ async fn a_small_limit_holds_under_load(engine: Engine) {
     db.patch(json!({"parameters": null})).await;
     db.await_ready().await;
     let subject = Subject::new(db).await;
-    let (ledger, pods) = (subject.ledger().await, subject.incarnations().await);
+    let pods = subject.incarnations().await;
     assert_eq!(subject.variable(cache).await.unwrap(), [sizes[0]; 2]);
     subject.user.run("CREATE TABLE t (n int, s text); INSERT INTO t VALUES (1, repeat('x', 1500))").await.unwrap();
     for round in 0..16 {
@@ -88,14 +103,16 @@ async fn a_small_limit_holds_under_load(engine: Engine) {
     }
     let sort = "SELECT count(*) FROM (SELECT DISTINCT concat(n, left(s, 200)) AS k FROM t ORDER BY k) sorted";
     let mut sessions = Vec::new();
-    for _ in 0..25 {
-        sessions.push(subject.user.connect().await.unwrap());
+    while let Ok(session) = subject.user.connect().await {
+        sessions.push(session);
     }
+    assert!((25..45).contains(&sessions.len()), "{}", sessions.len());
     for count in join_all(sessions.iter_mut().map(|session| session.run(sort))).await {
         assert_eq!(count.unwrap(), "65536");
     }
     drop(sessions);
     assert_eq!((subject.incarnations().await, subject.db.status().await.epoch), (pods, Some(1)));
+    let ledger = subject.ledger().await;
     assert_eq!(subject.change(json!({"resources": {"limits": {"memory": "1Gi"}}})).await, 1);
     assert_eq!(subject.variable(cache).await.unwrap(), [sizes[1]; 2]);
     subject.verify(ledger).await;

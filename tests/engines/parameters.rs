@@ -31,7 +31,7 @@ pub async fn the_server_judges_them_and_takes_up_what_it_can(group: &Group) {
     const TEXT: &str = "it's \"a\" \\ # b";
     let is_mysql = group.engine == Engine::Mysql;
     let (size, text, fixed) = if is_mysql {
-        ("tmp_table_size", "init_connect", ("innodb_purge_threads", "2"))
+        ("tmp_table_size", "report_host", ("innodb_purge_threads", "2"))
     } else {
         ("work_mem", "app.text", ("max_files_per_process", "900"))
     };
@@ -58,14 +58,15 @@ pub async fn the_server_judges_them_and_takes_up_what_it_can(group: &Group) {
 
     // These would stop our own statements, if they applied to them.
     let strict = if is_mysql { ("sql_safe_updates", "on") } else { ("default_transaction_isolation", "serializable") };
-    let good = parameters(&[(size, "32MB"), (text, TEXT), strict]);
+    let good = parameters(&[(size, "32MB"), strict]);
+    assert_eq!(verdict(group, &parameters(&[(text, TEXT)])).await, "passed");
     assert_eq!((&*verdict(group, &good).await, take_up(group, &good).await), ("passed", false));
     let admin = group.superuser(0).in_database(if is_mysql { "mysql" } else { "postgres" });
     let show = async |name: &str| {
         admin.run(&if is_mysql { format!("SELECT @@global.{name}") } else { format!("SHOW {name}") }).await.unwrap()
     };
     let raised = show(size).await;
-    assert_eq!((&*raised, &*show(text).await), (if is_mysql { "33554432" } else { "32MB" }, TEXT));
+    assert_eq!(raised, if is_mysql { "33554432" } else { "32MB" });
     assert!(take_up(group, &parameters(&[fixed])).await);
     assert_ne!(show(size).await, raised);
     assert!(!take_up(group, &Parameters::new()).await);

@@ -28,7 +28,7 @@ fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_rest
     let (of, certificates) = (digest(parameters), world.0.certificates.member.digest());
     let verdict = Some(Verdict { of: of.clone(), objection: None });
     world.state(ordinal).configuration =
-        Some(Configuration { parameters: Some(of), needs_restart, requires_tls: false, certificates, verdict });
+        Some(Configuration { parameters: Some(of), needs_restart, certificates, verdict, ..Configuration::default() });
 }
 
 fn judge(world: &mut World, ordinal: u8, parameters: &Parameters, problem: Option<&str>) {
@@ -52,11 +52,13 @@ fn what_needs_no_server_to_be_refused_names_its_field() {
         (json!({"engine": "mysql", "parameters": {"loose-sync-binlog": 0}}), "is reserved"),
         (json!({"parameters": {"a = 1\nfsync": 0}}), "is not a parameter's name"),
         (json!({"parameters": {"work_mem": "1MB\nfsync = off"}}), "spec.parameters.work_mem: must be one line"),
+        (json!({"engine": "mysql", "parameters": {"report_host": " \nsync_binlog=0 #"}}), "must be one line"),
+        (json!({"engine": "mysql", "parameters": {"innodb_flush_method": "nosync"}}), "can lose commits"),
         (json!({"parameters": {"search_path": ["a", "b"]}}), "join a list with commas"),
         (json!({"parameters": {"work_mem": 1, "Work_Mem": 2}}), "is there twice"),
         (json!({"parameters": {"max_connections": 3}}), "must be at least 20"),
         (json!({"parameters": {"shared_buffers": "1 GB"}, "resources": limit("1Gi")}), "doesn't fit into"),
-        (json!({"parameters": {"shared_buffers": 131072}, "resources": limit("1Gi")}), "use at most 928MB"),
+        (json!({"parameters": {"shared_buffers": 131072}, "resources": limit("1Gi")}), "use at most 832MB"),
         (json!({"resources": limit("64Mi")}), "spec.resources.limits.memory: is too low"),
         (json!({"storageAutoGrow": {"limit": "512Mi"}}), "spec.storageAutoGrow.limit"),
     ] {
@@ -90,7 +92,9 @@ fn parameters_are_used_once_passed_kept_once_proven_and_taken_back_on_an_objecti
     edit(&mut world, json!({"parameters": good}));
     assert_eq!((in_use(&world), orders(&world).proposal), (Parameters::new(), Some(good.clone())));
     assert_eq!(world.status().phase, Phase::Updating);
-    judge(&mut world, 1, &good, None);
+    [0, 1].into_iter().for_each(|ordinal| judge(&mut world, ordinal, &good, None));
+    assert_eq!(in_use(&world), Parameters::new());
+    judge(&mut world, 2, &good, None);
     assert_eq!((in_use(&world), world.status().applied_parameters), (good.clone(), Parameters::new()));
     configure(&mut world, 1, &good, false);
     world.pass();
@@ -127,6 +131,31 @@ fn a_restart_for_parameters_waits_for_every_member_s_word_and_for_the_last_one_t
 }
 
 #[test]
+fn a_revert_replaces_a_replica_that_runs_and_does_not_serve() {
+    let mut world = World::healthy(3);
+    edit(&mut world, json!({"pod": {"labels": {"isolated": "yes"}}}));
+    world.settle();
+    world.0.children.pods.remove("db-2");
+    world.start_pod(2);
+    world.state(2).open = false;
+    world.settle();
+    assert_eq!(world.steps(), [""; 0]);
+    edit(&mut world, json!({"pod": null}));
+    world.settle();
+    assert_eq!(world.steps(), ["delete Pod db-2"]);
+}
+
+#[test]
+fn a_lower_limit_waits_for_the_smaller_cache() {
+    let mut world = World::new(1);
+    let spec = json!({"parameters": {"shared_buffers": "128MB"}, "resources": {"limits": {"memory": "1Gi"}}});
+    world.edit(json!({"spec": spec, "status": {"appliedParameters": {"shared_buffers": "6GB"}}}));
+    assert!(world.0.desired.resources.is_none() && world.0.desired.parameters.is_some());
+    world.edit(json!({"status": {"appliedParameters": {"shared_buffers": "128MB"}}}));
+    assert!(world.0.desired.resources.is_some());
+}
+
+#[test]
 fn a_new_restart_time_replaces_the_pods_and_its_removal_does_not() {
     let mut world = World::healthy(1);
     let annotate = |world: &mut World, time: Value| {
@@ -151,7 +180,7 @@ fn claims_grow_by_themselves_once_for_each_filling_and_up_to_the_limit() {
         }
     };
     let fill = |world: &mut World, mib: u64, used_percent| {
-        world.state(1).disk = Some(Disk { bytes: mib << 20, used_percent });
+        world.state(1).disk = Some(Disk { bytes: mib << 20, used_percent, free_bytes: 64 << 20 });
         world.settle();
         let sizes = ["data-db-0", "data-db-1"]
             .map(|name| json!(*world.0.children.claims[name])["spec"]["resources"]["requests"]["storage"].clone());

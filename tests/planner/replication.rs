@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use database_operator::agent::mind::{Action, Mind, Surroundings};
 use database_operator::api::Durability;
+use database_operator::engine::Observation;
 use database_operator::plan::replication::{Cluster, Decision, Request, decide};
 use database_operator::plan::{self};
-use database_operator::protocol::{Epoch, Fork, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server};
+use database_operator::protocol::{
+    Assignment, Epoch, Fork, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server, Settings,
+};
 
-use crate::world::{World, id, record};
+use crate::world::{World, id, record, serving};
 
 type Change = fn(&mut Cluster);
 
@@ -283,4 +287,24 @@ fn data_has_diverged_unless_it_is_a_beginning_of_the_primarys() {
     ] {
         assert_eq!(record.continues(data), continues, "{data:?}");
     }
+}
+
+#[test]
+fn a_replica_does_not_miss_a_stalled_primary_whose_log_keeps_arriving() {
+    let (record, seconds) = (record(3), Duration::from_secs);
+    let settings = Settings { failover_timeout_ms: 3000, ..Settings::default() };
+    let primary =
+        MemberState { role: Role::Primary { followers: [id(1)].into(), stalled: true }, ..serving(&record, 0) };
+    let mut mind = Mind::new(id(1), true, Some(Assignment { record, settings }), true);
+    mind.finish(&Action::Start { as_primary: false }, seconds(0));
+    let mut is_missed = |at: u64, received| {
+        mind.observed(Some(Observation { received, ..Observation::default() }), seconds(at));
+        let primary = Some(([127, 0, 0, 1].into(), primary.clone()));
+        mind.state(&Surroundings { now: seconds(at), primary, primary_silence: seconds(at), ..Surroundings::default() })
+            .primary_silent
+    };
+    assert_eq!(
+        [(0, 1), (20, 2), (40, 3), (42, 3), (43, 3)].map(|(at, received)| is_missed(at, received)),
+        [false, false, false, false, true]
+    );
 }

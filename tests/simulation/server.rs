@@ -98,6 +98,7 @@ impl World {
     pub fn observe(&self, pod: usize) -> Option<Observation> {
         let server = self.running(pod)?;
         Some(Observation {
+            received: 0,
             marker: Some(self.history.marker(self.data(pod)?)),
             streaming: server.streaming,
             gave_up: server.broken && self.flavour == Flavour::MySql,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::engine::{Paths, Tuning};
 use crate::protocol::{MemberId, Parameters};
-use crate::tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SERVER_CA_FILE, SERVER_CERTIFICATE_FILE, SERVER_KEY_FILE};
+use crate::tls::{CERTIFICATE_FILE, CHAIN_CA_FILE, KEY_FILE, SERVER_CA_FILE, SERVER_CERTIFICATE_FILE, SERVER_KEY_FILE};
 
 /// A clone needs the donor's plugins on the recipient too.
 const PLUGINS: &str = "plugin_load_add = mysql_clone.so;semisync_source.so;semisync_replica.so\nmysqlx = OFF\n";
@@ -37,11 +37,8 @@ rpl_semi_sync_source_wait_no_replica = ON
 rpl_semi_sync_source_wait_point = AFTER_SYNC
 # Makes root@localhost mean the socket alone.
 skip_name_resolve = ON
-host_cache_size = 0
 partial_revokes = ON
 performance_schema = ON
-# Migrations create triggers and functions without SUPER. Row-based logs make that safe.
-loose_log_bin_trust_function_creators = ON
 auto_generate_certs = OFF
 ";
 
@@ -94,14 +91,20 @@ pub fn initial(paths: &Paths, data: &Path, socket: &Path) -> String {
     )
 }
 
-/// It runs under the member's memory limit.
-const SMALL: &str = "performance_schema_digests_size = 0\nperformance_schema_error_size = 0\ninnodb_buffer_pool_size = 32M\ninnodb_log_buffer_size = 8M\n";
+/// It runs under the member's memory limit, and needs every plugin that a parameter may turn on in the donor.
+const RECIPIENT: &str = "\
+performance_schema_digests_size = 0
+performance_schema_error_size = 0
+innodb_buffer_pool_size = 32M
+innodb_log_buffer_size = 8M
+loose_mysql_native_password = ON
+";
 
 /// For the throw-away server that receives a clone.
 pub fn recipient(paths: &Paths, data: &Path, socket: &Path) -> String {
     let files = [("clone_ssl_ca", SERVER_CA_FILE), ("clone_ssl_cert", CERTIFICATE_FILE), ("clone_ssl_key", KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
-    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{SMALL}", initial(paths, data, socket))
+    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{RECIPIENT}", initial(paths, data, socket))
 }
 
 /// For a server on an unpacked backup.
@@ -118,7 +121,7 @@ pub fn member(
     tuning: &Tuning,
     parameters: &Parameters,
 ) -> String {
-    let files = [("ssl_ca", CA_FILE), ("ssl_cert", SERVER_CERTIFICATE_FILE), ("ssl_key", SERVER_KEY_FILE)];
+    let files = [("ssl_ca", CHAIN_CA_FILE), ("ssl_cert", SERVER_CERTIFICATE_FILE), ("ssl_key", SERVER_KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
     // Only a restart changes the relay logs' limit, and a volume's growth is not worth one.
     format!(

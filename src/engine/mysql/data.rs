@@ -9,8 +9,8 @@ use tokio::process::Command;
 use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, literal, subject};
 use super::{MySql, config, meaning};
 use crate::engine::process::Process;
-use crate::engine::{Error, Result};
-use crate::tls::Holder;
+use crate::engine::{Error, Result, STATEMENT_TIMEOUT, resolve, within};
+use crate::tls::{Holder, Identity};
 use crate::util::{remove_path, write_atomically};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -73,8 +73,9 @@ impl MySql {
         self.run_initialize(&scratch, None).await?;
         let options = config::recipient(&self.paths, &scratch, &socket);
         let mut recipient = Process::spawn(&mut self.mysqld("recipient.cnf", &options)?, meaning)?;
+        let identity = Identity::read(&self.paths.private_tls())?;
         let cloned = tokio::select! {
-            cloned = receive(&socket, user, host, into) => cloned,
+            cloned = receive(&socket, user, host, into, &identity) => cloned,
             ended = recipient.finish() => ended.and(Err(Error::Unexpected("the clone's recipient stopped".into()))),
         };
         recipient.kill().await;
@@ -83,13 +84,21 @@ impl MySql {
     }
 }
 
-async fn receive(socket: &Path, user: &str, host: &str, into: &Path) -> Result<()> {
+async fn receive(socket: &Path, user: &str, host: &str, into: &Path, identity: &Identity) -> Result<()> {
     let mut connection = loop {
         match client::local(socket, false).await {
             Ok(connection) => break connection,
             Err(_) => tokio::time::sleep(RETRY).await,
         }
     };
+    let mut donor = within(STATEMENT_TIMEOUT, client::remote(resolve(host).await?, user, identity)).await?;
+    // The recipient must match the donor in these.
+    for name in ["collation_server", "character_set_filesystem"] {
+        let value: Vec<String> =
+            within(STATEMENT_TIMEOUT, client::query(&mut donor, &format!("SELECT @@global.{name}"))).await?;
+        connection.query_drop(format!("SET GLOBAL {name} = {}", literal(&value.concat()))).await?;
+    }
+    donor.disconnect().await?;
     connection.query_drop(format!("SET GLOBAL clone_valid_donor_list = {}", literal(&format!("{host}:3306")))).await?;
     let (user, host, directory) = (literal(user), literal(host), literal(&into.to_string_lossy()));
     let clone =

@@ -67,6 +67,7 @@ struct Replica {
     receiver_error: u32,
     applier_error: u32,
     retrieved: String,
+    offset: u64,
 }
 
 fn column<T: FromValue>(row: &Row, name: &str) -> Result<T> {
@@ -142,6 +143,7 @@ impl MySql {
             receiver_error: column(&row, "Last_IO_Errno")?,
             applier_error: column(&row, "Last_SQL_Errno")?,
             retrieved: column(&row, "Retrieved_Gtid_Set")?,
+            offset: column(&row, "Read_Source_Log_Pos")?,
         }))
     }
 
@@ -219,6 +221,7 @@ impl Server for MySql {
         match self.replica().await? {
             Some(replica) => {
                 seen.streaming = replica.receiver == "Yes" && replica.applying;
+                seen.received = replica.offset;
                 seen.gave_up = replica.receiver == "No" || !replica.applying;
                 seen.broken = replica.applier_error != 0
                     || (self.following && SOURCE_CANT_SERVE.contains(&replica.receiver_error));

@@ -25,6 +25,11 @@ pub fn wanted(tuning: &Tuning, version: &str) -> Parameters {
     let mut derived = vec![
         // Builds of the server differ in their default.
         ("character_set_server", "utf8mb4".into()),
+        ("host_cache_size", "0".into()),
+        // Migrations create triggers and functions without SUPER. Row-based logs make that safe.
+        ("log_bin_trust_function_creators", "ON".into()),
+        // A replica syncs its relay log after each event, and commits wait meanwhile.
+        ("binlog_row_event_max_size", "1M".into()),
         ("binlog_expire_logs_seconds", "604800".into()),
         ("max_binlog_size", format!("{}M", tuning.share(32, 4, 256))),
         ("require_secure_transport", if tuning.requires_tls { "ON" } else { "OFF" }.into()),

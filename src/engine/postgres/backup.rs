@@ -127,13 +127,9 @@ impl Postgres {
         remove_path(&data.join("standby.signal"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
         timelines::drop_unused(data)?;
-        // There must be room for the prepared transactions that the source had.
-        let mut settings: Vec<_> = self
-            .floor(data)?
-            .into_iter()
-            .filter(|(name, _)| name.ends_with("transactions"))
-            .map(|(name, count)| (name, count.to_string()))
-            .collect();
+        // There must be room for the source's prepared transactions, also if it allowed more after the backup.
+        let prepared = self.floor(data)?.remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
+        let mut settings = vec![("max_prepared_transactions", prepared.unwrap_or_default().to_string())];
         let mut supplier = None;
         if let Some(replay) = replay {
             if let Some(time) = replay.before {

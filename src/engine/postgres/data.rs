@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use super::client::{self, SUPERUSER, conninfo};
+use super::client::{self, BACKUP_USER, SUPERUSER, conninfo};
 use super::config::Upstream;
 use super::{CHECKPOINT_TIMEOUT, Postgres};
 use crate::api::is_older;
@@ -38,7 +38,12 @@ impl Postgres {
         process::run(self.program("initdb").args(flags).args(access).args(self.no_huge_pages()).arg(into)).await?;
 
         let script = self.paths.run_dir.join("bootstrap.sql");
-        write_atomically(&script, BOOTSTRAP)?;
+        // Older servers would refuse these as options of a connection.
+        let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
+        let known = timeouts.into_iter().filter(|(since, _)| !is_older(&self.version, since));
+        let exempt = known
+            .flat_map(|(_, name)| [SUPERUSER, BACKUP_USER].map(|role| format!("ALTER ROLE {role} SET {name} = 0\n")));
+        write_atomically(&script, format!("{BOOTSTRAP}{}", exempt.collect::<String>()))?;
         let mut single = self.program("postgres");
         single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]).arg(into).arg("postgres");
         process::run(single.stdin(File::open(script)?)).await

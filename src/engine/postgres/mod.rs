@@ -339,7 +339,10 @@ impl Server for Postgres {
             wanted.keys().chain(self.booted.keys()).filter(|name| wanted.get(*name) != self.booted.get(*name));
         let changed = changed.map(|name| literal(name)).collect::<Vec<_>>().join(", ");
         let pending = format!("EXISTS (SELECT FROM pg_settings WHERE pending_restart AND lower(name) IN ({changed}))");
-        Ok(if !changed.is_empty() && self.holds(&pending).await? { Tuned::NeedsRestart } else { Tuned::InForce })
+        if !changed.is_empty() && self.holds(&pending).await? {
+            return Ok(Tuned::NeedsRestart);
+        }
+        Ok(if self.is_held_back() { Tuned::AwaitsPrimary } else { Tuned::InForce })
     }
 
     fn is_held_back(&self) -> bool {

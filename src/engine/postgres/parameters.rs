@@ -14,6 +14,9 @@ use crate::engine::{Error, Paths, Result, Tuning};
 use crate::protocol::{Objection, Parameters};
 use crate::util::{random_id, remove_path, write_atomically};
 
+/// In MiB: for the server's own processes, the agent and the archiver.
+const BASE_MEMORY: u64 = 96;
+
 /// A standby needs these at least as high as its primary has them. With their labels in pg_controldata, and defaults.
 const MATCHED: [(&str, &str, u32); 4] = [
     ("max_connections", "max_connections setting:", 100),
@@ -36,15 +39,15 @@ pub fn wanted(tuning: &Tuning) -> Parameters {
         ("max_slot_wal_keep_size", share(4, 1 << 20)),
     ];
     if let Some(memory) = tuning.memory_bytes.map(|bytes| bytes / MIB) {
-        let connections = (memory / 5).min(100).max((memory / 16).min(500));
+        // A quarter is for the cache. Of the rest, half is for the sessions' processes, and half for four sorts in each.
+        let spare = (memory / 4 * 3).saturating_sub(BASE_MEMORY);
+        let connections = (spare / 8).min(100).max(spare / 24).clamp(20, 500);
         let given = tuning.parameters.get("max_connections").and_then(|text| text.parse().ok());
-        // A quarter each for the cache and for one sort in every session. The rest is for the processes themselves,
-        // for maintenance and for the kernel's cache.
         derived.extend([
             ("shared_buffers", format!("{}MB", memory / 4)),
             ("effective_cache_size", format!("{}MB", memory / 4 * 3)),
             ("max_connections", connections.to_string()),
-            ("work_mem", format!("{}kB", (memory * 256 / given.unwrap_or(connections).max(1)).clamp(1024, 256 << 10))),
+            ("work_mem", format!("{}kB", (spare * 128 / given.unwrap_or(connections).max(1)).clamp(1024, 256 << 10))),
             ("maintenance_work_mem", format!("{}MB", (memory / 16).min(2047))),
         ]);
     }

@@ -26,11 +26,7 @@ pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
         return Some(*lost);
     }
     let record =
-        cluster.trusted_record().filter(|record| record.change.is_none() && record.size == cluster.replicas)?;
-    // A deleted claim goes once its pod does. That is safe only while others hold every commit.
-    if record.acks > 0 {
-        wanted.extend((0..cluster.replicas).filter(|ordinal| cluster.members[ordinal].claim_deleted));
-    }
+        cluster.trusted_record().filter(|record| record.change.is_none() && cluster.leader(record).is_some())?;
     let is_sound = |ordinal| {
         let member = &cluster.members[&ordinal];
         let has_caught_up = cluster
@@ -39,6 +35,23 @@ pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
         // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
         cluster.serves(record, ordinal) && member.pod_ready && has_caught_up && !member.configuring
     };
+    // A replica that runs and doesn't serve may be waiting for this very change, and takes nothing away.
+    let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
+    let is_idle = |ordinal: &Ordinal| {
+        wanted.contains(ordinal) && !cluster.serves(record, *ordinal) && !cluster.members[ordinal].pod_going
+    };
+    if replicas().all(|ordinal| is_idle(&ordinal) || is_sound(ordinal))
+        && let Some(idle) = replicas().rfind(is_idle)
+    {
+        return Some(idle);
+    }
+    if record.size != cluster.replicas {
+        return None;
+    }
+    // A deleted claim goes once its pod does. That is safe only while others hold every commit.
+    if record.acks > 0 {
+        wanted.extend((0..cluster.replicas).filter(|ordinal| cluster.members[ordinal].claim_deleted));
+    }
     let next = wanted.into_iter().max_by_key(|ordinal| (Some(*ordinal) != record.primary_ordinal(), *ordinal))?;
     let is_early = Some(next) == record.primary_ordinal() && cluster.members.values().any(|member| member.just_ready);
     ((0..cluster.replicas).all(is_sound) && record.acks == cluster.replicas / 2 && !is_early).then_some(next)
