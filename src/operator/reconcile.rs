@@ -68,7 +68,7 @@ async fn apply(context: &Context, writer: &Writer<'_>, snapshot: &Snapshot, step
     let (names, mut errors) = (&snapshot.desired.names, Vec::new());
     for step in steps {
         match step.clone() {
-            Step::Send(orders) => context.links.send(names, orders),
+            Step::Send(orders) => context.links.send(names, *orders),
             Step::SyncAccounts { primary, accounts, digest } => {
                 let operator = snapshot.certificates.operator.clone();
                 context.accounts.start(names, snapshot.desired.engine, primary, operator, accounts, digest);

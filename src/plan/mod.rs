@@ -82,7 +82,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     if is_paused {
         steps = children::route(snapshot, &cluster).into_iter().collect();
     }
-    steps.insert(0, Step::Send(orders(snapshot, &cluster, &parameters)));
+    steps.insert(0, Step::Send(orders(snapshot, &cluster, &parameters).into()));
     // A new record is a step of its own. Whatever rests on it comes in the next pass, once it is stored.
     if matches!(decision, Decision::Write(_)) {
         steps.clear();

@@ -24,7 +24,7 @@ pub enum Kind {
 #[derive(Clone, PartialEq)]
 pub enum Step {
     /// Gives every agent its assignment.
-    Send(Orders),
+    Send(Box<Orders>),
     Create(Kind, Value),
     /// Conditional on the resourceVersion in the object.
     Replace(Kind, Value),

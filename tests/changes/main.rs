@@ -7,6 +7,7 @@ mod certificates;
 mod likeness;
 mod parameters;
 mod rollouts;
+mod scaling;
 mod storage;
 mod surroundings;
 mod walk;

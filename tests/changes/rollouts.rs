@@ -1,11 +1,14 @@
 //! New versions and pod settings reach the replicas one at a time, and the primary after one switchover.
 
 use database_operator::api::{Engine, Phase};
+use futures::future::join_all;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::common::kube::{earlier_version, version};
+use crate::common::faults::subjects;
+use crate::common::kube::{OPERATOR, earlier_version, program, version};
 use crate::common::lab::Subject;
+use crate::common::{eventually, same};
 
 crate::on_both_engines!(an_upgrade_switches_over_once_and_a_bad_one_stops_at_one_replica);
 
@@ -59,4 +62,30 @@ async fn an_upgrade_switches_over_once_and_a_bad_one_stops_at_one_replica(engine
     assert_eq!((status.epoch, status.replication.unwrap().voters), (Some(4), voters));
     assert!(subject.incarnations().await.iter().all(|pod| !pods.contains(pod)));
     subject.verify(ledger).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_new_operator_image_restarts_no_database() {
+    let subjects = subjects("operator", 2).await;
+    let before =
+        join_all(subjects.iter().map(async |subject| (subject.incarnations().await, subject.ledger().await))).await;
+    let upgrade = async |repository: &str| {
+        let line = format!(
+            "upgrade {OPERATOR} charts/database-operator -n {OPERATOR} --wait --reuse-values --set image.repository={repository}"
+        );
+        program("helm", &line.split(' ').collect::<Vec<_>>(), "").await.unwrap();
+    };
+    // To the operator this is another image, and to the nodes the one that they have.
+    upgrade("docker.io/lab/database-operator").await;
+    for (subject, (pods, ledger)) in subjects.iter().zip(before) {
+        let image = "get sts db -o jsonpath={.spec.template.spec.initContainers[0].image}";
+        eventually("new pods would get it", 30, async || {
+            same(subject.db.kubectl(image).await.starts_with("docker.io"), true)
+        })
+        .await;
+        subject.switch_to(&subject.pods().await[1]).await;
+        subject.verify(ledger).await;
+        assert_eq!(subject.incarnations().await, pods);
+    }
+    upgrade("lab/database-operator").await;
 }

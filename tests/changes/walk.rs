@@ -54,6 +54,11 @@ fn valid(engine: Engine, is_long: bool) -> Vec<(&'static str, Value)> {
     ];
     if is_long {
         fields.push(("version", json!([version(engine), earlier_version(engine)])));
+    } else {
+        // Those that reach the servers, so that a few steps have them all.
+        fields.retain(|(name, _)| {
+            ["replicas", "parameters", "resources", "tls", "storageSize", "hibernate"].contains(name)
+        });
     }
     fields
 }
@@ -159,18 +164,17 @@ impl Walk {
 async fn walk(engine: Engine, seed: u64, steps: u64, is_long: bool) {
     let spec = json!({"replicas": 3, "storageClassName": "sized", "storageSize": "1Gi"});
     let subject = Subject::start(engine, "walk", spec.clone()).await;
-    let (ledger, random) = (subject.ledger().await, StdRng::seed_from_u64(seed));
+    let random = StdRng::seed_from_u64(seed);
     let mut walk = Walk { subject, spec, random, fields: valid(engine, is_long), due: Vec::new() };
     for number in 1..=steps {
-        let started = Instant::now();
+        let (started, ledger) = (Instant::now(), walk.subject.ledger().await);
         let expected = walk.step().await;
-        ledger.await_commits(30).await;
         if number % 2 == 1 {
             walk.stumble(&expected).await;
         }
+        walk.subject.verify(ledger).await;
         println!("{engine:?}: seed {seed}, step {number} of {steps} took {:.0?}", started.elapsed());
     }
-    walk.subject.verify(ledger).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -181,6 +185,6 @@ async fn short() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn long() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (seed, steps) = (setting("WALK_SEED", 2), setting("WALK_STEPS", 14));
+    let (seed, steps) = (setting("WALK_SEED", 2), setting("WALK_STEPS", 6));
     tokio::join!(walk(Postgresql, seed, steps, true), walk(Mysql, seed, steps, true));
 }

@@ -12,7 +12,6 @@ use crate::common::{eventually, same};
 
 crate::on_both_engines!(
     data_and_passwords_outlive_pods_and_the_database,
-    members_come_and_go_between_one_and_five,
     children_that_are_edited_or_deleted_are_repaired,
 );
 
@@ -74,27 +73,6 @@ async fn data_and_passwords_outlive_pods_and_the_database(engine: Engine) {
     assert_ne!(renewed["password"], secret["password"]);
     app.sql(&renewed, "CREATE TABLE t (n int)").await;
     kubectl(&format!("delete namespace {} --timeout 120s", db.namespace)).await;
-}
-
-async fn members_come_and_go_between_one_and_five(engine: Engine) {
-    let db = Db::ready(engine, "scale", json!({})).await;
-    let (app, secret) = fill(&db).await;
-    for (round, replicas) in [2, 5, 4, 1].into_iter().enumerate() {
-        db.kubectl(&format!("scale db db --replicas {replicas}")).await;
-        add_row(&db, &app, &secret, round + 1).await;
-        let status = db.status().await;
-        let record = status.replication.unwrap();
-        assert_eq!(
-            (status.ready_replicas, record.voters.len(), record.acks),
-            (replicas, replicas as usize, replicas as u8 / 2)
-        );
-        assert_eq!(db.kubectl("get pvc -o name").await.lines().count(), replicas as usize);
-        if replicas == 5 {
-            db.kubectl(&format!("annotate db db db.example.com/switchover-to=db-4@{}", record.epoch)).await;
-            db.await_event("Switchover", "a person asked for it; db-4 is the primary").await;
-        }
-    }
-    db.await_event("Switchover", "db-4 handed over because it is scaled away").await;
 }
 
 async fn children_that_are_edited_or_deleted_are_repaired(engine: Engine) {

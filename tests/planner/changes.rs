@@ -9,7 +9,7 @@ use crate::world::{LONG_AGO, World, put};
 
 fn orders(world: &World) -> Orders {
     let Step::Send(orders) = plan::plan(&world.0).steps.remove(0) else { panic!("orders come first") };
-    orders
+    *orders
 }
 
 fn condition(world: &World, kind: &str) -> String {

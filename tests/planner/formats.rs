@@ -5,8 +5,10 @@ use std::fs;
 use database_operator::agent::volume::Volume;
 use database_operator::api::{Database, crd};
 use database_operator::engine::Paths;
-use database_operator::protocol::{MemberId, MemberState};
+use database_operator::protocol::{MemberId, MemberState, digest};
 use serde_json::{Value, json};
+
+use crate::world::World;
 
 #[test]
 fn the_crd_files_are_not_stale() {
@@ -44,6 +46,20 @@ fn released_messages_and_objects_decode_whole() {
         (include_str!("../fixtures/member-state-1.json"), include_str!("../fixtures/database-1.json"));
     assert_kept(&json!(serde_json::from_str::<MemberState>(state).unwrap()), &serde_json::from_str(state).unwrap());
     assert_kept(&json!(serde_json::from_str::<Database>(database).unwrap()), &serde_json::from_str(database).unwrap());
+}
+
+/// Another hash would replace every pod, and another digest would never match a running agent's.
+#[test]
+fn a_released_database_keeps_the_hash_of_its_pods_and_the_digest_of_its_parameters() {
+    let (mut world, stored) = (World::new(3), include_str!("../fixtures/database-1.json"));
+    let database: Database = serde_json::from_str(stored).unwrap();
+    world.edit(json!({"spec": database.spec}));
+    world.edit(json!({"spec": {"paused": null, "hibernate": null}}));
+    world.settle();
+    let template = &json!(*world.0.children.stateful_sets["db"])["spec"]["template"];
+    assert_eq!(template["metadata"]["annotations"]["db.example.com/pod-settings"], "HASH");
+    let state: MemberState = serde_json::from_str(include_str!("../fixtures/member-state-1.json")).unwrap();
+    assert_eq!(state.configuration.unwrap().parameters, Some(digest(&database.status.unwrap().applied_parameters)));
 }
 
 #[test]

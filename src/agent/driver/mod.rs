@@ -1,5 +1,8 @@
 //! Carries out the mind's actions on the server and the volume, and tells it what happened. It makes no choices.
 
+mod build;
+mod chores;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +11,13 @@ use futures::FutureExt;
 use futures::future::OptionFuture;
 use tokio::time::{sleep, timeout};
 
-use super::errands::{self, Archiver};
+use super::errands::Archiver;
 use super::mind::{Action, Mind};
 use super::tuner::Tuner;
 use super::volume::Volume;
 use super::{Error, Options, Shared, lookout};
 use crate::engine::process::{Process, kill_strays};
-use crate::engine::{self, Archiving, Observation, Server, Tuning};
+use crate::engine::{self, Observation, Server, Tuning};
 use crate::protocol::{self, Disk, Epoch, MemberId, MemberState};
 use crate::tls::Identity;
 use crate::util::{Task, backoff, lock};
@@ -282,47 +285,6 @@ impl<S: Server> Driver<S> {
         }
     }
 
-    /// A configuration that isn't taken up holds up no other chore.
-    async fn tend(&mut self) -> Result<(), Error> {
-        let tuning = self.tuning();
-        let tuned = self.server.tune(&tuning).await.map(|outcome| self.tuner.tuned(tuning, outcome));
-        let configured = self.reload_certificate().await.and(tuned.map_err(Error::from));
-        self.tuner.configuration.problem = configured.as_ref().err().map(Error::to_string);
-        let archiving = self.tend_archiver();
-        self.server.keep_log(archiving).await?;
-        self.server.tend().await?;
-        configured
-    }
-
-    async fn reload_certificate(&mut self) -> Result<(), Error> {
-        let identity = Identity::read(&self.options.paths.tls_dir)?;
-        if identity != self.identity {
-            identity.write(&self.options.paths.private_tls())?;
-            self.server.reload_certificate().await?;
-            self.tuner.configuration.certificates = identity.digest();
-            self.identity = identity;
-            tracing::info!("loaded a new certificate");
-        }
-        Ok(())
-    }
-
-    /// Only a primary that has had a commit acknowledged archives: until then, its epoch may lead nowhere.
-    fn tend_archiver(&mut self) -> Archiving {
-        let Some(record) = self.mind.record() else { return Archiving::Off };
-        let (destination, own) = (errands::destination(&self.options, record), self.shared.state.borrow().clone());
-        // The last commits before a hibernation are archived when the agent stops.
-        let goes_on = self.archiver.is_some() && self.mind.is_hibernating();
-        let wanted = destination.clone().filter(|_| own.leads(record) && (own.open || goes_on));
-        self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
-        if let Some(wanted) = wanted {
-            let start = || Archiver::start(Arc::clone(&self.shared), self.options.clone(), wanted, record.clone());
-            let sent = &self.archiver.get_or_insert_with(start).record;
-            sent.send_if_modified(|sent| std::mem::replace(sent, record.clone()) != *sent);
-        }
-        let primary = self.source().map_or(own, |(_, state)| state);
-        destination.map_or(Archiving::Off, |_| Archiving::On(primary.archive.and_then(|archive| archive.position)))
-    }
-
     async fn act(&mut self, action: Action) {
         if !matches!(action, Action::Mark(_) | Action::Fence) {
             tracing::info!("{action:?}");
@@ -444,14 +406,6 @@ impl<S: Server> Driver<S> {
         self.marking = None;
     }
 
-    async fn archive_the_rest(&mut self) {
-        let Some(archiver) = self.archiver.take() else { return };
-        if !matches!(timeout(OBSERVE_TIMEOUT * 3, self.server.close()).await, Ok(Ok(()))) {
-            tracing::warn!("clients may commit after the last of the log is archived");
-        }
-        archiver.finish().await;
-    }
-
     async fn stop_server(&mut self) {
         if self.mind.may_be_writable() {
             self.step_down(true).await;
@@ -460,72 +414,6 @@ impl<S: Server> Driver<S> {
             self.server.stop(process).await;
         }
         self.server_gone();
-    }
-
-    /// A build takes long, so it ends early when its source is no longer the primary, or the pod is to stop.
-    async fn build(&mut self, action: &Action) -> Result<(), Error> {
-        self.publish();
-        let epoch = self.mind.record().map(|record| record.epoch);
-        let (mut offered, mut told_to_stop) = (self.shared.offered.subscribe(), self.shared.told_to_stop.subscribe());
-        let superseded = offered.wait_for(|offered| offered.as_ref().map(|offered| offered.record.epoch) > epoch);
-        let (shared, record) = (Arc::clone(&self.shared), self.mind.record().cloned());
-        let has_moved = || match (action, record.as_ref().and_then(|record| shared.source(record))) {
-            (Action::Rebuild { from, .. }, Some((address, _))) => address != *from,
-            _ => false,
-        };
-        let moved = async {
-            while !has_moved() {
-                sleep(Duration::from_millis(500)).await;
-            }
-        };
-        let interrupted = |why: &str| Err(engine::Error::Unexpected(why.into()).into());
-        let result = tokio::select! {
-            result = self.make_data(action) => result,
-            () = moved => interrupted("the primary moved"),
-            _ = superseded => interrupted("the primary changed"),
-            _ = told_to_stop.wait_for(|told| *told) => interrupted("the pod was told to stop"),
-        };
-        let tidied = self.volume.tidy();
-        (self.mind.id, self.mind.has_data) = (self.volume.stored.id, self.volume.has_data());
-        self.mind.stopped();
-        result.and(Ok(tidied?))
-    }
-
-    async fn make_data(&mut self, action: &Action) -> Result<(), Error> {
-        self.volume.tidy()?;
-        self.refresh_certificate()?;
-        let staging = self.options.paths.staging();
-        if let Action::Rebuild { from, rewind } = action {
-            if let Some((_, primary)) = self.source() {
-                self.check_series(self.series_of(&primary.version))?;
-            }
-            let host = self.source_host(*from);
-            if *rewind && S::CAN_REWIND {
-                self.volume.spoil()?;
-                match self.server.rewind(&host, &self.tuning()).await {
-                    Ok(()) => return Ok(self.volume.save(|stored| stored.spoiled = false)?),
-                    Err(error) => tracing::warn!("cloning instead, since the rewind failed: {error}"),
-                }
-            }
-            // While there is room, the old data stays until the new is whole.
-            if self.volume.has_data() && !self.volume.fits_second_copy()? {
-                self.volume.spoil()?;
-            }
-            self.volume.tidy()?;
-            self.server.clone_from(&host, &staging).await?;
-        } else if self.mind.record().is_some_and(|record| record.from_backup) {
-            errands::restore(&self.shared, &self.options).await?;
-        } else {
-            self.server.initialise(&staging).await?;
-        }
-        let series = self.series_of(self.server.version());
-        Ok(self.volume.adopt_staged(series)?)
-    }
-
-    /// MySQL clones from no IPv6 address, only from a name.
-    fn source_host(&self, address: IpAddr) -> String {
-        let ordinal = self.mind.record().and_then(|record| record.primary_ordinal()).filter(|_| address.is_ipv6());
-        ordinal.map_or(address.to_string(), |ordinal| self.options.host_of(ordinal))
     }
 }
 
