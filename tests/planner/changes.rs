@@ -277,3 +277,18 @@ fn on_openshift_no_pod_has_a_fixed_user_or_group() {
         }
     }
 }
+
+#[test]
+fn commits_wait_for_more_replicas_only_once_the_new_members_are_there_and_have_caught_up() {
+    let acks = |world: &World| world.status().replication.unwrap().enforce.acks;
+    let mut world = World::healthy(3);
+    edit(&mut world, json!({"replicas": 5}));
+    assert_eq!(acks(&world), 1);
+
+    let mut world = World::healthy(2);
+    let stamp = world.status().replication.unwrap().stamp();
+    world.edit(json!({"status": {"replication": {"acks": 0, "enforce": {"acks": 0}}}}));
+    assert_eq!(acks(&world), 1);
+    world.state(1).joined = Some(stamp);
+    assert_eq!((acks(&world), world.status().replication.unwrap().revision), (0, stamp.revision + 1));
+}

@@ -57,7 +57,7 @@ fn a_released_database_keeps_the_hash_of_its_pods_and_the_digest_of_its_paramete
     world.edit(json!({"spec": {"paused": null, "hibernate": null}}));
     world.settle();
     let template = &json!(*world.0.children.stateful_sets["db"])["spec"]["template"];
-    assert_eq!(template["metadata"]["annotations"]["db.example.com/pod-settings"], "HASH");
+    assert_eq!(template["metadata"]["annotations"]["db.example.com/pod-settings"], "a519ceb63aa2fadb");
     let state: MemberState = serde_json::from_str(include_str!("../fixtures/member-state-1.json")).unwrap();
     assert_eq!(state.configuration.unwrap().parameters, Some(digest(&database.status.unwrap().applied_parameters)));
 }

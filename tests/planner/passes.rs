@@ -120,10 +120,8 @@ fn each_change_gets_its_steps_and_no_others() {
     }
 }
 
-/// The first pass only records the higher quorum.
 fn add_member(world: &mut World) {
     world.edit(json!({"spec": {"replicas": 4}}));
-    world.pass();
 }
 
 fn new_version(world: &mut World) {

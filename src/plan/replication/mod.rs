@@ -176,10 +176,17 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     if record.size != cluster.replicas && quorum::is_complete(cluster, record) {
         return Decision::Write(revise(record, |next| next.size = cluster.replicas));
     }
-    if rollout::needs_marker(cluster, record) {
+    if needs_marker(cluster, record) {
         return Decision::Write(revise(record, |_| {}));
     }
     Decision::Keep
+}
+
+/// Whether a rollout or a higher `acks` waits for a new revision, whose marker shows when a replica has caught up.
+fn needs_marker(cluster: &Cluster, record: &Record) -> bool {
+    let is_rolling = cluster.members.values().any(|member| member.outdated || member.claim_deleted);
+    let is_unproven = |state: &MemberState| follows(state, record) && state.joined >= Some(record.stamp());
+    (is_rolling || record.enforce.acks < cluster.replicas / 2) && cluster.answering_replicas(record).any(is_unproven)
 }
 
 fn revise(record: &Record, edit: impl FnOnce(&mut Record)) -> Record {
@@ -298,4 +305,9 @@ fn has_moved_on(state: &MemberState, epoch: Epoch) -> bool {
 /// Whether a replica streams from the record's primary and has its first marker.
 fn follows(state: &MemberState, record: &Record) -> bool {
     state.is_streaming() && !state.primary_silent && state.marker.is_some_and(|marker| marker.epoch == record.epoch)
+}
+
+/// Whether a member holds the record's marker, and that was committed after it began to follow.
+fn has_caught_up(state: &MemberState, record: &Record) -> bool {
+    state.marker >= Some(record.stamp()) && state.marker > state.joined
 }

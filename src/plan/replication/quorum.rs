@@ -4,7 +4,7 @@
 //! So adding a voter and lowering `acks` are recorded at once. The reverse is recorded only after a marker proves
 //! that the primary enforces it, and that enough voters hold all that came before.
 
-use super::{Cluster, belongs, follows, has_moved_on, revise};
+use super::{Cluster, belongs, follows, has_caught_up, has_moved_on, revise};
 use crate::api::Durability;
 use crate::protocol::{MemberState, Record, Server};
 
@@ -76,8 +76,10 @@ fn acks_to_enforce(cluster: &Cluster, record: &Record, leader: &MemberState, nex
     let target = cluster.replicas / 2;
     let replicas = || acknowledgers(cluster, next).filter(|state| !state.leaving);
     // Raising it for a replica that is still catching up would stall every commit until it has.
-    let caught_up = count(replicas().filter(|state| follows(state, record) && state.marker >= Some(record.stamp())));
-    let acks = record.enforce.acks.max(caught_up).min(target);
+    let caught_up = count(replicas().filter(|state| follows(state, record) && has_caught_up(state, record)));
+    // While members are added, commits wait for no more than those that are there call for.
+    let is_growing = (1..cluster.replicas).contains(&record.size);
+    let acks = record.enforce.acks.max(if is_growing { caught_up.div_ceil(2) } else { caught_up }).min(target);
 
     // If several replicas miss the primary, the primary is what was cut off, and a failover is the better cure.
     let primary_cut_off = replicas().filter(|state| state.primary_silent).count() >= 2;

@@ -1,8 +1,8 @@
 //! Picks the pod to replace: one that doesn't run, else a replica while all serve and have caught up, and the primary
 //! last, after it has handed over.
 
-use super::{Cluster, follows};
-use crate::protocol::{MemberState, Ordinal, Record};
+use super::{Cluster, has_caught_up};
+use crate::protocol::{Ordinal, Record};
 
 pub fn pod_to_delete(cluster: &Cluster) -> Option<Ordinal> {
     // A primary that has replicas is replaced as one of them.
@@ -29,16 +29,17 @@ pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
         cluster.trusted_record().filter(|record| record.change.is_none() && cluster.leader(record).is_some())?;
     let is_sound = |ordinal| {
         let member = &cluster.members[&ordinal];
-        let has_caught_up = cluster
-            .answering(ordinal)
-            .is_some_and(|state| state.joined < state.marker && state.marker >= Some(record.stamp()));
+        let is_current = cluster.answering(ordinal).is_some_and(|state| has_caught_up(state, record));
         // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
-        cluster.serves(record, ordinal) && member.pod_ready && has_caught_up && !member.configuring
+        cluster.serves(record, ordinal) && member.pod_ready && is_current && !member.configuring
     };
     // A replica that runs and doesn't serve may be waiting for this very change, and takes nothing away.
     let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
     let is_idle = |ordinal: &Ordinal| {
-        wanted.contains(ordinal) && !cluster.serves(record, *ordinal) && !cluster.members[ordinal].pod_going
+        wanted.contains(ordinal)
+            && cluster.answering(*ordinal).is_some()
+            && !cluster.serves(record, *ordinal)
+            && !cluster.members[ordinal].pod_going
     };
     if replicas().all(|ordinal| is_idle(&ordinal) || is_sound(ordinal))
         && let Some(idle) = replicas().rfind(is_idle)
@@ -60,11 +61,4 @@ pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
 fn is_down(cluster: &Cluster, ordinal: Ordinal) -> bool {
     let runs = cluster.answering(ordinal).is_some_and(|state| state.problem.is_none());
     !runs && !cluster.members[&ordinal].pod_ready
-}
-
-/// Whether a rollout waits for a new revision. Its marker shows when a replica that came back has caught up.
-pub(super) fn needs_marker(cluster: &Cluster, record: &Record) -> bool {
-    let is_unproven = |state: &MemberState| follows(state, record) && state.joined >= Some(record.stamp());
-    cluster.members.values().any(|member| member.outdated || member.claim_deleted)
-        && cluster.answering_replicas(record).any(is_unproven)
 }
