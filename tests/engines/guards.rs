@@ -63,14 +63,14 @@ async fn another_major_version_never_touches_the_data() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_replica_whose_upgrade_is_reverted_is_cloned_where_the_engine_cannot_downgrade() {
-    let mut group = Group::start(Engine::Mysql, "8.0.32", 2).await;
-    let first = group.state(1).id;
-    for (version, keeps_its_data) in [("8.0.33", true), ("8.0.32", false)] {
-        group.stop(1).await;
-        group.programs = local::programs(Engine::Mysql, version);
-        group.start_agent(1);
-        eventually("it is back", 30, async || same(group.state(1).version, version)).await;
-        group.await_whole().await;
-        assert_eq!(group.state(1).id == first, keeps_its_data);
-    }
+    let mut group = Group::start(Engine::Mysql, "8.0.33", 2).await;
+    let (first, file) = (group.state(1).id, group.volume(1).join("member.json"));
+    group.stop(1).await;
+    // No other release of 8.0 with working plugins is packaged, so the volume only says that a later one ran.
+    let stored = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(&file, stored.replace("8.0.33", "8.0.34")).unwrap();
+    group.start_agent(1);
+    eventually("it is another member", 90, async || same(group.state(1).id == first, false)).await;
+    group.await_whole().await;
+    assert!(group.log("m-1").contains("version 8.0.34 has opened the data, and 8.0.33 can't follow it"));
 }

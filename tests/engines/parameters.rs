@@ -57,7 +57,7 @@ pub async fn the_server_judges_them_and_takes_up_what_it_can(group: &Group) {
     }
 
     // These would stop our own statements, if they applied to them.
-    let strict = if is_mysql { ("sql_safe_updates", "on") } else { ("default_transaction_isolation", "serializable") };
+    let strict = if is_mysql { ("autocommit", "off") } else { ("default_transaction_isolation", "serializable") };
     let good = parameters(&[(size, "32MB"), strict]);
     assert_eq!(verdict(group, &parameters(&[(text, TEXT)])).await, "passed");
     assert_eq!((&*verdict(group, &good).await, take_up(group, &good).await), ("passed", false));
