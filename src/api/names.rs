@@ -18,6 +18,8 @@ pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
 pub const GROWN_FROM_ANNOTATION: &str = "db.example.com/grown-from";
 /// On a child: the keys of the annotations that came from the spec, so that they go when they leave it.
 pub const KEYS_ANNOTATION: &str = "db.example.com/annotations";
+/// On a StatefulSet: when it was last asked to try again to make a pod.
+pub const NUDGED_AT_ANNOTATION: &str = "db.example.com/nudged-at";
 /// On a child: a hash of what the operator last wrote.
 pub const RENDERED_ANNOTATION: &str = "db.example.com/rendered";
 /// On a member pod: a hash of the settings that only a new pod can change.

@@ -1,12 +1,19 @@
 //! Gives the writes that bring the Services, Secrets, StatefulSet and disruption budget into line.
 
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::drift::{converge, patch_spec};
 use super::replication::Cluster;
 use super::{Kind, Snapshot, Step, members, secret_text, template};
+use crate::api::names::NUDGED_AT_ANNOTATION;
 use crate::manifests::{budget, secrets, services, stateful_set};
 use crate::tls::CA_FILE;
+
+const NUDGE_EVERY: Duration = Duration::from_secs(15);
 
 /// Moves the primary Service, which ends an outage. A quota or a policy that refuses `spec.services` can't stop it.
 pub fn route(snapshot: &Snapshot, cluster: &Cluster) -> Option<Step> {
@@ -67,7 +74,8 @@ pub fn workloads(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
     // If the API server refuses a new template, the number of pods still follows.
     let is_resized = set.is_some() && size != running && !template::is_stored(snapshot);
     let resize = snapshot.stateful_set().filter(|_| is_resized);
-    set.into_iter()
+    set.or_else(|| nudge(snapshot, cluster, running))
+        .into_iter()
         .chain(resize.map(|live| patch_spec(Kind::StatefulSet, live, json!({"replicas": size}))))
         .chain(converge(
             Kind::PodDisruptionBudget,
@@ -75,4 +83,16 @@ pub fn workloads(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
             &children.budgets,
         ))
         .collect()
+}
+
+/// After a pod couldn't be made, as while a former set's pod had its name or a quota was used up, the StatefulSet's
+/// controller waits for up to a quarter of an hour. Any write makes it try again at once.
+fn nudge(snapshot: &Snapshot, cluster: &Cluster, running: u8) -> Option<Step> {
+    let set = snapshot.stateful_set()?;
+    let mut wanted = cluster.members.range(..running);
+    let lacks_pod = wanted.any(|(ordinal, member)| snapshot.pod(*ordinal).is_none() && member.silence >= NUDGE_EVERY);
+    let last = set.annotations().get(NUDGED_AT_ANNOTATION).and_then(|time| time.parse::<DateTime<Utc>>().ok());
+    let is_due = last.is_none_or(|last| (snapshot.now - last).abs().to_std().is_ok_and(|age| age >= NUDGE_EVERY));
+    let patch = json!({"metadata": {"annotations": {NUDGED_AT_ANNOTATION: snapshot.now}}});
+    (lacks_pod && is_due).then(|| Step::Patch { kind: Kind::StatefulSet, name: set.name_any(), patch })
 }

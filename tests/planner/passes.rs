@@ -338,3 +338,17 @@ fn retained_data_that_the_image_cannot_start_ends_in_stalled() {
     world.0.now += chrono::TimeDelta::minutes(1);
     assert_eq!(summary(&world), "Failed: Stalled:MemberFailing");
 }
+
+#[test]
+fn a_stateful_set_that_makes_no_pod_is_nudged_now_and_then() {
+    let mut world = World::healthy(3);
+    world.0.children.pods.remove("db-2");
+    assert_eq!(world.steps(), [""; 0], "its controller has had no time yet");
+    world.silence(2);
+    for _ in 0..2 {
+        assert_eq!(world.steps(), ["patch StatefulSet db"]);
+        world.pass();
+        assert_eq!(world.steps(), [""; 0]);
+        world.0.now += chrono::TimeDelta::seconds(15);
+    }
+}
