@@ -41,6 +41,26 @@ log:
   format: text
   level: info
 
+# See docs/monitoring.md. The labels are those by which your Prometheus or Grafana picks objects up.
+monitoring:
+  # For the operator and all members. This and the alerts need the Prometheus Operator's CRDs.
+  podMonitors:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    # Where your people can read docs/runbooks.md.
+    runbookUrl: docs/runbooks.md
+    # Names of alerts to leave out.
+    disabled: []
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
 podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
