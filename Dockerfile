@@ -5,7 +5,7 @@ COPY src src
 # Static, so that the one binary runs in `scratch` and in every database image. Packed relocations need glibc 2.36, and
 # save each process 2 MiB.
 RUN target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs' cargo build --locked --release --target "$target" \
+    && RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs' cargo build --locked --release --bin database-operator --target "$target" \
     && cp "target/$target/release/database-operator" /database-operator
 
 FROM scratch

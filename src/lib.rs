@@ -8,6 +8,7 @@ pub mod api;
 pub mod backup;
 pub mod engine;
 pub mod manifests;
+pub mod metrics;
 pub mod operator;
 pub mod plan;
 pub mod protocol;

@@ -1,4 +1,4 @@
-//! The agent's two ports: its state for the operator and the other members, and the kubelet's probes.
+//! The agent's two ports: its state for the operator and the other members, and HTTP for probes and metrics.
 
 use std::io;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use axum::routing::get;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::Shared;
+use super::metrics::Exporter;
+use super::{Options, Shared};
 use crate::protocol::{Orders, Server, wire};
 use crate::tls::Holder;
 use crate::util::{describe, lock};
@@ -51,14 +52,24 @@ async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::conve
     ended
 }
 
-pub async fn serve_probes(listener: TcpListener, shared: Arc<Shared>) {
+pub async fn serve_http(listener: TcpListener, shared: Arc<Shared>, options: Options) {
+    let (exporter, scraped) = (Arc::new(Exporter::new(options)), Arc::clone(&shared));
+    // A scrape that its client gives up goes on, so that there is never more than one in the server.
+    let scrape = move || {
+        let (exporter, shared) = (Arc::clone(&exporter), Arc::clone(&scraped));
+        let scraping = tokio::spawn(async move { exporter.scrape(&shared).await });
+        async { scraping.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR) }
+    };
     let ready = move || {
         let state = shared.state.borrow();
         let serves = state.open && state.server == Server::Running;
         std::future::ready(if serves { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
-    let routes = axum::Router::new().route("/healthz", get(async || StatusCode::OK)).route("/readyz", get(ready));
+    let routes = axum::Router::new()
+        .route("/healthz", get(async || StatusCode::OK))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape));
     if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("the probes' port failed: {error}");
+        tracing::error!("the HTTP port failed: {error}");
     }
 }

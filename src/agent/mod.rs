@@ -4,6 +4,7 @@ mod driver;
 mod errands;
 mod listener;
 mod lookout;
+mod metrics;
 pub mod mind;
 pub mod reaper;
 mod tuner;
@@ -171,7 +172,11 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
     let signalled = Arc::clone(&shared);
     let _tasks = [
         Task::spawn(listener::serve_peers(listen(options.listen, AGENT_PORT).await?, Arc::clone(&shared))),
-        Task::spawn(listener::serve_probes(listen(options.listen, METRICS_PORT).await?, Arc::clone(&shared))),
+        Task::spawn(listener::serve_http(
+            listen(options.listen, METRICS_PORT).await?,
+            Arc::clone(&shared),
+            options.clone(),
+        )),
         Task::spawn(async move {
             terminated.await;
             if matches!(signalled.state.borrow().role, Role::Primary { .. }) && signalled.state.borrow().open {

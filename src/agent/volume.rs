@@ -35,6 +35,22 @@ pub struct Stored {
     pub assignment: Option<Assignment>,
 }
 
+/// A volume's bytes, as df counts them: what is reserved for root is neither used nor free.
+pub struct Space {
+    pub total: u64,
+    pub used: u64,
+    pub free: u64,
+}
+
+impl Space {
+    pub fn of(paths: &Paths) -> io::Result<Self> {
+        let space = nix::sys::statvfs::statvfs(&paths.volume)?;
+        let blocks = [space.blocks(), space.blocks().saturating_sub(space.blocks_free()), space.blocks_available()];
+        let [total, used, free] = blocks.map(|count| count.saturating_mul(space.fragment_size()));
+        Ok(Self { total, used, free })
+    }
+}
+
 pub struct Volume {
     paths: Paths,
     pub stored: Stored,
@@ -130,20 +146,14 @@ impl Volume {
 
     /// Whether a second copy of the data would fit, with room to spare.
     pub fn fits_second_copy(&self) -> io::Result<bool> {
-        let space = nix::sys::statvfs::statvfs(&self.paths.volume)?;
-        Ok(space.blocks_available().saturating_mul(space.fragment_size()) > size(&self.paths.data())?.saturating_mul(2))
+        Ok(Space::of(&self.paths)?.free > size(&self.paths.data())?.saturating_mul(2))
     }
 
     pub fn disk(&self) -> Option<Disk> {
-        let space = nix::sys::statvfs::statvfs(&self.paths.volume).ok()?;
-        // As df counts: what is reserved for root is neither used nor free.
-        let used = space.blocks().saturating_sub(space.blocks_free());
-        let percent = used.saturating_mul(100).checked_div(used + space.blocks_available())?;
-        let [bytes, free] =
-            [space.blocks(), space.blocks_available()].map(|count| count.saturating_mul(space.fragment_size()));
+        let Space { total, used, free } = Space::of(&self.paths).ok()?;
         Some(Disk {
-            bytes,
-            used_percent: percent.try_into().ok()?,
+            bytes: total,
+            used_percent: used.saturating_mul(100).checked_div(used + free)?.try_into().ok()?,
             free_bytes: free.checked_ilog2().map_or(0, |power| 1 << power),
         })
     }

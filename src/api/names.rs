@@ -123,6 +123,11 @@ impl Names {
         self.suffixed("backup-tls")
     }
 
+    /// Selects all its children.
+    pub fn selector(&self) -> String {
+        format!("{DATABASE_LABEL}={},{MANAGED_BY_LABEL}={OPERATOR}", self.name)
+    }
+
     pub fn member_selector(&self) -> String {
         format!("{COMPONENT_LABEL}={MEMBER},{DATABASE_LABEL}={}", self.name)
     }

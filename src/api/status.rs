@@ -88,6 +88,11 @@ impl DatabaseStatus {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether all its members have once been in place, so that clients may depend on it.
+    pub fn is_established(&self) -> bool {
+        self.replication.as_ref().is_some_and(|record| record.size > 0)
+    }
+
     pub fn is(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == Truth::True)
     }

@@ -1,9 +1,11 @@
 //! What a backup Job tells the operator, through its container's termination message.
 
 use chrono::{DateTime, Utc};
+use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
 use crate::api::BackupStatus;
+use crate::api::names::BACKUP;
 
 /// Kubernetes keeps 4 KiB of a termination message.
 pub const BACKUPS_LISTED: usize = 5;
@@ -20,4 +22,13 @@ pub struct Report {
     /// Why this run failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+impl Report {
+    /// That of a backup pod whose container has ended.
+    pub fn of_pod(pod: &Pod) -> Option<Self> {
+        let container =
+            pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == BACKUP)?;
+        serde_json::from_str(container.state.as_ref()?.terminated.as_ref()?.message.as_ref()?).ok()
+    }
 }

@@ -5,6 +5,7 @@ mod mysql;
 mod postgres;
 pub(crate) mod process;
 pub(crate) mod recovery;
+pub(crate) mod statistics;
 mod tuning;
 
 use std::net::IpAddr;

@@ -11,7 +11,7 @@ pub mod stateful_set;
 
 use serde_json::{Value, json};
 
-pub use pod::{AgentImage, PodSettings};
+pub use pod::{AgentImage, PodSettings, RUN};
 
 use crate::api::Desired;
 use crate::api::names::{COMPONENT_LABEL, DATABASE_LABEL, MANAGED_BY_LABEL, MEMBER, OPERATOR};

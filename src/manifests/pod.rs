@@ -13,7 +13,7 @@ const TOOLS: &str = "/operator";
 pub const BINARY: &str = "/operator/database-operator";
 /// Outside every path that the stock images declare as a volume.
 pub const VOLUME: &str = "/var/lib/database";
-const RUN: &str = "/run/database";
+pub const RUN: &str = "/run/database";
 pub const STORE: &str = "/etc/database/store";
 pub const TLS: &str = "/etc/database/tls";
 

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use super::queue::Queue;
+use super::queue::{Lane, Queue};
 use crate::api::names::Names;
 use crate::api::{Engine, Refusal};
 use crate::engine::accounts::Accounts;
@@ -17,8 +18,12 @@ use crate::util::{Task, backoff, lock};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(300);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// After a start every Database is due. A slow one gives up its place, so that it holds up no other.
+const AT_ONCE: usize = 8;
+const PLACE_KEPT: Duration = Duration::from_millis(500);
 
 pub struct AccountSyncs {
+    places: Arc<Semaphore>,
     queue: Arc<Queue>,
     resync: Duration,
     attempts: Mutex<HashMap<Names, Attempt>>,
@@ -41,7 +46,7 @@ struct Progress {
 
 impl AccountSyncs {
     pub fn new(queue: Arc<Queue>, resync: Duration) -> Self {
-        Self { queue, resync, attempts: Mutex::default() }
+        Self { places: Arc::new(Semaphore::new(AT_ONCE)), queue, resync, attempts: Mutex::default() }
     }
 
     /// `primary` is where the primary is now. An attempt that still runs elsewhere may never get an answer.
@@ -69,9 +74,17 @@ impl AccountSyncs {
         let progress = Arc::new(Mutex::new(Progress { again_at: None, ..known }));
         let (shared, queue, resync, owner) =
             (Arc::clone(&progress), Arc::clone(&self.queue), self.resync, names.clone());
+        let places = Arc::clone(&self.places);
         let sync = async move {
-            let syncing = crate::engine::sync_accounts(engine, primary, &operator, &accounts);
-            let outcome = tokio::time::timeout(SYNC_TIMEOUT, syncing).await.unwrap_or(Err(crate::engine::Error::Stuck));
+            let place = places.acquire().await;
+            // Boxed, since a task's own memory stays until the attempt is replaced.
+            let mut syncing = Box::pin(crate::engine::sync_accounts(engine, primary, &operator, &accounts));
+            let mut ended = tokio::time::timeout(PLACE_KEPT, &mut syncing).await;
+            drop(place);
+            if ended.is_err() {
+                ended = tokio::time::timeout(SYNC_TIMEOUT, syncing).await;
+            }
+            let outcome = ended.unwrap_or(Err(crate::engine::Error::Stuck));
             let mut progress = lock(&shared);
             progress.failures = if outcome.is_ok() { 0 } else { progress.failures + 1 };
             let pause = match &outcome {
@@ -85,7 +98,7 @@ impl AccountSyncs {
             };
             (progress.outcome, progress.again_at) =
                 (Some(outcome.map_err(|error| error.to_string())), Some(Instant::now() + pause));
-            queue.add(owner);
+            queue.add(owner, Lane::Routine);
         };
         attempts
             .insert(names.clone(), Attempt { digest, primary, progress, _task: Task::spawn(sync.in_current_span()) });

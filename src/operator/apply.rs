@@ -1,17 +1,15 @@
 //! Every write to the API server but the Lease's. It makes no choices, and stops when the Lease is lost.
 
-use chrono::{SecondsFormat, Utc};
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::{Event as KubeEvent, PersistentVolumeClaim, Pod, Secret, Service};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use futures::FutureExt;
 use kube::Api;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
 };
 use serde_json::{Value, json};
 
-use super::client::call;
+use super::cache::Origin;
+use super::client::{call, resource};
+use super::queue::{Lane, Pass};
 use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, FINALIZER, MANAGED_BY_LABEL, Names, OPERATOR};
 use crate::api::{Database, DatabaseStatus, Refusal};
@@ -20,8 +18,9 @@ use crate::plan::{self, Kind, Step};
 /// Writes on behalf of one Database, as a pass saw it.
 pub struct Writer<'a> {
     context: &'a Context,
+    pass: &'a Pass,
     seen: &'a ObjectMeta,
-    names: Names,
+    is_established: bool,
 }
 
 fn post() -> PostParams {
@@ -33,26 +32,42 @@ fn patch() -> PatchParams {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(context: &'a Context, seen: &'a ObjectMeta) -> Self {
-        Self { context, seen, names: Names::of(seen) }
+    pub fn new(context: &'a Context, pass: &'a Pass, seen: &'a ObjectMeta, is_established: bool) -> Self {
+        Self { context, pass, seen, is_established }
     }
 
-    fn api<K: kube::Resource<DynamicType = ()>>(&self) -> Result<Api<DynamicObject>, Error> {
-        let api =
-            Api::namespaced_with(self.context.client.clone(), &self.names.namespace, &ApiResource::erase::<K>(&()));
-        if self.context.leadership.holds() { Ok(api) } else { Err(Error::Conflict) }
+    fn api(&self, resource: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(self.context.clients.writer.clone(), &self.pass.names.namespace, resource)
     }
 
-    fn api_of(&self, kind: Kind) -> Result<Api<DynamicObject>, Error> {
-        match kind {
-            Kind::StatefulSet => self.api::<StatefulSet>(),
-            Kind::Pod => self.api::<Pod>(),
-            Kind::PersistentVolumeClaim => self.api::<PersistentVolumeClaim>(),
-            Kind::Service => self.api::<Service>(),
-            Kind::Secret => self.api::<Secret>(),
-            Kind::PodDisruptionBudget => self.api::<PodDisruptionBudget>(),
-            Kind::CronJob => self.api::<CronJob>(),
-            Kind::Job => self.api::<Job>(),
+    fn api_of(&self, kind: Kind) -> Api<DynamicObject> {
+        self.api(&resource(kind))
+    }
+
+    fn databases(&self) -> Api<DynamicObject> {
+        self.api(&ApiResource::erase::<Database>(&()))
+    }
+
+    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        self.call_as(false, request).await
+    }
+
+    /// A write that an outage may be waiting for goes first. Any other gives way: it is left to a later pass.
+    async fn call_as<T>(&self, is_vital: bool, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        let (Context { pace, queue, leadership, .. }, overtaken) = (self.context, self.pass.overtaken.notified());
+        let has_turn = match self.pass.lane {
+            _ if is_vital && self.is_established => pace.take_first().map(|()| true).await,
+            Lane::Urgent => overtaken.now_or_never().is_none() && !queue.has_urgent() && pace.try_follow_up(),
+            Lane::Routine => tokio::select! {
+                biased;
+                () = overtaken => false,
+                () = pace.take_routine() => true,
+            },
+        };
+        match has_turn {
+            false => Err(Error::Deferred),
+            true if leadership.holds() => call(request).await,
+            true => Err(Error::Conflict),
         }
     }
 
@@ -63,11 +78,12 @@ impl<'a> Writer<'a> {
             Step::Replace(kind, object) => {
                 let object: DynamicObject = serde_json::from_value(object.clone())?;
                 let name = object.metadata.name.as_deref().unwrap_or_default();
-                call(self.api_of(*kind)?.replace(name, &post(), &object)).await.map(drop)
+                self.call(self.api_of(*kind).replace(name, &post(), &object)).await.map(drop)
             }
-            Step::Patch { kind, name, patch: body } => {
-                call(self.api_of(*kind)?.patch(name, &patch(), &Patch::Merge(body))).await.map(drop)
-            }
+            Step::Patch { kind, name, patch: body } => self
+                .call_as(step.routes(), self.api_of(*kind).patch(name, &patch(), &Patch::Merge(body)))
+                .await
+                .map(drop),
             Step::Delete { kind, name, uid } => self.delete(*kind, name, uid.clone()).await,
             Step::Send(_) | Step::SyncAccounts { .. } => return Ok(()),
         };
@@ -82,28 +98,28 @@ impl<'a> Writer<'a> {
             Err(Error::Kube(kube::Error::Api(status))) if status.is_invalid() || status.is_forbidden() => {
                 Err(Error::Refused(rejection(step, &status.message)))
             }
-            Err(error @ (Error::Conflict | Error::Refused(_))) => Err(error),
+            Err(error @ (Error::Conflict | Error::Deferred | Error::Refused(_))) => Err(error),
             Err(error) => Err(Error::Step(format!("can't {step:?}: {error}"))),
         }
     }
 
     async fn create(&self, kind: Kind, object: &Value) -> Result<(), Error> {
-        let (api, object) = (self.api_of(kind)?, serde_json::from_value::<DynamicObject>(object.clone())?);
-        match call(api.create(&post(), &object)).await {
+        let (api, object) = (self.api_of(kind), serde_json::from_value::<DynamicObject>(object.clone())?);
+        match self.call(api.create(&post(), &object)).await {
             Err(Error::Kube(kube::Error::Api(status))) if status.is_already_exists() => {}
             result => return result.map(drop),
         }
         let name = object.metadata.name.unwrap_or_default();
-        let live = call(api.get(&name)).await?.metadata;
-        if Names::owning(&live).as_ref() == Some(&self.names) {
+        let live = self.call(api.get(&name)).await?.metadata;
+        if Names::owning(&live).as_ref() == Some(&self.pass.names) {
             // The watch hasn't brought it yet.
             return Err(Error::Conflict);
         }
         if live.owner_references.iter().flatten().any(|owner| Some(&owner.uid) == self.seen.uid.as_ref()) {
             let labels = json!({"metadata": {"labels": object.metadata.labels}});
-            return call(api.patch(&name, &patch(), &Patch::Merge(labels))).await.map(drop);
+            return self.call(api.patch(&name, &patch(), &Patch::Merge(labels))).await.map(drop);
         }
-        let labels = format!("{DATABASE_LABEL}={} and {MANAGED_BY_LABEL}={OPERATOR}", self.names.name);
+        let labels = format!("{DATABASE_LABEL}={} and {MANAGED_BY_LABEL}={OPERATOR}", self.pass.names.name);
         let message = format!(
             "the {kind:?} {name} exists and isn't this Database's; use another name, or hand it over by labelling it {labels}"
         );
@@ -116,23 +132,24 @@ impl<'a> Writer<'a> {
             return Err(Error::Conflict);
         }
         let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
-        call(self.api_of(kind)?.delete(name, &params)).await.map(drop)
+        self.call(self.api_of(kind).delete(name, &params)).await.map(drop)
     }
 
     pub async fn read_database(&self) -> Result<DynamicObject, Error> {
-        call(self.api::<Database>()?.get_opt(&self.names.name)).await?.ok_or(Error::Conflict)
+        self.call(self.databases().get_opt(&self.pass.names.name)).await?.ok_or(Error::Conflict)
     }
 
     /// The Database's children of one kind, read live.
     pub async fn list(&self, kind: Kind) -> Result<Vec<ObjectMeta>, Error> {
-        let ours = format!("{DATABASE_LABEL}={},{MANAGED_BY_LABEL}={OPERATOR}", self.names.name);
-        let list = call(self.api_of(kind)?.list(&ListParams::default().labels(&ours))).await?;
+        let ours = self.pass.names.selector();
+        let list = self.call(self.api_of(kind).list(&ListParams::default().labels(&ours))).await?;
         Ok(list.items.into_iter().map(|object| object.metadata).collect())
     }
 
+    /// The next pass needn't wait for the watch.
     fn remember(&self, written: &DynamicObject) {
         if let Ok(database) = serde_json::from_value(json!(written)) {
-            self.context.caches.wrote(self.seen.resource_version.as_ref(), database);
+            self.context.cache.put_database(database, Origin::OwnWrite);
         }
     }
 
@@ -140,7 +157,7 @@ impl<'a> Writer<'a> {
         let others = self.seen.finalizers.iter().flatten().map(String::as_str).filter(|name| *name != FINALIZER);
         let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
         let body = json!({"metadata": {"resourceVersion": self.seen.resource_version, "finalizers": finalizers}});
-        self.remember(&call(self.api::<Database>()?.patch(&self.names.name, &patch(), &Patch::Merge(body))).await?);
+        self.remember(&self.call(self.databases().patch(&self.pass.names.name, &patch(), &Patch::Merge(body))).await?);
         Ok(())
     }
 
@@ -160,44 +177,13 @@ impl<'a> Writer<'a> {
             stored["observedGeneration"] = json!(after.observed_generation);
             stored
         });
-        let mut object =
-            DynamicObject::new(&self.names.name, &ApiResource::erase::<Database>(&())).data(json!({"status": status}));
+        let mut object = DynamicObject::new(&self.pass.names.name, &ApiResource::erase::<Database>(&()))
+            .data(json!({"status": status}));
         object.metadata.resource_version = self.seen.resource_version.clone();
-        self.remember(&call(self.api::<Database>()?.replace_status(&self.names.name, &post(), &object)).await?);
-        plan::events(before, after).into_iter().try_for_each(|event| self.publish(event))
-    }
-
-    /// Nothing waits for an event, and a lost one is only logged.
-    fn publish(&self, event: plan::Event) -> Result<(), Error> {
-        tracing::info!(reason = event.reason, "{}", event.message);
-        let (names, now) = (&self.names, Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true));
-        let object: DynamicObject = serde_json::from_value(json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{}.{:x}", names.name, Utc::now().timestamp_nanos_opt().unwrap_or_default())},
-            "involvedObject": {
-                "apiVersion": "db.example.com/v1",
-                "kind": "Database",
-                "namespace": names.namespace,
-                "name": names.name,
-                "uid": self.seen.uid,
-            },
-            "type": if event.warning { "Warning" } else { "Normal" },
-            "reason": event.reason,
-            "message": event.message,
-            "source": {"component": OPERATOR},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }))?;
-        // The status that it tells of is written, so it goes out even if the Lease has lapsed since.
-        let resource = ApiResource::erase::<KubeEvent>(&());
-        let api = Api::<DynamicObject>::namespaced_with(self.context.client.clone(), &names.namespace, &resource);
-        tokio::spawn(async move {
-            if let Err(error) = call(api.create(&post(), &object)).await {
-                tracing::debug!("can't record an event: {error}");
-            }
-        });
+        let (api, is_vital) = (self.databases(), before.replication != after.replication);
+        self.remember(&self.call_as(is_vital, api.replace_status(&self.pass.names.name, &post(), &object)).await?);
+        self.context.metrics.record_status(&self.pass.names, before, after);
+        plan::events(before, after).into_iter().for_each(|event| self.context.events.publish(self.seen, event));
         Ok(())
     }
 }

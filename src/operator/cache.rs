@@ -1,312 +1,283 @@
-//! Watches the cluster, keeps what belongs to Databases, and queues a pass for each change.
+//! Takes what the watches bring, keeps what belongs to Databases, and gives the Databases that a change concerns.
 //!
-//! Each watch has its own task and backoff, so that one which fails holds up no other.
+//! Children are kept as JSON and decoded for each pass. As structures they would take several times the memory.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Debug;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use futures::StreamExt;
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Secret, Service};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::Resource;
+use kube::api::{DynamicObject, ObjectMeta};
 use kube::core::DeserializeGuard;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use super::Context;
 use crate::api::Database;
-use crate::api::names::{DATABASE_LABEL, MANAGED_BY_LABEL, Names, OPERATOR};
-use crate::plan::{ByName, Children, NodeTrouble};
-use crate::protocol::ROUTING_PAUSE;
-use crate::util::{Task, backoff, describe, lock};
+use crate::api::names::{Names, OPERATOR};
+use crate::plan::{ByName, Children, Kind, NodeTrouble};
+use crate::util::lock;
 
-/// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
-const WATCH_SECONDS: u32 = 55;
+/// The guard keeps the watch alive past a Database that doesn't decode.
+pub type Guarded = DeserializeGuard<Database>;
+
+pub struct Cache(Mutex<Contents>);
 
 #[derive(Default)]
-pub struct Caches {
-    /// The guard keeps the watch alive past a Database that doesn't decode.
-    databases: Cache<DeserializeGuard<Database>>,
-    stateful_sets: Cache<StatefulSet>,
-    pods: Cache<Pod>,
-    claims: Cache<PersistentVolumeClaim>,
-    services: Cache<Service>,
-    secrets: Cache<Secret>,
-    budgets: Cache<PodDisruptionBudget>,
-    cron_jobs: Cache<CronJob>,
-    jobs: Cache<Job>,
-    nodes: Mutex<HashMap<String, NodeTrouble>>,
-    /// The watches that haven't had their first list.
-    unsynced: AtomicUsize,
+struct Contents {
+    /// Other operators have the other Databases, whose children are then not kept.
+    is_shard: bool,
+    databases: HashMap<Names, Arc<Guarded>>,
+    children: HashMap<Names, BTreeMap<(Kind, String), Packed>>,
+    owners: HashMap<(Kind, Names), Names>,
+    /// The Databases that came into the shard later, each with a count of the changes to its children since.
+    unlisted: HashMap<Names, u64>,
+    nodes: HashMap<String, NodeTrouble>,
 }
 
-/// The objects of one kind, grouped by their Database.
-struct Cache<K>(Mutex<Grouped<K>>);
-
-struct Grouped<K> {
-    by_owner: BTreeMap<Names, ByName<K>>,
-    owners: HashMap<Names, Names>,
+#[derive(Clone)]
+pub struct Packed {
+    json: Arc<str>,
+    /// A pod's.
+    node: Option<Arc<str>>,
 }
 
-impl<K> Default for Cache<K> {
-    fn default() -> Self {
-        Self(Mutex::new(Grouped { by_owner: BTreeMap::new(), owners: HashMap::new() }))
+impl Packed {
+    pub fn of(mut object: DynamicObject) -> Self {
+        // Of the notes on who wrote what, only other people's edits of a spec are of use.
+        let mut notes = object.metadata.managed_fields.take().unwrap_or_default();
+        notes.retain_mut(|entry| {
+            let edit = entry.fields_v1.as_mut().filter(|fields| fields.0.get("f:spec").is_some());
+            edit.map(|fields| fields.0 = json!({"f:spec": {}})).is_some() && entry.manager.as_deref() != Some(OPERATOR)
+        });
+        object.metadata.managed_fields = Some(notes).filter(|notes| !notes.is_empty());
+        let node = object.data["spec"]["nodeName"].as_str().map(Arc::from);
+        Self { json: serde_json::to_string(&object).unwrap_or_default().into(), node }
     }
 }
 
-impl<K> Grouped<K> {
+/// Why a Database's children aren't known. `set_children` needs it back.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Unlisted(Option<u64>);
+
+impl Contents {
     /// Gives its owner.
-    fn remove(&mut self, object: &Names) -> Option<Names> {
-        let owner = self.owners.remove(object)?;
-        let group = self.by_owner.get_mut(&owner)?;
-        group.remove(&object.name);
+    fn remove_child(&mut self, key: &(Kind, Names)) -> Option<Names> {
+        let owner = self.owners.remove(key)?;
+        let group = self.children.get_mut(&owner)?;
+        group.remove(&(key.0, key.1.name.clone()));
         if group.is_empty() {
-            self.by_owner.remove(&owner);
+            self.children.remove(&owner);
         }
         Some(owner)
     }
-}
 
-impl<K: Resource> Cache<K> {
-    fn of(&self, owner: &Names) -> ByName<K> {
-        lock(&self.0).by_owner.get(owner).cloned().unwrap_or_default()
+    fn insert_child(&mut self, key: (Kind, Names), owner: &Names, packed: Packed) {
+        self.children.entry(owner.clone()).or_default().insert((key.0, key.1.name.clone()), packed);
+        self.owners.insert(key, owner.clone());
     }
 
-    /// Gives the Databases that this concerns.
-    fn put(&self, mut object: K, owner: Option<Names>) -> Vec<Names> {
-        // Of the notes on who wrote what, only other people's edits of a spec are of use.
-        let mut notes = object.meta_mut().managed_fields.take().unwrap_or_default();
-        notes.retain(|entry| entry.manager.as_deref() != Some(OPERATOR));
-        for fields in notes.iter_mut().filter_map(|entry| entry.fields_v1.as_mut()) {
-            fields.0 = fields.0.get("f:spec").map_or(serde_json::json!({}), |_| serde_json::json!({"f:spec": {}}));
+    fn remove_children(&mut self, owner: &Names) {
+        for (kind, name) in self.children.remove(owner).into_iter().flat_map(BTreeMap::into_keys) {
+            self.owners.remove(&(kind, Names { namespace: owner.namespace.clone(), name }));
         }
-        object.meta_mut().managed_fields = Some(notes).filter(|notes| !notes.is_empty());
+    }
 
-        let (key, mut grouped) = (Names::of(object.meta()), lock(&self.0));
-        let former = grouped.remove(&key);
-        if let Some(owner) = &owner {
-            grouped.by_owner.entry(owner.clone()).or_default().insert(key.name.clone(), Arc::new(object));
-            grouped.owners.insert(key, owner.clone());
+    fn keeps_children_of(&self, owner: &Names) -> bool {
+        !self.is_shard || (self.databases.contains_key(owner) && !self.unlisted.contains_key(owner))
+    }
+}
+
+/// The versions of one object are numbers that grow.
+fn is_older(object: &ObjectMeta, than: &ObjectMeta) -> bool {
+    let version = |metadata: &ObjectMeta| metadata.resource_version.as_ref()?.parse::<u64>().ok();
+    object.uid == than.uid && version(object).zip(version(than)).is_some_and(|(own, other)| own < other)
+}
+
+/// Where a version of a Database comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The list that comes before any child's.
+    FirstList,
+    List,
+    /// It may bring an earlier write of ours after the answer to a later one.
+    Watch,
+    OwnWrite,
+}
+
+impl Cache {
+    pub fn new(is_shard: bool) -> Self {
+        Self(Mutex::new(Contents { is_shard, ..Contents::default() }))
+    }
+
+    pub fn databases(&self) -> Vec<Names> {
+        lock(&self.0).databases.keys().cloned().collect()
+    }
+
+    pub fn database(&self, names: &Names) -> Option<Arc<Guarded>> {
+        lock(&self.0).databases.get(names).cloned()
+    }
+
+    pub fn put_database(&self, mut database: Guarded, origin: Origin) -> Names {
+        database.meta_mut().managed_fields = None;
+        let (names, mut contents) = (Names::of(database.meta()), lock(&self.0));
+        let is_news = match (origin, contents.databases.get(&names)) {
+            (Origin::OwnWrite, known) => known.is_some_and(|known| is_older(known.meta(), database.meta())),
+            (Origin::Watch, Some(known)) => !is_older(database.meta(), known.meta()),
+            _ => true,
+        };
+        let is_new = is_news && contents.databases.insert(names.clone(), Arc::new(database)).is_none();
+        if is_new && contents.is_shard && origin != Origin::FirstList {
+            contents.unlisted.insert(names.clone(), rand::random::<u32>().into());
         }
+        names
+    }
+
+    pub fn remove_databases(&self, is_gone: impl Fn(&Names) -> bool) -> Vec<Names> {
+        let mut contents = lock(&self.0);
+        let gone: Vec<_> = contents.databases.extract_if(|names, _| is_gone(names)).map(|(names, _)| names).collect();
+        if contents.is_shard {
+            for names in &gone {
+                contents.unlisted.remove(names);
+                contents.remove_children(names);
+            }
+        }
+        gone
+    }
+
+    pub fn put_child(&self, kind: Kind, object: DynamicObject, is_deleted: bool) -> Vec<Names> {
+        let (key, owner) = ((kind, Names::of(&object.metadata)), Names::owning(&object.metadata));
+        let packed = (!is_deleted).then(|| Packed::of(object));
+        let mut contents = lock(&self.0);
+        let former = contents.remove_child(&key);
+        if let Some(changes) = owner.as_ref().and_then(|owner| contents.unlisted.get_mut(owner)) {
+            *changes += 1;
+        }
+        let kept = owner.zip(packed).filter(|(owner, _)| contents.keeps_children_of(owner));
+        let owner = kept.map(|(owner, packed)| {
+            contents.insert_child(key, &owner, packed);
+            owner
+        });
         former.into_iter().chain(owner).collect()
     }
 
-    /// Removes the objects that `is_gone` picks. Gives their Databases.
-    fn remove_where(&self, is_gone: impl Fn(&Names) -> bool) -> Vec<Names> {
-        let mut grouped = lock(&self.0);
-        let gone: Vec<_> = grouped.owners.keys().filter(|key| is_gone(key)).cloned().collect();
-        gone.iter().filter_map(|key| grouped.remove(key)).collect()
-    }
-}
-
-impl Caches {
-    pub fn is_synced(&self) -> bool {
-        self.unsynced.load(Ordering::Acquire) == 0
+    pub fn remove_children(&self, kind: Kind, is_gone: impl Fn(&Names) -> bool) -> Vec<Names> {
+        let mut contents = lock(&self.0);
+        let gone: Vec<_> = contents.owners.keys().filter(|key| key.0 == kind && is_gone(&key.1)).cloned().collect();
+        gone.iter().filter_map(|key| contents.remove_child(key)).collect()
     }
 
-    pub fn databases(&self) -> std::vec::IntoIter<Names> {
-        lock(&self.databases.0).by_owner.keys().cloned().collect::<Vec<_>>().into_iter()
+    /// `Some` if its children have to be listed before a pass.
+    pub fn unlisted(&self, owner: &Names) -> Option<Unlisted> {
+        let contents = lock(&self.0);
+        (!contents.keeps_children_of(owner)).then(|| Unlisted(contents.unlisted.get(owner).copied()))
     }
 
-    pub fn database(&self, names: &Names) -> Option<Arc<DeserializeGuard<Database>>> {
-        self.databases.of(names).into_values().next()
-    }
-
-    /// Takes in the answer to our own write, so that the next pass needn't wait for the watch.
-    pub fn wrote(&self, replaced_version: Option<&String>, database: Database) {
-        let names = Names::of(&database.metadata);
-        let mut grouped = lock(&self.databases.0);
-        let cached = grouped.by_owner.get_mut(&names).and_then(|group| group.get_mut(&names.name));
-        if let Some(cached) = cached.filter(|cached| cached.meta().resource_version.as_ref() == replaced_version) {
-            let metadata = ObjectMeta { managed_fields: None, ..database.metadata };
-            *cached = Arc::new(DeserializeGuard(Ok(Database { metadata, ..database })));
+    /// Takes a list that was begun `after`, unless a watch has brought something meanwhile that it may lack.
+    pub fn set_children(&self, owner: &Names, after: Unlisted, listed: Vec<(Kind, DynamicObject)>) {
+        let mut contents = lock(&self.0);
+        if after.0.is_some() && contents.unlisted.get(owner).copied() == after.0 {
+            contents.unlisted.remove(owner);
+            for (kind, object) in listed {
+                let key = (kind, Names::of(&object.metadata));
+                contents.remove_child(&key);
+                contents.insert_child(key, owner, Packed::of(object));
+            }
         }
     }
 
-    pub fn children(&self, names: &Names) -> Children {
-        Children {
-            stateful_sets: self.stateful_sets.of(names),
-            pods: self.pods.of(names),
-            claims: self.claims.of(names),
-            services: self.services.of(names),
-            secrets: self.secrets.of(names),
-            budgets: self.budgets.of(names),
-            cron_jobs: self.cron_jobs.of(names),
-            jobs: self.jobs.of(names),
+    /// `None` while they aren't known.
+    pub fn children(&self, owner: &Names) -> Option<serde_json::Result<Children>> {
+        let packed = {
+            let contents = lock(&self.0);
+            contents.keeps_children_of(owner).then(|| contents.children.get(owner).cloned().unwrap_or_default())?
+        };
+        fn unpack<K: DeserializeOwned>(into: &mut ByName<K>, name: String, json: &str) -> serde_json::Result<()> {
+            serde_json::from_str(json).map(|object| drop(into.insert(name, Arc::new(object))))
         }
+        let mut all = Children::default();
+        let unpacked = packed.into_iter().try_for_each(|((kind, name), Packed { json, .. })| match kind {
+            Kind::StatefulSet => unpack(&mut all.stateful_sets, name, &json),
+            Kind::Pod => unpack(&mut all.pods, name, &json),
+            Kind::PersistentVolumeClaim => unpack(&mut all.claims, name, &json),
+            Kind::Service => unpack(&mut all.services, name, &json),
+            Kind::Secret => unpack(&mut all.secrets, name, &json),
+            Kind::PodDisruptionBudget => unpack(&mut all.budgets, name, &json),
+            Kind::CronJob => unpack(&mut all.cron_jobs, name, &json),
+            Kind::Job => unpack(&mut all.jobs, name, &json),
+        });
+        Some(unpacked.map(|()| all))
+    }
+
+    pub fn child_count(&self) -> usize {
+        lock(&self.0).owners.len()
     }
 
     pub fn troubled_nodes(&self, children: &Children) -> BTreeMap<String, NodeTrouble> {
-        let nodes = lock(&self.nodes);
-        let names = children.pods.values().filter_map(|pod| node_of(pod));
-        names.filter_map(|name| Some((name.clone(), *nodes.get(name)?))).collect()
+        let contents = lock(&self.0);
+        let names = children.pods.values().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref());
+        names.filter_map(|name| Some((name.clone(), *contents.nodes.get(name)?))).collect()
     }
 
-    fn set_node(&self, name: &str, trouble: Option<NodeTrouble>) -> Vec<Names> {
+    pub fn set_node(&self, name: &str, trouble: Option<NodeTrouble>) -> Vec<Names> {
+        let mut contents = lock(&self.0);
         let former = match trouble {
-            Some(trouble) => lock(&self.nodes).insert(name.into(), trouble),
-            None => lock(&self.nodes).remove(name),
+            Some(trouble) => contents.nodes.insert(name.into(), trouble),
+            None => contents.nodes.remove(name),
         };
         if former == trouble {
             return Vec::new();
         }
-        let is_there = |pods: &ByName<Pod>| pods.values().any(|pod| node_of(pod).is_some_and(|node| node == name));
-        lock(&self.pods.0).by_owner.iter().filter(|(_, pods)| is_there(pods)).map(|(owner, _)| owner.clone()).collect()
+        let is_there = |child: &Packed| child.node.as_deref() == Some(name);
+        contents.children.iter().filter(|(_, all)| all.values().any(is_there)).map(|(owner, _)| owner.clone()).collect()
     }
 }
 
-fn node_of(pod: &Pod) -> Option<&String> {
-    pod.spec.as_ref()?.node_name.as_ref()
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::names::{DATABASE_LABEL, MANAGED_BY_LABEL};
 
-fn node_trouble(node: &Node) -> Option<NodeTrouble> {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True") {
-        return Some(NodeTrouble::NotReady);
+    fn database(version: &str) -> Guarded {
+        let metadata = json!({"namespace": "ns", "name": "db", "resourceVersion": version});
+        let spec = json!({"engine": "mysql", "version": "8.4", "storageSize": "1Gi"});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     }
-    node.spec.as_ref()?.unschedulable?.then_some(NodeTrouble::Cordoned)
-}
 
-trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watched for K {}
+    fn pod(name: &str) -> DynamicObject {
+        let labels = json!({DATABASE_LABEL: "db", MANAGED_BY_LABEL: OPERATOR});
+        serde_json::from_value(json!({"metadata": {"namespace": "ns", "name": name, "labels": labels}})).unwrap()
+    }
 
-/// `handle` gives the Databases that an event concerns.
-fn watch<K: Watched>(
-    context: &Arc<Context>,
-    api: Api<K>,
-    labels: Option<&str>,
-    mut handle: impl FnMut(&Context, Event<K>) -> Vec<Names> + Send + 'static,
-) -> Task {
-    let config = watcher::Config { label_selector: labels.map(String::from), ..Default::default() };
-    let mut events = watcher::watcher(api, config.timeout(WATCH_SECONDS).page_size(200)).boxed();
-    let context = Arc::clone(context);
-    Task::spawn(async move {
-        let mut failures = 0;
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => {
-                    if !matches!(event, Event::Init) {
-                        failures = 0;
-                    }
-                    handle(&context, event).into_iter().for_each(|names| context.queue.add(names));
-                }
-                Err(error) => {
-                    tracing::warn!("the watch of {} failed: {}", K::plural(&()), describe(&error));
-                    tokio::time::sleep(backoff(failures, Duration::from_secs(3))).await;
-                    failures += 1;
-                }
-            }
+    #[test]
+    fn the_watch_never_takes_back_a_write_of_ours_but_a_list_may() {
+        let cache = Cache::new(false);
+        for (version, origin, kept) in [
+            ("9", Origin::FirstList, "9"),
+            ("11", Origin::OwnWrite, "11"),
+            ("10", Origin::Watch, "11"),
+            ("13", Origin::Watch, "13"),
+            ("12", Origin::OwnWrite, "13"),
+            ("2", Origin::List, "2"),
+        ] {
+            let names = cache.put_database(database(version), origin);
+            assert_eq!(cache.database(&names).unwrap().meta().resource_version.as_deref(), Some(kept));
         }
-    })
-}
-
-fn api<K: Watched + Resource<Scope = NamespaceResourceScope>>(context: &Context, namespace: Option<&str>) -> Api<K> {
-    let client = context.client.clone();
-    match namespace {
-        Some(namespace) => Api::namespaced(client, namespace),
-        None => Api::all(client),
     }
-}
 
-fn fill<K: Watched + Resource<Scope = NamespaceResourceScope>>(
-    context: &Arc<Context>,
-    namespace: Option<&str>,
-    labels: Option<&str>,
-    cache: fn(&Caches) -> &Cache<K>,
-    owner: fn(&ObjectMeta) -> Option<Names>,
-) -> Task {
-    context.caches.unsynced.fetch_add(1, Ordering::Release);
-    let (scope, mut listed, mut is_first) = (namespace.map(String::from), HashSet::new(), true);
-    watch(context, api(context, namespace), labels, move |context, event: Event<K>| {
-        let cache = cache(&context.caches);
-        if let Event::InitApply(object) = &event {
-            listed.insert(Names::of(object.meta()));
-        }
-        match event {
-            Event::Init => {
-                listed.clear();
-                Vec::new()
-            }
-            Event::InitApply(object) | Event::Apply(object) => {
-                let owner = owner(object.meta());
-                cache.put(object, owner)
-            }
-            Event::Delete(object) => cache.put(object, None),
-            Event::InitDone => {
-                let listed = std::mem::take(&mut listed);
-                let in_scope = |key: &Names| scope.as_ref().is_none_or(|scope| *scope == key.namespace);
-                let owners = cache.remove_where(|key| in_scope(key) && !listed.contains(key));
-                if std::mem::take(&mut is_first) {
-                    context.caches.unsynced.fetch_sub(1, Ordering::Release);
-                }
-                owners
-            }
-        }
-    })
-}
+    #[test]
+    fn a_shard_keeps_only_its_own_children_and_trusts_no_list_that_a_change_overtook() {
+        let cache = Cache::new(true);
+        cache.put_child(Kind::Pod, pod("db-0"), false);
+        let names = cache.put_database(database("1"), Origin::Watch);
+        let both = || vec![(Kind::Pod, pod("db-0")), (Kind::Pod, pod("db-1"))];
+        let before = cache.unlisted(&names).unwrap();
+        cache.put_child(Kind::Pod, pod("db-2"), true);
+        cache.set_children(&names, before, both());
+        assert!(cache.children(&names).is_none() && cache.child_count() == 0);
 
-/// The watches run until the tasks are dropped.
-pub fn watch_all(context: &Arc<Context>) -> Vec<Task> {
-    let options = &context.options;
-    let ours = format!("{MANAGED_BY_LABEL}={OPERATOR},{DATABASE_LABEL}");
-    let named = options.namespaces.iter().map(|namespace| Some(namespace.as_str()));
-    let scopes: HashSet<_> = if options.namespaces.is_empty() { [None].into() } else { named.collect() };
-    let mut tasks = Vec::new();
-    for scope in scopes {
-        let ours = Some(ours.as_str());
-        tasks.extend([
-            fill(context, scope, options.selector.as_deref(), |all| &all.databases, |own| Some(Names::of(own))),
-            fill(context, scope, ours, |all| &all.stateful_sets, Names::owning),
-            fill(context, scope, ours, |all| &all.pods, Names::owning),
-            fill(context, scope, ours, |all| &all.claims, Names::owning),
-            fill(context, scope, ours, |all| &all.services, Names::owning),
-            fill(context, scope, ours, |all| &all.secrets, Names::owning),
-            fill(context, scope, ours, |all| &all.budgets, Names::owning),
-            fill(context, scope, ours, |all| &all.cron_jobs, Names::owning),
-            fill(context, scope, ours, |all| &all.jobs, Names::owning),
-            // Of other people's Secrets we hear only that they changed, and keep nothing.
-            watch(context, api::<PartialObjectMeta<Secret>>(context, scope), None, |context, event| match event {
-                Event::Apply(secret) | Event::Delete(secret) => {
-                    context.references.forget(Some(&Names::of(secret.meta())))
-                }
-                Event::InitDone => context.references.forget(None),
-                Event::Init | Event::InitApply(_) => Vec::new(),
-            }),
-        ]);
+        cache.set_children(&names, cache.unlisted(&names).unwrap(), both());
+        assert_eq!(cache.put_child(Kind::Pod, pod("db-1"), true), std::slice::from_ref(&names));
+        assert_eq!(cache.children(&names).unwrap().unwrap().pods.into_keys().collect::<Vec<_>>(), ["db-0"]);
+        cache.remove_databases(|_| true);
+        assert!(cache.children(&names).is_none() && cache.child_count() == 0);
     }
-    if !options.no_watch_nodes {
-        tasks.extend(watch_nodes(context));
-    }
-    tasks
-}
-
-/// News of a node takes effect a little late: a drain deletes the pod straight after the cordon, and its handover
-/// is the shorter one.
-fn watch_nodes(context: &Arc<Context>) -> [Task; 2] {
-    let (sender, mut news) = tokio::sync::mpsc::unbounded_channel();
-    let watching = watch(context, Api::<Node>::all(context.client.clone()), None, move |_, event| {
-        let changed = match event {
-            Event::InitApply(node) | Event::Apply(node) => Some((node.name_any(), node_trouble(&node))),
-            Event::Delete(node) => Some((node.name_any(), None)),
-            Event::Init | Event::InitDone => None,
-        };
-        // The receiver ends only with the process.
-        let _ = changed.map(|changed| sender.send((tokio::time::Instant::now() + ROUTING_PAUSE, changed)));
-        Vec::new()
-    });
-    let context = Arc::clone(context);
-    let applying = Task::spawn(async move {
-        while let Some((at, (name, trouble))) = news.recv().await {
-            tokio::time::sleep_until(at).await;
-            context.caches.set_node(&name, trouble).into_iter().for_each(|names| context.queue.add(names));
-        }
-    });
-    [watching, applying]
 }

@@ -24,6 +24,7 @@ struct Checked {
     inputs: String,
     at: Instant,
     certificates: Certificates,
+    expiries: Vec<(&'static str, SystemTime)>,
 }
 
 impl CheckedCertificates {
@@ -46,8 +47,19 @@ impl CheckedCertificates {
             return Ok(known.certificates.clone());
         }
         let certificates = check(desired, children, referenced)?;
-        lock(&self.0).insert(names.clone(), Checked { inputs, at: Instant::now(), certificates: certificates.clone() });
+        let checked = Checked {
+            inputs,
+            at: Instant::now(),
+            certificates: certificates.clone(),
+            expiries: expiries(names, children),
+        };
+        lock(&self.0).insert(names.clone(), checked);
         Ok(certificates)
+    }
+
+    /// When each stored certificate ends, as of the last pass.
+    pub fn expiries(&self, names: &Names) -> Vec<(&'static str, SystemTime)> {
+        lock(&self.0).get(names).map(|known| known.expiries.clone()).unwrap_or_default()
     }
 
     pub fn forget(&self, names: &Names) {
@@ -55,10 +67,17 @@ impl CheckedCertificates {
     }
 }
 
+fn expiries(names: &Names, children: &Children) -> Vec<(&'static str, SystemTime)> {
+    let Some(member) = children.identity(&names.member_tls_secret()) else { return Vec::new() };
+    let own = member.custom.map(|custom| ("own", custom.certificate));
+    let all = [("ca", member.ca), ("generated", member.certificate)].into_iter().chain(own);
+    all.filter_map(|(name, pem)| Some((name, tls::expiry(&pem)?))).collect()
+}
+
 fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Result<Certificates, tls::Error> {
     let (names, now) = (&desired.names, SystemTime::now());
     let file = |secret: &str, key: &str| secret_text(children.secrets.get(secret)?, key).map(String::from);
-    let stored = |secret: &str| Identity::gather(|key| file(secret, key).ok_or(())).ok();
+    let stored = |secret: &str| children.identity(secret);
     let (custom, refusal) = match desired.tls.secret_name.as_ref().map(|name| custom(name, referenced, now)).transpose()
     {
         Ok(custom) => (custom, None),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustls::ClientConfig;
 use tokio::sync::watch;
 
-use super::queue::Queue;
+use super::queue::{Lane, Queue};
 use crate::api::names::Names;
 use crate::plan::Contact;
 use crate::protocol::{MemberState, Orders, Ordinal, wire};
@@ -27,6 +27,8 @@ struct Group {
     orders: watch::Sender<Orders>,
     /// Read at each attempt, so that a new certificate doesn't break the connections that stand.
     tls: Arc<Mutex<Option<Arc<ClientConfig>>>>,
+    /// That of the passes which its agents cause.
+    lane: Arc<Mutex<Lane>>,
     identity: Option<Identity>,
     timeout: Duration,
     /// Every agent that was there at the start has been tried once.
@@ -62,17 +64,19 @@ impl Links {
         addresses: &BTreeMap<Ordinal, IpAddr>,
         identity: &Identity,
         timeout: Duration,
+        lane: Lane,
     ) -> Option<BTreeMap<Ordinal, Contact>> {
         let mut groups = lock(&self.groups);
         let group = groups.entry(names.clone()).or_insert_with(|| Group {
             orders: watch::Sender::default(),
             tls: Arc::default(),
+            lane: Arc::new(Mutex::new(lane)),
             identity: None,
             timeout,
             is_settled: false,
             links: BTreeMap::new(),
         });
-        group.timeout = timeout;
+        (group.timeout, *lock(&group.lane)) = (timeout, lane);
         if group.identity.as_ref() != Some(identity) {
             *lock(&group.tls) = identity.client_config().ok();
             group.identity = Some(identity.clone());
@@ -101,20 +105,22 @@ impl Links {
 
     fn connect(&self, names: &Names, group: &Group, address: IpAddr, heard: &Arc<Mutex<Heard>>) -> Task {
         let (names, queue, heard) = (names.clone(), Arc::clone(&self.queue), Arc::clone(heard));
-        let (tls, orders) = (Arc::clone(&group.tls), group.orders.subscribe());
+        let (tls, lane, orders) = (Arc::clone(&group.tls), Arc::clone(&group.lane), group.orders.subscribe());
         Task::spawn(async move {
             loop {
                 let config = lock(&tls).clone().ok_or(std::io::ErrorKind::InvalidData);
                 let Err(error) = async {
                     wire::exchange(
-                        wire::connect(address, config?).await?,
+                        // Boxed, so that the room for a handshake isn't kept for as long as the link.
+                        Box::pin(wire::connect(address, config?)).await?,
                         orders.clone(),
                         |news: Option<MemberState>| {
                             let mut heard = lock(&heard);
                             heard.at = Instant::now();
                             if news.is_some() {
+                                // After a start, every agent of the fleet has its first word.
+                                queue.add(names.clone(), if heard.tried { *lock(&lane) } else { Lane::Routine });
                                 (heard.state, heard.connected, heard.tried) = (news, true, true);
-                                queue.add(names.clone());
                             }
                             Ok(())
                         },
@@ -127,7 +133,7 @@ impl Links {
                     if heard.connected || !heard.tried {
                         tracing::debug!(database = %names, "no connection to the agent at {address}: {}", describe(&error));
                         (heard.connected, heard.tried) = (false, true);
-                        queue.add(names.clone());
+                        queue.add(names.clone(), *lock(&lane));
                     }
                 }
                 tokio::time::sleep(RETRY).await;
@@ -146,12 +152,30 @@ impl Links {
         lock(&self.groups).remove(names);
     }
 
+    /// Has each silence count as news again, for a process that has just begun to lead.
+    pub fn recall_silences(&self) {
+        lock(&self.groups)
+            .values_mut()
+            .flat_map(|group| group.links.values_mut())
+            .for_each(|link| link.was_silent = false);
+    }
+
+    /// How many agents are connected.
+    pub fn connected(&self) -> usize {
+        lock(&self.groups)
+            .values()
+            .flat_map(|group| group.links.values())
+            .filter(|link| lock(&link.heard).connected)
+            .count()
+    }
+
     pub fn notice_silence(&self) {
+        let now = Instant::now();
         for (names, group) in lock(&self.groups).iter_mut() {
             for link in group.links.values_mut() {
-                let is_silent = lock(&link.heard).at.elapsed() >= group.timeout;
+                let is_silent = now.duration_since(lock(&link.heard).at) >= group.timeout;
                 if std::mem::replace(&mut link.was_silent, is_silent) != is_silent {
-                    self.queue.add(names.clone());
+                    self.queue.add(names.clone(), *lock(&group.lane));
                 }
             }
         }

@@ -1,102 +1,164 @@
-//! The operator's HTTP port: /healthz, /readyz and /metrics.
+//! The operator's metrics: those of its own work, which it counts, and those of each Database, read at a scrape.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, UNIX_EPOCH};
 
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::response::Response;
+use chrono::Utc;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Registry, Unit};
-use tokio::net::TcpListener;
+use prometheus_client::registry::Registry;
 
+use super::queue::{Lane, Pass};
 use super::{Context, Error};
+use crate::api::names::Names;
+use crate::api::{Database, DatabaseStatus};
+use crate::metrics::{Metric, Samples};
+use crate::protocol::ChangeKind;
+use crate::util::lock;
 
 pub type Labelled<M> = Family<[(&'static str, String); 1], M>;
+
+const PREFIX: &str = "database_operator";
+
+const PHASE: Metric = Metric("database_phase", "1 for the Database's phase");
+const CONDITION: Metric = Metric("database_condition", "1 for each condition's status and reason");
+const MEMBERS: Metric = Metric("database_members", "The members that the spec asks for");
+const READY_MEMBERS: Metric = Metric("database_ready_members", "The members that serve in their role");
+const LAST_BACKUP: Metric = Metric("database_last_backup_timestamp_seconds", "When the last good backup ended");
+const LAST_BACKUP_SIZE: Metric = Metric("database_last_backup_size_bytes", "Its size as stored");
+const EXPIRY: Metric = Metric("database_certificate_expiry_timestamp_seconds", "When each certificate in use ends");
+const FAILOVERS: Metric = Metric("database_failovers_total", "Failovers and forced promotions that this pod finished");
+const SWITCHOVERS: Metric = Metric("database_switchovers_total", "Switchovers that this pod finished");
 
 pub struct Metrics {
     registry: Registry,
     pub api_requests: Labelled<Counter>,
     passes: Labelled<Counter>,
     pass_duration: Histogram,
-    leader: Gauge,
-    databases: Gauge,
-    queue_depth: Gauge,
+    queue_wait: Labelled<Histogram>,
+    change_duration: Labelled<Histogram>,
+    /// Each Database's failovers and switchovers.
+    changes: Mutex<HashMap<Names, (u32, u32)>>,
+    gauges: [Gauge; 5],
+}
+
+fn short_times() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 4.0, 8))
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let mut metrics = Self {
-            registry: Registry::with_prefix("database_operator"),
+            registry: Registry::with_prefix(PREFIX),
             api_requests: Family::default(),
             passes: Family::default(),
-            pass_duration: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
-            leader: Gauge::default(),
-            databases: Gauge::default(),
-            queue_depth: Gauge::default(),
+            pass_duration: short_times(),
+            queue_wait: Family::new_with_constructor(short_times),
+            change_duration: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.125, 2.0, 11))),
+            changes: Mutex::default(),
+            gauges: Default::default(),
         };
         let registry = &mut metrics.registry;
         registry.register("reconciles", "Passes of the reconciler, by result", metrics.passes.clone());
-        registry.register_with_unit(
-            "reconcile_duration",
-            "How long a pass takes",
-            Unit::Seconds,
-            metrics.pass_duration.clone(),
-        );
-        registry.register(
-            "api_requests",
-            "Requests to the API server, apart from the Lease's",
-            metrics.api_requests.clone(),
-        );
-        registry.register("leader", "1 if this pod leads", metrics.leader.clone());
-        registry.register("databases", "The Databases that this operator watches", metrics.databases.clone());
-        registry.register("queue_depth", "The Databases that wait for a pass", metrics.queue_depth.clone());
+        registry.register("reconcile_duration_seconds", "How long a pass takes", metrics.pass_duration.clone());
+        registry.register("queue_wait_seconds", "How long a pass waits to begin", metrics.queue_wait.clone());
+        let help = "From the decision to change a primary until the new one admits clients";
+        registry.register("primary_change_duration_seconds", help, metrics.change_duration.clone());
+        let help = "Requests to the API server, apart from the Lease's";
+        registry.register("api_requests", help, metrics.api_requests.clone());
+        let gauges = [
+            ("leader", "1 if this pod leads"),
+            ("databases", "The Databases that this operator watches"),
+            ("queue_depth", "The Databases that wait for a pass"),
+            ("cached_objects", "The Databases' children that it holds in memory"),
+            ("connected_agents", "The agents that it is connected to"),
+        ];
+        for ((name, help), gauge) in gauges.into_iter().zip(&metrics.gauges) {
+            registry.register(name, help, gauge.clone());
+        }
+        // A series that first appears with its first count shows no increase.
+        for kind in [ChangeKind::Failover, ChangeKind::Switchover, ChangeKind::ForcedPromotion, ChangeKind::Recovery] {
+            drop(metrics.change_duration.get_or_create(&[("kind", format!("{kind:?}"))]));
+        }
         metrics
     }
 
-    pub fn record_pass<T>(&self, result: &Result<T, Error>, took: Duration) {
+    pub fn record_pass<T>(&self, pass: &Pass, result: &Result<T, Error>, took: Duration) {
         let result = match result {
             Ok(_) => "success",
             Err(Error::Conflict) => "conflict",
+            Err(Error::Deferred) => "deferred",
             Err(Error::Refused(_)) => "refused",
             Err(_) => "error",
         };
         self.passes.get_or_create(&[("result", result.into())]).inc();
         self.pass_duration.observe(took.as_secs_f64());
+        let lane = if pass.lane == Lane::Urgent { "urgent" } else { "routine" };
+        self.queue_wait.get_or_create(&[("lane", lane.into())]).observe(pass.waited.as_secs_f64());
+    }
+
+    /// Counts a change of primary that has ended with this write.
+    pub fn record_status(&self, names: &Names, before: &DatabaseStatus, after: &DatabaseStatus) {
+        let [before, after] = [before, after].map(|status| status.replication.as_ref().and_then(|r| r.change.as_ref()));
+        let Some(change) = before.filter(|_| after.is_none()) else { return };
+        let took = (Utc::now() - change.since).as_seconds_f64();
+        self.change_duration.get_or_create(&[("kind", format!("{:?}", change.kind))]).observe(took);
+        let mut changes = lock(&self.changes);
+        let (failovers, switchovers) = changes.entry(names.clone()).or_default();
+        match change.kind {
+            ChangeKind::Failover | ChangeKind::ForcedPromotion => *failovers += 1,
+            ChangeKind::Switchover => *switchovers += 1,
+            ChangeKind::Recovery => {}
+        }
+    }
+
+    pub fn forget(&self, names: &Names) {
+        lock(&self.changes).remove(names);
     }
 }
 
-pub async fn serve(listener: TcpListener, context: Arc<Context>) {
-    let routes = axum::Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape))
-        .with_state(context);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("the HTTP port failed: {error}");
+pub fn scrape(context: &Context) -> Response {
+    let (metrics, leads, all) = (&context.metrics, context.leadership.holds(), context.cache.databases());
+    let values =
+        [leads.into(), all.len(), context.queue.depth(), context.cache.child_count(), context.links.connected()];
+    for (gauge, value) in metrics.gauges.iter().zip(values) {
+        gauge.set(value.try_into().unwrap_or_default());
     }
+    let mut samples = Samples::default();
+    for names in all {
+        samples.label_with(&[("namespace", &names.namespace), ("database", &names.name)]);
+        // The standby has these too, so that the first failover after it takes over shows as an increase.
+        let (failovers, switchovers) = lock(&metrics.changes).get(&names).copied().unwrap_or_default();
+        samples.add(FAILOVERS, &[], failovers);
+        samples.add(SWITCHOVERS, &[], switchovers);
+        let Some(cached) = context.cache.database(&names).filter(|_| leads) else { continue };
+        match &cached.0 {
+            Ok(database) => add_status(&mut samples, database),
+            Err(_) => samples.add(CONDITION, &[("type", "Stalled"), ("status", "True"), ("reason", "Undecodable")], 1),
+        }
+        for (certificate, end) in context.certificates.expiries(&names) {
+            let seconds = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+            samples.add(EXPIRY, &[("certificate", certificate)], seconds);
+        }
+    }
+    samples.page(PREFIX, &metrics.registry)
 }
 
-/// The standby is ready too: it has all that it needs to take over.
-async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, &'static str) {
-    if context.caches.is_synced() {
-        (StatusCode::OK, "ok\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the first list of each watch\n")
+fn add_status(samples: &mut Samples, database: &Database) {
+    samples.add(MEMBERS, &[], database.spec.replicas);
+    let Some(status) = &database.status else { return };
+    samples.add(READY_MEMBERS, &[], status.ready_replicas);
+    samples.add(PHASE, &[("phase", &format!("{:?}", status.phase))], 1);
+    for own in &status.conditions {
+        let truth = format!("{:?}", own.status);
+        samples.add(CONDITION, &[("type", &own.kind), ("status", &truth), ("reason", &own.reason)], 1);
     }
-}
-
-async fn scrape(State(context): State<Arc<Context>>) -> Result<impl IntoResponse, StatusCode> {
-    let metrics = &context.metrics;
-    metrics.leader.set(context.leadership.holds().into());
-    metrics.databases.set(context.caches.databases().len().try_into().unwrap_or_default());
-    metrics.queue_depth.set(context.queue.depth().try_into().unwrap_or_default());
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &metrics.registry)
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+    if let Some(backup) = status.backups.first() {
+        samples.add(LAST_BACKUP, &[], backup.time.timestamp() as f64);
+        samples.add(LAST_BACKUP_SIZE, &[], backup.size as f64);
+    }
 }

@@ -5,29 +5,38 @@ mod apply;
 mod cache;
 mod certificates;
 mod client;
+mod events;
+mod http;
 mod leader;
 mod links;
 mod metrics;
 mod observe;
+mod pace;
 mod queue;
 mod reconcile;
 mod references;
+mod watches;
 
 use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Instrument;
 
 use crate::api::Engine;
 use crate::util::{Task, describe, listen, termination};
 use accounts::AccountSyncs;
-use cache::Caches;
+use cache::Cache;
 use certificates::CheckedCertificates;
+use client::Clients;
+use events::Events;
 use leader::Leadership;
 use links::Links;
 use metrics::Metrics;
-use queue::Queue;
+use pace::Pace;
+use queue::{Lane, Pass, Queue};
 use references::References;
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +56,9 @@ pub enum Error {
     /// What the pass saw is out of date. It runs again.
     #[error("an object changed meanwhile")]
     Conflict,
+    /// The rest of the pass is left to a later one.
+    #[error("more urgent work came first")]
+    Deferred,
     #[error("{}", .0.message)]
     Refused(crate::api::Refusal),
     #[error("{0}")]
@@ -73,7 +85,7 @@ pub struct Options {
     /// Manage only the Databases that match this label selector, such as tier=gold
     #[arg(long)]
     pub selector: Option<String>,
-    /// How many Databases are reconciled at once
+    /// How many Databases are reconciled at once. As many again may be failing over
     #[arg(long, default_value = "16")]
     pub concurrency: NonZeroU16,
     /// How often each Database is checked although nothing changed. This also undoes changes made in SQL
@@ -115,15 +127,25 @@ impl Options {
 /// All that the passes share.
 struct Context {
     options: Options,
-    client: kube::Client,
+    clients: Clients,
+    pace: Arc<Pace>,
     queue: Arc<Queue>,
-    caches: Caches,
+    cache: Cache,
+    /// The watches that haven't had their first list.
+    unsynced: AtomicUsize,
+    events: Events,
     certificates: CheckedCertificates,
     references: References,
     links: Links,
     accounts: AccountSyncs,
     leadership: Leadership,
     metrics: Metrics,
+}
+
+impl Context {
+    fn is_synced(&self) -> bool {
+        self.unsynced.load(Ordering::Acquire) == 0
+    }
 }
 
 const TICK: Duration = Duration::from_millis(50);
@@ -134,24 +156,33 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// Runs until it is told to stop.
 pub async fn run(options: Options) -> Result<(), Error> {
     let terminated = termination()?;
-    let metrics = Metrics::new();
-    let (client, lease_client) = client::connect(options.api_requests_per_second, metrics.api_requests.clone()).await?;
+    // There is a connection to each agent, and some runtimes allow only 1,024 files unless asked.
+    if let Err(error) =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+    {
+        tracing::warn!("can't raise the limit on open files: {error}");
+    }
+    let (metrics, pace) = (Metrics::new(), Arc::new(Pace::new(options.api_requests_per_second)));
+    let clients = client::connect(Arc::clone(&pace), metrics.api_requests.clone()).await?;
     let queue = Arc::new(Queue::default());
     let context = Arc::new(Context {
-        client,
-        caches: Caches::default(),
+        cache: Cache::new(options.selector.is_some()),
+        unsynced: AtomicUsize::default(),
+        events: Events::new(clients.writer.clone(), Arc::clone(&pace)),
         certificates: CheckedCertificates::default(),
         references: References::default(),
         links: Links::new(Arc::clone(&queue)),
         accounts: AccountSyncs::new(Arc::clone(&queue), options.resync()),
-        leadership: Leadership::new(lease_client, &options.lease_name, &options.identity),
+        leadership: Leadership::new(clients.lease.clone(), &options.lease_name, &options.identity),
+        clients,
+        pace,
         metrics,
         queue,
         options,
     });
-    let http = listen(None, context.options.http_port).await?;
-    let _http = Task::spawn(metrics::serve(http, Arc::clone(&context)));
-    let _watches = cache::watch_all(&context);
+    let port = listen(None, context.options.http_port).await?;
+    let _watches = watches::watch_all(&context);
+    let _http = Task::spawn(http::serve(port, Arc::clone(&context)));
     tokio::select! {
         () = work(&context) => {}
         () = terminated => tracing::info!("stopping"),
@@ -163,12 +194,14 @@ pub async fn run(options: Options) -> Result<(), Error> {
 
 async fn work(context: &Arc<Context>) {
     // A pod that can't see the cluster must neither lead nor take a missing object for a deleted one.
-    while !context.caches.is_synced() {
+    while !context.is_synced() {
         tokio::time::sleep(TICK).await;
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "watching");
-    let electing =
-        context.leadership.campaign(|| context.caches.databases().for_each(|names| context.queue.add(names)));
+    let electing = context.leadership.campaign(|| {
+        context.links.recall_silences();
+        context.queue.add_all(context.cache.databases());
+    });
     let ticking = async {
         loop {
             tokio::time::sleep(TICK).await;
@@ -178,22 +211,27 @@ async fn work(context: &Arc<Context>) {
     };
     let dispatching = async {
         loop {
-            let names = context.queue.next(context.options.concurrency.get().into()).await;
-            let (context, span) = (Arc::clone(context), tracing::info_span!("pass", database = %names));
-            let pass = async move {
-                let started = Instant::now();
-                let result = reconcile::reconcile(&context, &names).await;
-                context.metrics.record_pass(&result, started.elapsed());
-                match &result {
-                    Ok(_) | Err(Error::Conflict) => {}
-                    Err(error) => tracing::warn!("{error}"),
-                }
-                // A backoff would also slow down all the rest of that Database's work.
-                let is_refused = matches!(result, Err(Error::Refused(_)));
-                context.queue.finish(names, result.ok().or(is_refused.then_some(Some(AFTER_REFUSAL))));
-            };
-            tokio::spawn(pass.instrument(span));
+            let pass = context.queue.next(context.options.concurrency.get().into()).await;
+            let span = tracing::info_span!("pass", database = %pass.names);
+            tokio::spawn(run_pass(Arc::clone(context), pass).instrument(span));
         }
     };
     tokio::join!(electing, ticking, dispatching);
+}
+
+async fn run_pass(context: Arc<Context>, pass: Pass) {
+    let started = Instant::now();
+    let result = reconcile::reconcile(&context, &pass).await;
+    context.metrics.record_pass(&pass, &result, started.elapsed());
+    if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, Error::Conflict | Error::Deferred)) {
+        tracing::warn!("{error}");
+    }
+    let outcome = match result {
+        Ok(again) => Some(again),
+        Err(Error::Deferred) => Some(Some((Duration::ZERO, Lane::Routine))),
+        // A backoff would also slow down all the rest of that Database's work.
+        Err(Error::Refused(_)) => Some(Some((AFTER_REFUSAL, Lane::Routine))),
+        Err(_) => None,
+    };
+    context.queue.finish(pass, outcome);
 }

@@ -7,9 +7,11 @@ use chrono::Utc;
 use kube::ResourceExt;
 use rand::distr::{Alphanumeric, SampleString};
 
+use super::queue::Lane;
+use super::watches::list_children;
 use super::{Context, Error};
 use crate::api::names::Names;
-use crate::api::{Account, Database, Refusal, SecretKey, validate};
+use crate::api::{Account, Database, DatabaseStatus, Refusal, SecretKey, validate};
 use crate::manifests::AgentImage;
 use crate::manifests::secrets::{PASSWORD_KEY, USER_ANNOTATION};
 use crate::plan::{Children, Password, Snapshot, referenced_secrets, secret_text};
@@ -23,18 +25,19 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
     let options = &context.options;
     let desired = validate(database, options.repository(database.spec.engine));
     let names = &desired.names;
-    let children = context.caches.children(names);
+    list_children(context, names).await?;
+    let children = context.cache.children(names).ok_or(Error::Conflict)??;
     let mut passwords = BTreeMap::new();
     for account in &desired.accounts {
         passwords.insert(account.user.name.clone(), password(context, names, account, &children).await);
     }
     let source = database.spec.restore.as_ref().and_then(|restore| {
         let names = Names { namespace: names.namespace.clone(), name: restore.database.clone()? };
-        context.caches.database(&names)?.0.as_ref().ok().cloned()
+        context.cache.database(&names)?.0.as_ref().ok().cloned()
     });
     let mut referenced = BTreeMap::new();
     for name in referenced_secrets(database, source.as_ref()) {
-        let secret = context.references.get(&context.client, names, name).await;
+        let secret = context.references.get(&context.clients.reader, names, name).await;
         referenced.insert(name.into(), secret.map_err(|error| error.to_string()));
     }
     let certificates = context.certificates.of(&desired, &children, &referenced)?;
@@ -47,8 +50,9 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
     // What agents said before a hibernation is forgotten, and their silence counts from its end.
     let is_asleep = database.spec.hibernate && children.member_pods(names).next().is_none();
     let members = members.filter(|_| !is_asleep);
+    let lane = Lane::of(database.status.as_ref().is_some_and(DatabaseStatus::is_established));
     let Some(agents) =
-        context.links.observe(names, members, &addresses, &certificates.operator, desired.failover_timeout)
+        context.links.observe(names, members, &addresses, &certificates.operator, desired.failover_timeout, lane)
     else {
         return Ok(None);
     };
@@ -56,7 +60,7 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
     Ok(Some(Snapshot {
         database: Arc::new(database.clone()),
         now: Utc::now(),
-        nodes: context.caches.troubled_nodes(&children),
+        nodes: context.cache.troubled_nodes(&children),
         accounts: context.accounts.progress(names, primary),
         fresh_archive: random_id(),
         agent_image: AgentImage {
@@ -99,7 +103,7 @@ async fn password(
         reason,
         ..Refusal::invalid(&format!("users[{user}].passwordSecretRef"), problem)
     };
-    match context.references.get(&context.client, names, name).await {
+    match context.references.get(&context.clients.reader, names, name).await {
         Ok(Some(secret)) => {
             secret_text(&secret, key).filter(is_usable).map(|text| Password(text.into())).ok_or_else(|| {
                 refuse(

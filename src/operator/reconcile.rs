@@ -9,27 +9,29 @@ use kube::api::ObjectMeta;
 use super::apply::Writer;
 use super::certificates::RECHECK;
 use super::observe::observe;
+use super::queue::{Again, Lane, Pass};
 use super::{Context, Error};
 use crate::api::names::{FINALIZER, Names};
 use crate::api::{Database, DatabaseStatus, Phase, Refusal};
 use crate::plan::finalize::{self, Remains};
-use crate::plan::{self, Kind, Snapshot, Step};
+use crate::plan::replication::{Blocked, Decision};
+use crate::plan::{self, Kind, Plan, Snapshot, Step};
 use crate::protocol::Orders;
 
-/// When to look again even if nothing changes.
-type Again = Option<Duration>;
+const AT_ONCE: Again = Some((Duration::ZERO, Lane::Routine));
 
-const AT_ONCE: Again = Some(Duration::ZERO);
-
-pub async fn reconcile(context: &Context, names: &Names) -> Result<Again, Error> {
-    let Some(cached) = context.caches.database(names) else {
+pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
+    let names = &pass.names;
+    let Some(cached) = context.cache.database(names) else {
         context.links.forget(names);
         context.certificates.forget(names);
         context.accounts.forget(names);
+        context.metrics.forget(names);
         context.references.forget_reader(names);
         return Ok(None);
     };
-    let (metadata, writer) = (cached.meta(), Writer::new(context, cached.meta()));
+    let (metadata, status) = (cached.meta(), cached.0.as_ref().ok().and_then(|database| database.status.as_ref()));
+    let writer = Writer::new(context, pass, metadata, status.is_some_and(DatabaseStatus::is_established));
     let database = match &cached.0 {
         // The standby only keeps its connections to the agents, so that it knows their silences when it leads.
         Ok(database) if !context.leadership.holds() => return stand_by(context, names, database).await,
@@ -44,27 +46,51 @@ pub async fn reconcile(context: &Context, names: &Names) -> Result<Again, Error>
         return writer.set_finalizer(true).await.map(|()| AT_ONCE);
     }
 
-    let Some(snapshot) = observe(context, database).await? else { return Ok(Some(Duration::from_secs(1))) };
+    let Some(snapshot) = observe(context, database).await? else {
+        return Ok(Some((Duration::from_secs(1), Lane::Routine)));
+    };
     let plan = plan::plan(&snapshot);
-    let errors = apply(context, &writer, &snapshot, &plan.steps).await;
-    let refused: Vec<_> =
-        errors.iter().filter_map(|e| if let Error::Refused(why) = e { Some(why.clone()) } else { None }).collect();
-    let failed = errors.iter().find(|error| matches!(error, Error::Step(_))).map(Error::to_string);
-    let (before, after) =
-        (database.status.clone().unwrap_or_default(), plan::report(&snapshot, &plan, &refused, failed.as_deref()));
-    writer.write_status(&before, &after, None).await?;
-    if before.replication != after.replication {
-        context.queue.add(names.clone());
+    // An election's grace ends without any event.
+    let is_electing = plan.decision == Decision::Wait(Blocked::Fencing);
+    let soon = is_electing.then_some((Duration::from_millis(250), Lane::Urgent));
+    match carry_out(context, &writer, &snapshot, &plan).await {
+        Ok(status) => Ok(soon.or(Some((patience(&status).min(context.options.resync()).min(RECHECK), Lane::Routine)))),
+        Err(Error::Deferred) if is_electing => Ok(soon),
+        Err(error) => Err(error),
     }
-    errors.into_iter().next().map_or(Ok(Some(patience(&after).min(context.options.resync()).min(RECHECK))), Err)
 }
 
 fn has_finalizer(metadata: &ObjectMeta) -> bool {
     metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
 }
 
-/// One step that fails holds up no other.
-async fn apply(context: &Context, writer: &Writer<'_>, snapshot: &Snapshot, steps: &[Step]) -> Vec<Error> {
+/// Gives the status that it has written.
+async fn carry_out(
+    context: &Context,
+    writer: &Writer<'_>,
+    snapshot: &Snapshot,
+    plan: &Plan,
+) -> Result<DatabaseStatus, Error> {
+    let errors = apply(context, writer, snapshot, &plan.steps).await?;
+    let refused: Vec<_> =
+        errors.iter().filter_map(|e| if let Error::Refused(why) = e { Some(why.clone()) } else { None }).collect();
+    let failed = errors.iter().find(|error| matches!(error, Error::Step(_))).map(Error::to_string);
+    let before = snapshot.database.status.clone().unwrap_or_default();
+    let after = plan::report(snapshot, plan, &refused, failed.as_deref());
+    writer.write_status(&before, &after, None).await?;
+    if before.replication != after.replication {
+        context.queue.add(snapshot.desired.names.clone(), Lane::of(after.is_established()));
+    }
+    errors.into_iter().next().map_or(Ok(after), Err)
+}
+
+/// Gives the steps' errors, since one that fails holds up no other. It ends where one has to give way.
+async fn apply(
+    context: &Context,
+    writer: &Writer<'_>,
+    snapshot: &Snapshot,
+    steps: &[Step],
+) -> Result<Vec<Error>, Error> {
     let (names, mut errors) = (&snapshot.desired.names, Vec::new());
     for step in steps {
         match step.clone() {
@@ -73,17 +99,21 @@ async fn apply(context: &Context, writer: &Writer<'_>, snapshot: &Snapshot, step
                 let operator = snapshot.certificates.operator.clone();
                 context.accounts.start(names, snapshot.desired.engine, primary, operator, accounts, digest);
             }
-            write => errors.extend(writer.write(&write).await.err()),
+            write => match writer.write(&write).await {
+                // A failure keeps the pass in its lane, which it would lose by giving way at a later step.
+                Err(Error::Conflict) if write.routes() => return Err(Error::Conflict),
+                Err(Error::Deferred) => return Err(Error::Deferred),
+                result => errors.extend(result.err()),
+            },
         }
     }
-    errors
+    Ok(errors)
 }
 
 /// Grace periods and retries end without any event, so a Database that isn't at rest is looked at often.
 fn patience(status: &DatabaseStatus) -> Duration {
     match status.phase {
-        Phase::FailingOver => Duration::from_millis(250),
-        _ if status.is("Reconciling") => Duration::from_secs(1),
+        phase if phase == Phase::FailingOver || status.is("Reconciling") => Duration::from_secs(1),
         // An archiver that hangs says nothing.
         Phase::Running if status.is("Ready") && status.is("ArchivingHealthy") => Duration::from_secs(35),
         Phase::Running | Phase::Hibernated if status.is("Ready") => Duration::MAX,

@@ -71,7 +71,7 @@ pub fn observe(snapshot: &Snapshot, archive: Option<&str>) -> Backups {
     let known = status.filter(|status| status.backup_location == location).map(|status| status.backups.clone());
     let known = known.unwrap_or_default();
     // Each report sums up the whole catalog, so the newest one makes up for any that was missed.
-    let reports = snapshot.children.pods.values().filter_map(|pod| report_of(pod));
+    let reports = snapshot.children.pods.values().filter_map(|pod| Report::of_pod(pod));
     let is_news = |report: &Report| {
         Some(&report.location) == location.as_ref() && report.listed > known.first().map(|backup| backup.time)
     };
@@ -82,15 +82,6 @@ pub fn observe(snapshot: &Snapshot, archive: Option<&str>) -> Backups {
     let last = latest.first().map(|backup| backup.time);
     let health = snapshot.desired.wants_backups.then(|| health(snapshot, last, running));
     Backups { running, location, latest, health }
-}
-
-fn termination_message(pod: &Pod) -> Option<&str> {
-    let container = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == BACKUP)?;
-    container.state.as_ref()?.terminated.as_ref()?.message.as_deref()
-}
-
-fn report_of(pod: &Pod) -> Option<Report> {
-    serde_json::from_str(termination_message(pod)?).ok()
 }
 
 fn jobs(snapshot: &Snapshot) -> impl Iterator<Item = &Job> {
@@ -132,7 +123,8 @@ fn failure(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
     let ended = jobs(snapshot).filter_map(|job| Some((job, ending(job)?)));
     let newest = ended.max_by_key(|(_, ending)| ending.last_transition_time.as_ref().map(utc));
     if let Some((job, ending)) = newest.filter(|(_, ending)| ending.type_ == "Failed") {
-        let cause = pods_of(snapshot, job).find_map(|pod| report_of(pod)?.error).or_else(|| ending.message.clone());
+        let cause =
+            pods_of(snapshot, job).find_map(|pod| Report::of_pod(pod)?.error).or_else(|| ending.message.clone());
         let is_latest = ending.last_transition_time.as_ref().map(utc) >= last;
         return is_latest.then(|| format!("the Job {} failed: {}", job.name_any(), cause.unwrap_or_default()));
     }

@@ -46,8 +46,7 @@ pub fn stage(snapshot: &Snapshot) -> Option<Stage> {
             snapshot.stateful_set().is_none_or(|set| set.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0)));
         return Some(if makes_pods || pods.next().is_some() { Stage::Stopping } else { Stage::Stopped });
     }
-    let status =
-        snapshot.status().filter(|status| status.replication.as_ref().is_some_and(|record| record.size > 0))?;
+    let status = snapshot.status().filter(|status| status.is_established())?;
     let reason = &status.condition(AVAILABLE)?.reason;
     let slept = [Stage::Stopped, Stage::Waking].iter().any(|stage| stage.cause().reason == reason);
     (slept && !pods.any(|pod| snapshot.is_older(pod.metadata.creation_timestamp.as_ref(), WAKING_GRACE)))

@@ -9,12 +9,11 @@ use serde_json::json;
 use super::hibernation::{self, Stage};
 use super::replication::{Cluster, Member, rollout};
 use super::storage::{self, is_deleted};
-use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, secret_text, template};
+use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, template};
 use crate::api::names::{
     CERTIFICATE_ANNOTATION, FORCE_PROMOTE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION, SWITCHOVER_ANNOTATION,
 };
 use crate::protocol::{Ordinal, Parameters, Role, Settings, digest};
-use crate::tls::Identity;
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
 const SETTLING: i64 = 2;
@@ -119,9 +118,7 @@ pub fn lack_certificates(snapshot: &Snapshot, cluster: &Cluster) -> bool {
 
 pub fn pods(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
     let primary = routed_primary(cluster);
-    let secret = snapshot.children.secrets.get(&snapshot.names().member_tls_secret());
-    let stored =
-        secret.and_then(|secret| Identity::gather(|key| secret_text(secret, key).map(String::from).ok_or(())).ok());
+    let stored = snapshot.children.identity(&snapshot.names().member_tls_secret());
     let certificate = stored.map(|identity| identity.digest());
     let store = snapshot.children.secrets.get(&snapshot.names().store_secret()).and_then(|own| own.resource_version());
     let label = |(ordinal, pod): (Ordinal, &Pod)| {

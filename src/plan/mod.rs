@@ -62,6 +62,18 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         decision => decision,
     };
     let mut refusals = snapshot.desired.refusals.clone();
+    // A new record is a step of its own. Whatever rests on it comes in the next pass, once it is stored.
+    if matches!(decision, Decision::Write(_)) {
+        return Plan {
+            cluster,
+            decision,
+            steps: Vec::new(),
+            refusals,
+            applied_accounts: None,
+            parameters,
+            is_held: false,
+        };
+    }
     refusals.extend(
         [parameters.refusal.clone(), snapshot.certificates.refusal.clone(), hibernation::refusal(snapshot)]
             .into_iter()
@@ -83,10 +95,6 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         steps = children::route(snapshot, &cluster).into_iter().collect();
     }
     steps.insert(0, Step::Send(orders(snapshot, &cluster, &parameters).into()));
-    // A new record is a step of its own. Whatever rests on it comes in the next pass, once it is stored.
-    if matches!(decision, Decision::Write(_)) {
-        steps.clear();
-    }
     Plan { cluster, decision, steps, refusals, applied_accounts, parameters, is_held }
 }
 

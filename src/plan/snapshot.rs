@@ -106,6 +106,12 @@ impl Children {
         self.pods.iter().filter_map(|(name, pod)| Some((names.ordinal_of_pod(name)?, &**pod)))
     }
 
+    /// The certificate that is stored in the Secret of that name.
+    pub fn identity(&self, secret: &str) -> Option<Identity> {
+        let secret = self.secrets.get(secret)?;
+        Identity::gather(|key| secret_text(secret, key).map(String::from).ok_or(())).ok()
+    }
+
     pub fn addresses(&self, names: &Names) -> BTreeMap<Ordinal, IpAddr> {
         let address = |pod: &Pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok();
         self.member_pods(names).filter_map(|(ordinal, pod)| Some((ordinal, address(pod)?))).collect()

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::engine::accounts::Accounts;
 use crate::protocol::Orders;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     StatefulSet,
     Pod,
@@ -19,6 +19,19 @@ pub enum Kind {
     PodDisruptionBudget,
     CronJob,
     Job,
+}
+
+impl Kind {
+    pub const ALL: [Self; 8] = [
+        Self::StatefulSet,
+        Self::Pod,
+        Self::PersistentVolumeClaim,
+        Self::Service,
+        Self::Secret,
+        Self::PodDisruptionBudget,
+        Self::CronJob,
+        Self::Job,
+    ];
 }
 
 #[derive(Clone, PartialEq)]
@@ -48,6 +61,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether it moves the primary Service. Every other change of a Service replaces it.
+    pub fn routes(&self) -> bool {
+        matches!(self, Self::Patch { kind: Kind::Service, .. })
+    }
+
     pub(super) fn delete(kind: Kind, metadata: &ObjectMeta) -> Option<Self> {
         let (name, uid) = (metadata.name.clone()?, metadata.uid.clone());
         metadata.deletion_timestamp.is_none().then_some(Self::Delete { kind, name, uid })

@@ -6,10 +6,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
-use super::{Error, Holder, Identity, dns_names, parse, unix_time};
+use super::{Error, Holder, Identity, dns_names, expiry, unix_time};
 
 const DAY: Duration = Duration::from_hours(24);
 const CA_DAYS: u32 = 10 * 365;
@@ -57,8 +55,7 @@ impl Authority {
     /// This CA, with a new certificate once half of its time is over. The key and the name stay, so whoever still
     /// has the old certificate trusts all that is signed later, and nobody has to change first.
     pub fn prolonged(self, now: SystemTime) -> Result<Self, Error> {
-        let validity = parse(&CertificateDer::from_pem_slice(self.certificate.as_bytes())?)?.tbs_certificate.validity;
-        if validity.not_after.to_system_time() > now + DAY * (CA_DAYS / 2) {
+        if expiry(&self.certificate).ok_or(Error::NoRoot)? > now + DAY * (CA_DAYS / 2) {
             return Ok(self);
         }
         Self::of_key(&KeyPair::from_pem(&self.key)?, now)

@@ -65,6 +65,12 @@ fn parse(certificate: &CertificateDer<'_>) -> Result<x509_cert::Certificate, Err
     Ok(x509_cert::Certificate::from_der(certificate)?)
 }
 
+/// When the first certificate in `pem` ends.
+pub fn expiry(pem: &str) -> Option<SystemTime> {
+    let certificate = parse(&CertificateDer::from_pem_slice(pem.as_bytes()).ok()?).ok()?;
+    Some(certificate.tbs_certificate.validity.not_after.to_system_time())
+}
+
 fn dns_names(certificate: &CertificateDer<'_>) -> Result<Vec<String>, Error> {
     let names = parse(certificate)?.tbs_certificate.get::<SubjectAltName>()?.into_iter().flat_map(|(_, names)| names.0);
     Ok(names
@@ -202,7 +208,11 @@ impl Identity {
 
     fn client_trusting(&self, ca: &str) -> Result<ClientConfig, Error> {
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        Ok(builder.with_root_certificates(roots(ca)?).with_client_auth_cert(vec![self.leaf()?], self.private_key()?)?)
+        let builder = builder.with_root_certificates(roots(ca)?);
+        let mut config = builder.with_client_auth_cert(vec![self.leaf()?], self.private_key()?)?;
+        // No agent resumes a session, and the operator would keep a cache of them for each Database.
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(config)
     }
 
     /// For a server that demands a certificate from the same CA.

@@ -51,3 +51,23 @@ pub fn refused<T: Debug>(result: Result<T, String>, causes: &[&str]) -> Result<(
 
 /// How the engines say that a login failed.
 pub const LOGIN_REFUSED: &[&str] = &["password authentication failed", "not permitted to log in", "Access denied"];
+
+/// Makes a test for each engine from each function of one.
+#[macro_export]
+macro_rules! on_both_engines {
+    ($($check:ident),* $(,)?) => {$(
+        mod $check {
+            use database_operator::api::Engine;
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn postgresql() {
+                super::$check(Engine::Postgresql).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn mysql() {
+                super::$check(Engine::Mysql).await;
+            }
+        }
+    )*};
+}

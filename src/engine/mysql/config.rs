@@ -123,9 +123,10 @@ pub fn member(
 ) -> String {
     let files = [("ssl_ca", CHAIN_CA_FILE), ("ssl_cert", SERVER_CERTIFICATE_FILE), ("ssl_key", SERVER_KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
+    let logs = super::query_logs::files(paths).map(|(name, file)| path(name, &file)).concat();
     // Only a restart changes the relay logs' limit, and a volume's growth is not worth one.
     format!(
-        "{}{PLUGINS}{ENGINES}{MEMBER}{tls}bind_address = {}\nserver_id = {}\nrelay_log_space_limit = {}M\n{}",
+        "{}{PLUGINS}{ENGINES}{MEMBER}{tls}{logs}bind_address = {}\nserver_id = {}\nrelay_log_space_limit = {}M\n{}",
         common(paths, &paths.data(), socket),
         listen.map_or("*".into(), |address| address.to_string()),
         id.0 % u64::from(u32::MAX - 1) + 1,

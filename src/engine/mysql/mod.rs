@@ -9,6 +9,8 @@ mod data;
 mod gtid;
 mod logs;
 mod parameters;
+mod query_logs;
+pub(super) mod statistics;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -28,7 +30,7 @@ use super::process::{self, Meaning, Process};
 use super::{Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within};
 use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
 use crate::tls::{CERTIFICATE_FILE, Holder, KEY_FILE, SERVER_CA_FILE};
-use crate::util::{lock, remove_path, write_atomically};
+use crate::util::{Task, lock, remove_path, write_atomically};
 use client::{account, literal};
 
 /// The source has purged the logs that the replica needs, or lacks transactions that the replica has.
@@ -58,6 +60,7 @@ pub struct MySql {
     fixed: BTreeSet<String>,
     /// The most bytes that the binary logs may take.
     log_budget: u64,
+    relay: Option<Task>,
 }
 
 /// What we use of `SHOW REPLICA STATUS`.
@@ -68,6 +71,10 @@ struct Replica {
     applier_error: u32,
     retrieved: String,
     offset: u64,
+}
+
+fn socket(paths: &Paths) -> PathBuf {
+    paths.run_dir.join("mysql.sock")
 }
 
 fn column<T: FromValue>(row: &Row, name: &str) -> Result<T> {
@@ -92,11 +99,12 @@ impl MySql {
             in_force: Parameters::new(),
             fixed: BTreeSet::new(),
             log_budget: u64::MAX,
+            relay: None,
         })
     }
 
     fn socket(&self) -> PathBuf {
-        self.paths.run_dir.join("mysql.sock")
+        socket(&self.paths)
     }
 
     /// The server, with these options and none of the image's own.
@@ -211,6 +219,7 @@ impl Server for MySql {
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&self.socket().with_added_extension("lock"))?;
         (self.in_force, self.fixed) = (parameters::wanted(tuning, &self.version), BTreeSet::new());
+        self.relay.get_or_insert_with(|| Task::spawn(query_logs::relay(self.paths.clone())));
         let options = config::member(&self.paths, &self.socket(), id, self.listen, tuning, &self.in_force);
         Process::spawn(&mut self.mysqld("my.cnf", &options)?, meaning)
     }

@@ -7,6 +7,7 @@ mod config;
 mod data;
 mod logs;
 mod parameters;
+pub(super) mod statistics;
 mod timelines;
 
 use std::net::IpAddr;

@@ -1,0 +1,120 @@
+//! Takes what goes into a report, and gives it without secrets, and without what users' statements and rows say.
+
+use std::collections::BTreeSet;
+
+use database_operator::plan::{referenced_secrets, secret_text};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use crate::Result;
+use crate::kubectl::{Found, Kubectl};
+
+const HIDDEN: &str = "[hidden]";
+/// The keys of an account's Secret that are in the Database's status too.
+const PUBLIC: [&str; 7] = ["type", "host", "read-host", "port", "database", "username", "ca.crt"];
+
+/// The texts that must appear nowhere.
+#[derive(Default)]
+pub struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    /// Those of the Database's own Secrets, and of those that it refers to.
+    pub fn read(kubectl: &Kubectl, found: &Found) -> Result<Self> {
+        let mut secrets: Vec<Secret> = kubectl.list("secrets", &found.names.selector())?;
+        let mut texts = BTreeSet::new();
+        for source in found.database.spec.users.iter().filter_map(|user| user.password_secret_ref.as_ref()) {
+            let secret = kubectl.get::<Secret>("secrets", &source.name)?;
+            texts.extend(
+                secret.as_ref().and_then(|secret| secret_text(secret, &source.key)).map(|text| text.trim().into()),
+            );
+        }
+        for name in referenced_secrets(&found.database, None) {
+            secrets.extend(kubectl.get("secrets", name)?);
+        }
+        for (key, value) in secrets.iter().flat_map(|secret| secret.data.iter().flatten()) {
+            let lines =
+                str::from_utf8(&value.0).ok().filter(|_| !PUBLIC.contains(&key.as_str())).unwrap_or_default().lines();
+            // A shorter line is the end of a key, or some setting, and would hide parts of other words.
+            texts.extend(lines.map(str::trim).filter(|line| line.len() >= 8 || key == "password").map(String::from));
+        }
+        texts.remove("");
+        Ok(Self(texts))
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        let mut longest_first: Vec<_> = self.0.iter().collect();
+        longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        longest_first.into_iter().fold(text.into(), |text, secret| text.replace(secret, HIDDEN))
+    }
+}
+
+/// Hides a Secret's values, and what people and other tools may have put a secret in: annotations and variables.
+pub fn object(value: &mut Value) {
+    let hide = |value: &mut Value| *value = HIDDEN.into();
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(object),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                match (key.as_str(), value) {
+                    ("data", Value::Object(data)) => data.values_mut().for_each(hide),
+                    ("annotations", Value::Object(all)) => {
+                        all.iter_mut()
+                            .filter(|(key, _)| !key.starts_with("db.example.com/"))
+                            .for_each(|(_, value)| hide(value));
+                    }
+                    ("env", Value::Array(all)) => all.iter_mut().filter_map(|own| own.get_mut("value")).for_each(hide),
+                    ("parameters" | "appliedParameters", Value::Object(all)) => {
+                        let is_secret = |name: &str| {
+                            ["pass", "secret", "token", "credential", "key", "conninfo"]
+                                .iter()
+                                .any(|word| name.to_lowercase().contains(word))
+                        };
+                        all.iter_mut().filter(|(name, _)| is_secret(name)).for_each(|(_, value)| hide(value));
+                    }
+                    (_, value) => object(value),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Keeps the lines of the agent and of the server's own processes. Of a session's line it keeps only the start.
+pub fn log(log: &str) -> String {
+    let kept = |line: &str| {
+        let is_dated =
+            line.get(..11).is_some_and(|start| start.trim_end_matches(['T', ' ']).parse::<chrono::NaiveDate>().is_ok());
+        let is_session = line.contains("] client backend: ") || line.contains("] parallel worker: ");
+        let marks: &[&str] = match is_session {
+            true => &[":  "],
+            false => {
+                &["STATEMENT:  ", "DETAIL:  ", "CONTEXT:  ", "QUERY:  ", "\t", "Error '", "Could not execute", "Query:"]
+            }
+        };
+        let cut = marks.iter().filter_map(|mark| Some(line.find(mark)? + mark.len())).min();
+        // Without a date it goes on with an earlier line, or is from MySQL's slow log.
+        is_dated.then(|| cut.map_or(format!("{line}\n"), |end| format!("{}{HIDDEN}\n", &line[..end])))
+    };
+    log.lines().filter_map(kept).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_log_keeps_what_the_servers_say_and_nothing_that_users_typed() {
+        let log = "2026-05-01T12:00:00.1Z  INFO Fence\n\
+                   2026-05-01 12:00:00.100 UTC [7] checkpointer: LOG:  checkpoint starting\n\
+                   2026-05-01 12:00:00.100 UTC [9] client backend: a@app ERROR:  invalid input \"typed\"\n\
+                   \ttyped\n\
+                   2026-05-01 12:00:00.100 UTC [8] startup: DETAIL:  typed\n\
+                   2026-05-01T12:00:00.1Z\t   12 Query\tSELECT 'typed'\n\
+                   2026-05-01T12:00:00.1Z 8 [ERROR] [MY-010584] [Repl] Worker 1 failed; Error 'typed' on query\n\
+                   # Query_time: 3\nSELECT 'typed';\néééééé typed";
+        let kept = super::log(log);
+        assert!(
+            !kept.contains("typed") && kept.contains("Fence\n") && kept.contains("checkpoint starting\n"),
+            "{kept}"
+        );
+        assert_eq!(kept.matches("[hidden]").count(), 4);
+    }
+}

@@ -1,0 +1,94 @@
+//! `restore`: takes a Database, and creates another like it that begins with its backups.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde_json::{Value, json};
+
+use crate::kubectl::{Found, Kubectl};
+use crate::screen::yaml;
+use crate::waiting::{Ending, STALL_GRACE, readiness};
+use crate::{Failure, Result, backups};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The Database whose backups to use. It is only read
+    name: String,
+    /// The name of the new Database
+    new_name: String,
+    /// Stop just before this moment, such as 2026-05-01T12:00:00Z [default: replay all archived logs]
+    #[arg(long, value_parser = time, conflicts_with = "backup")]
+    time: Option<DateTime<Utc>>,
+    /// Stop at the end of this backup: a name, or latest
+    #[arg(long)]
+    backup: Option<String>,
+    /// The number of members [default: the source's]
+    #[arg(long)]
+    replicas: Option<u8>,
+    /// Print the manifest, and create nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    ending: Ending,
+}
+
+fn time(text: &str) -> std::result::Result<DateTime<Utc>, &'static str> {
+    text.trim().parse().map_err(|_| "write it with its zone, like 2026-05-01T12:00:00Z")
+}
+
+pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
+    let source = kubectl.database(&options.name)?;
+    backups::check_wanted(&source)?;
+    if source.status.backups.is_empty() {
+        return Err(Failure::new(format!("{} has no backup yet", options.name), source.command("backup", "")));
+    }
+    if options.time.is_some() && source.database.spec.backup.as_ref().is_some_and(|backup| backup.s3.is_none()) {
+        let message = format!("--time needs archived logs, and {} keeps its backups on a claim", options.name);
+        return Err(Failure::new(message, "name a backup with --backup"));
+    }
+    let manifest = manifest(&source, options);
+    if options.dry_run {
+        let text = yaml(&manifest)?;
+        return options.ending.output.print(&manifest, || text.trim_end().into());
+    }
+    let created = kubectl.feed(&["create", "--filename=-"], manifest.to_string().as_bytes());
+    created.map_err(|failure| Failure {
+        hint: failure.hint.or(Some("a restore makes a new Database; check its name".into())),
+        ..failure
+    })?;
+    // The archive may need a minute to reach a recent moment.
+    let is_recent = options.time.is_some_and(|time| (Utc::now() - time).abs() < TimeDelta::minutes(2));
+    let grace = if is_recent { STALL_GRACE * 12 } else { STALL_GRACE };
+    let name = &options.new_name;
+    let restored = options.ending.wait(kubectl, name, grace, |found| Ok(readiness(found))).map_err(|failure| {
+        let namespace = &source.names.namespace;
+        Failure::new(
+            failure.message,
+            format!("{name} stays and tries again; correct it with kubectl edit database {name} -n {namespace}"),
+        )
+    })?;
+    let done =
+        format!("{name} is restored and ready; its own passwords are in {}", restored.names.credentials_secret());
+    options.ending.conclude(&restored, &done)
+}
+
+/// The source's spec, without what only one Database can have and what would stop the new one.
+fn manifest(source: &Found, options: &Options) -> Value {
+    let mut spec = source.database.spec.clone();
+    (spec.hibernate, spec.paused, spec.services) = (false, false, None);
+    spec.users.iter_mut().for_each(|user| user.secret_name = None);
+    if let Some(tls) = &mut spec.tls {
+        (tls.dns_names, tls.secret_name) = (Vec::new(), None);
+    }
+    spec.replicas = options.replicas.map_or(spec.replicas, i32::from);
+    let mut spec = json!(spec);
+    spec["restore"] = json!({"database": options.name});
+    for (key, value) in [("time", json!(options.time)), ("backup", json!(options.backup))] {
+        if !value.is_null() {
+            spec["restore"][key] = value;
+        }
+    }
+    // The labels may decide which operator manages it. Those with a prefix are mostly other tools' claims on the source.
+    let labels = source.database.metadata.labels.iter().flatten().filter(|(key, _)| !key.contains('/'));
+    let mut metadata = json!({"name": options.new_name, "namespace": source.names.namespace});
+    labels.for_each(|(key, value)| metadata["labels"][key] = json!(value));
+    json!({"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": metadata, "spec": spec})
+}

@@ -1,0 +1,289 @@
+//! `status`: takes a Database and its members' metrics, and gives one screen.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use database_operator::api::names::METRICS_PORT;
+use database_operator::api::{DatabaseStatus, MemberStatus, Phase, Truth};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::Result;
+use crate::kubectl::{Found, Kubectl};
+use crate::primary::FORCEABLE;
+use crate::screen::{self, BAD, BOLD, DIM, DOUBTFUL, Format, GOOD, Output, ago, bytes, moment, paint};
+
+const REFRESH: Duration = Duration::from_secs(2);
+/// Percent of a volume.
+const FILLING: f64 = 85.0;
+/// Seconds.
+const LAGGING: f64 = 30.0;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The Database
+    name: String,
+    /// Go on showing it as it changes
+    #[arg(long, short)]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub name: String,
+    role: String,
+    ready: bool,
+    message: Option<String>,
+    node: Option<String>,
+    pub lag_seconds: Option<f64>,
+    connections: Option<f64>,
+    disk_used_bytes: Option<f64>,
+    disk_free_bytes: Option<f64>,
+}
+
+impl Member {
+    fn disk_percent(&self) -> Option<f64> {
+        Some(self.disk_used_bytes? * 100.0 / (self.disk_used_bytes? + self.disk_free_bytes?))
+    }
+}
+
+#[derive(Serialize)]
+struct Problem {
+    reason: String,
+    message: String,
+    next: String,
+}
+
+pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
+    let mut shown = render(kubectl, &options.name, &options.output)?;
+    let redraws = options.watch && options.output.output.is_none() && std::io::stdout().is_terminal();
+    // In one write, so that it doesn't flicker. This is no colour, so it isn't stripped with them.
+    let show = |text: &str| {
+        let mut screen = anstream::AutoStream::new(Vec::new(), anstream::stdout().current_choice());
+        std::io::Write::write_all(&mut screen, format!("{text}\n").as_bytes())?;
+        let start = if redraws { "\x1b[H\x1b[2J" } else { "" };
+        std::io::Write::write_all(&mut std::io::stdout(), &[start.as_bytes(), &screen.into_inner()].concat())
+    };
+    // A reader that has gone, such as `head`, ends it.
+    let mut is_read = show(&shown).is_ok();
+    while options.watch && is_read {
+        std::thread::sleep(REFRESH);
+        match render(kubectl, &options.name, &options.output) {
+            Ok(text) if text == shown => {}
+            Ok(text) => {
+                let between = match options.output.output {
+                    Some(Format::Yaml) => "---\n",
+                    None if !redraws => "\n",
+                    _ => "",
+                };
+                is_read = show(&format!("{between}{text}")).is_ok();
+                shown = text;
+            }
+            Err(failure) => {
+                anstream::eprintln!("{} {}", paint(BAD, "error:"), failure.message);
+                shown.clear();
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn render(kubectl: &Kubectl, name: &str, output: &Output) -> Result<String> {
+    let found = kubectl.database(name)?;
+    let members = members(kubectl, &found);
+    let problems = problems(&found, &members);
+    let mut whole = json!(DatabaseStatus { replication: None, applied_accounts: None, ..found.status.clone() });
+    let more = [
+        ("name", json!(name)),
+        ("namespace", json!(found.names.namespace)),
+        ("engine", json!(found.database.spec.engine)),
+        ("members", json!(members)),
+        ("problems", json!(problems)),
+    ];
+    more.into_iter().for_each(|(key, value)| whole[key] = value);
+    output.render(&whole, || {
+        let table = (!members.is_empty()).then(|| member_table(&members));
+        let advice = problems.iter().map(|Problem { reason, message, next }| {
+            format!("{} {message}\n{} {next}", paint(BAD, format!("{reason}:")), paint(BOLD, "Next:"))
+        });
+        [summary(&found)].into_iter().chain(table).chain(advice).collect::<Vec<_>>().join("\n\n")
+    })
+}
+
+/// A member's page of metrics, through the API server.
+pub fn metrics(kubectl: &Kubectl, found: &Found, pod: &str) -> Result<String> {
+    let path = format!("/api/v1/namespaces/{}/pods/{pod}:{METRICS_PORT}/proxy/metrics", found.names.namespace);
+    kubectl.text(&["get", "--raw", &path, "--request-timeout=7s"])
+}
+
+/// What can't be read is left out, so that the rest still shows.
+pub fn members(kubectl: &Kubectl, found: &Found) -> Vec<Member> {
+    let pods: Vec<Pod> = kubectl.list("pods", &found.names.member_selector()).unwrap_or_default();
+    let member = |MemberStatus { name, role, ready, message }| {
+        let pod = pods.iter().find(|pod| pod.name_any() == name);
+        let page = pod.and_then(|_| metrics(kubectl, found, &name).ok()).unwrap_or_default();
+        let sum = |metric: &str| {
+            let samples =
+                page.lines().filter(|line| line.strip_prefix(metric).is_some_and(|rest| rest.starts_with('{')));
+            samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|a, b| a + b)
+        };
+        Member {
+            node: pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone()),
+            lag_seconds: sum("database_replication_lag_seconds"),
+            connections: sum("database_connections"),
+            disk_used_bytes: sum("database_disk_used_bytes"),
+            disk_free_bytes: sum("database_disk_free_bytes"),
+            name,
+            role,
+            ready,
+            message,
+        }
+    };
+    std::thread::scope(|scope| {
+        let reading: Vec<_> = found.status.members.iter().map(|own| scope.spawn(|| member(own.clone()))).collect();
+        reading.into_iter().filter_map(|thread| thread.join().ok()).collect()
+    })
+}
+
+pub fn member_table(members: &[Member]) -> String {
+    let row = |member: &Member| {
+        let or_dash = |cell: Option<String>| cell.unwrap_or(paint(DIM, "-"));
+        let warn = |is_bad: bool, text: String| if is_bad { paint(DOUBTFUL, text) } else { text };
+        let disk = member.disk_percent().zip(member.disk_free_bytes);
+        vec![
+            member.name.clone(),
+            if member.role == "primary" { paint(BOLD, &member.role) } else { member.role.clone() },
+            or_dash(member.lag_seconds.map(|lag| warn(lag >= LAGGING, format!("{lag:.0}s")))),
+            or_dash(member.connections.map(|count| count.to_string())),
+            or_dash(
+                disk.map(|(percent, free)| warn(percent >= FILLING, format!("{percent:.0}%, {} free", bytes(free)))),
+            ),
+            or_dash(member.node.clone()),
+            member
+                .message
+                .as_ref()
+                .map_or(paint(GOOD, "serving"), |why| paint(DOUBTFUL, why.split(';').next().unwrap_or(why))),
+        ]
+    };
+    screen::table(&["MEMBER", "ROLE", "LAG", "SESSIONS", "DISK", "NODE", "STATE"], members.iter().map(row))
+}
+
+fn summary(found: &Found) -> String {
+    let (spec, status) = (&found.database.spec, &found.status);
+    let colour = match status.phase {
+        Phase::Running | Phase::BackingUp | Phase::Hibernated if status.is("Ready") => GOOD,
+        Phase::Failed => BAD,
+        _ => DOUBTFUL,
+    };
+    let engine = format!("{} {}", spec.engine.profile().name, status.version.as_ref().unwrap_or(&spec.version));
+    let title = format!("{}   {engine}   {}", paint(BOLD, &found.names), paint(colour, format!("{:?}", status.phase)));
+    let backups = match (&spec.backup, status.backups.first()) {
+        (None, _) => "none are configured".into(),
+        (Some(backup), last) => {
+            let schedule =
+                if backup.suspend { "suspended".into() } else { format!("scheduled \"{}\"", backup.schedule) };
+            let last = last.map_or("none yet".into(), |last| {
+                format!(
+                    "{}, {}, {}",
+                    ago(last.time),
+                    bytes(last.size as f64),
+                    if last.verified { "verified" } else { "not verified" }
+                )
+            });
+            format!("{last}; {schedule}")
+        }
+    };
+    let rows = [
+        (
+            "Doing",
+            status.condition("Reconciling").filter(|_| status.is("Reconciling")).map(|own| cause(&own.message).into()),
+        ),
+        ("Host", status.connection_info.as_ref().map(|info| format!("{}:{}", info.host, info.port))),
+        ("Backup", Some(backups)),
+        (
+            "Restorable",
+            status.recovery_window.map(|window| format!("from {} to {}", moment(window.from), moment(window.to))),
+        ),
+        ("Last action", status.last_action.as_ref().map(|action| format!("{}: {}", ago(action.time), action.message))),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, text)| Some(vec![paint(DIM, label), text?]));
+    format!("{title}\n{}", screen::table(&[], rows))
+}
+
+/// A condition's message, without the annotation that `promote` writes for a person.
+pub fn cause(message: &str) -> &str {
+    message.split(". To go on without them").next().unwrap_or(message)
+}
+
+fn problems(found: &Found, members: &[Member]) -> Vec<Problem> {
+    let (status, mut problems) = (&found.status, Vec::<Problem>::new());
+    let mut add = |reason: &str, message: &str, next: String| {
+        if !problems.iter().any(|known| known.reason == reason) {
+            problems.push(Problem { reason: reason.into(), message: cause(message).into(), next });
+        }
+    };
+    if !found.is_current() {
+        let next =
+            "if this lasts, check that an operator runs, and that its namespaces and selector cover this Database";
+        add("Unseen", "the operator hasn't seen the latest spec", next.into());
+    }
+    let is_expected = found.database.spec.hibernate || (!status.is_established() && !status.is("Stalled"));
+    let bad = [
+        ("Stalled", Truth::True),
+        ("Available", Truth::False),
+        ("Degraded", Truth::True),
+        ("BackupHealthy", Truth::False),
+        ("ArchivingHealthy", Truth::False),
+    ];
+    for own in bad.into_iter().filter_map(|(kind, truth)| status.condition(kind).filter(|own| own.status == truth)) {
+        let is_told = status.is("Stalled") && !FORCEABLE.contains(&&*own.reason);
+        if own.kind != "Available" || !(is_expected || is_told) {
+            add(&own.reason, &own.message, next_step(found, members, &own.reason));
+        }
+    }
+    if status.condition("BackupHealthy").is_some_and(|own| own.reason == "NoBackupYet") && status.is("Available") {
+        add("NoBackupYet", "nothing can be restored before the first backup", found.command("backup", ""));
+    }
+    for member in members.iter().filter(|_| status.is("Available")) {
+        if member.disk_percent() >= Some(FILLING) {
+            let next = "raise spec.storageSize, or set spec.storageAutoGrow";
+            add("DiskFilling", &format!("the volume of {} is nearly full", member.name), next.into());
+        }
+        if member.lag_seconds >= Some(LAGGING) {
+            add("Lagging", &format!("{} is far behind the primary", member.name), found.command("logs", &member.name));
+        }
+    }
+    problems
+}
+
+fn next_step(found: &Found, members: &[Member], reason: &str) -> String {
+    let (name, namespace) = (&found.names.name, &found.names.namespace);
+    let down = members.iter().find(|member| !member.ready).map_or("", |member| &member.name);
+    let do_so = "do as that says";
+    match reason {
+        _ if FORCEABLE.contains(&reason) => {
+            format!("bring the members back; if they are lost for good: {}", found.command("promote", "MEMBER --force"))
+        }
+        "InvalidSpec" | "ImageUnavailable" | "RestoreFailed" | "DataExists" | "DiskFull" | "GrowthFailed"
+        | "Paused" => {
+            format!("correct the spec: kubectl edit database {name} -n {namespace}")
+        }
+        "Unschedulable" | "ClaimUnbound" | "PodMissing" | "Rejected" => {
+            format!("{do_so}; there is more in kubectl events --types Warning -n {namespace}")
+        }
+        "MembersDown" | "FewerCopies" => format!("it heals by itself; if this lasts: {}", found.command("logs", down)),
+        "MemberFailing" | "ContainerFailing" => found.command("logs", down),
+        "Electing" | "SwitchingOver" | "PrimaryStarting" | "Waking" | "WaitingForMembers" => {
+            format!("it goes on by itself: {}", found.command("status", "--watch"))
+        }
+        "BackupFailed" => format!("mend the cause, then: {}", found.command("backup", "")),
+        "BackupOverdue" | "ArchiveGap" => found.command("backup", ""),
+        "ArchivingFailed" | "ArchivingBehind" => "mend the store or spec.backup.s3; archiving goes on by itself".into(),
+        _ => do_so.into(),
+    }
+}

@@ -1,0 +1,42 @@
+//! Takes MySQL's slow and general logs, which it writes only to files, and gives them to the container's log.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::engine::Paths;
+
+/// A line that is written at the very moment of emptying a file is lost, so that is done rarely.
+const EMPTIED_AT: u64 = 1 << 20;
+
+/// Each option, and its file.
+pub fn files(paths: &Paths) -> [(&'static str, PathBuf); 2] {
+    [("slow_query_log_file", paths.volume.join("slow.log")), ("general_log_file", paths.volume.join("general.log"))]
+}
+
+/// Runs until it is dropped.
+pub async fn relay(paths: Paths) {
+    let length = |file: &Path| file.metadata().map_or(0, |metadata| metadata.len());
+    let mut files = files(&paths).map(|(_, file)| (length(&file), file));
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for (offset, file) in files.iter_mut().filter(|(offset, file)| length(file) != *offset) {
+            let (from, path) = (*offset, file.clone());
+            let copied = tokio::task::spawn_blocking(move || copy(&path, from)).await;
+            *offset = copied.ok().and_then(Result::ok).unwrap_or_default();
+        }
+    }
+}
+
+/// Gives where to go on.
+fn copy(path: &Path, from: u64) -> io::Result<u64> {
+    let mut file: BufReader<File> = BufReader::new(OpenOptions::new().read(true).write(true).open(path)?);
+    let start = if file.get_ref().metadata()?.len() < from { 0 } else { from };
+    let (mut offset, mut line) = (file.seek(SeekFrom::Start(start))?, Vec::new());
+    while io::Read::take(&mut file, EMPTIED_AT).read_until(b'\n', &mut line)? > 0 {
+        io::stderr().write_all(&line)?;
+        offset += std::mem::take(&mut line).len() as u64;
+    }
+    if offset < EMPTIED_AT { Ok(offset) } else { file.get_ref().set_len(0).map(|()| 0) }
+}
