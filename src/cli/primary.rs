@@ -1,9 +1,13 @@
 //! `switchover` and `promote`: a person's requests for another primary.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use database_operator::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
 use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use crate::kubectl::{Found, Kubectl};
 use crate::screen::{BAD, paint};
@@ -57,6 +61,12 @@ pub fn promote(kubectl: &Kubectl, Promote { change, member, force, yes }: &Promo
     let found = kubectl.database(&change.name)?;
     found.check_awake()?;
     let pod = found.member(member)?;
+    if change.ending.no_wait {
+        return Err(Failure::new(
+            "a forced promotion that isn't waited for might strike much later",
+            "leave out --no-wait",
+        ));
+    }
     let Some(blocked) = found.status.condition("Available").filter(|own| FORCEABLE.contains(&&*own.reason)) else {
         let hint = if found.status.is("Available") {
             found.command("switchover", &pod)
@@ -113,9 +123,20 @@ fn request(kubectl: &Kubectl, change: &Change, before: &Found, annotation: &str,
     let annotate =
         |value: Option<String>| kubectl.patch(&change.name, &json!({"metadata": {"annotations": {annotation: value}}}));
     let epoch = epoch_to_name(before);
-    annotate(Some(format!("{pod}@{epoch}")))?;
-    let waited =
-        change.ending.wait(kubectl, &change.name, STALL_GRACE, |found| Ok(progress(before, found, epoch, pod)));
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        flag::register_conditional_shutdown(signal, 1, Arc::clone(&interrupted))?;
+        flag::register(signal, Arc::clone(&interrupted))?;
+    }
+    let judge = |found: &Found| match progress(before, found, epoch, pod) {
+        Progress::Doing(_) | Progress::Stalled(_) if interrupted.load(Ordering::Relaxed) => {
+            let message = "interrupted; the request is taken back, but a change that has begun goes on";
+            Ok(Progress::Failed(Failure::new(message, found.command("status", ""))))
+        }
+        progress => Ok(progress),
+    };
+    let asked = annotate(Some(format!("{pod}@{epoch}")));
+    let waited = asked.and_then(|()| change.ending.wait(kubectl, &change.name, STALL_GRACE, judge));
     if !change.ending.no_wait {
         annotate(None)?;
     }

@@ -13,6 +13,10 @@ const HIDDEN: &str = "[hidden]";
 /// The keys of an account's Secret that are in the Database's status too.
 const PUBLIC: [&str; 7] = ["type", "host", "read-host", "port", "database", "username", "ca.crt"];
 
+/// PostgreSQL's processes that run no statement of a user.
+const OWN_PROCESSES: [&str; 6] =
+    ["postmaster", "startup", "checkpointer", "background writer", "walwriter", "walreceiver"];
+
 /// The texts that must appear nowhere.
 #[derive(Default)]
 pub struct Secrets(BTreeSet<String>);
@@ -62,6 +66,8 @@ pub fn object(value: &mut Value) {
                             .filter(|(key, _)| !key.starts_with("db.example.com/"))
                             .for_each(|(_, value)| hide(value));
                     }
+                    // It is the end of the container's log.
+                    ("terminated", Value::Object(end)) => end.get_mut("message").into_iter().for_each(hide),
                     ("env", Value::Array(all)) => all.iter_mut().filter_map(|own| own.get_mut("value")).for_each(hide),
                     ("parameters" | "appliedParameters", Value::Object(all)) => {
                         let is_secret = |name: &str| {
@@ -84,15 +90,18 @@ pub fn log(log: &str) -> String {
     let kept = |line: &str| {
         let is_dated =
             line.get(..11).is_some_and(|start| start.trim_end_matches(['T', ' ']).parse::<chrono::NaiveDate>().is_ok());
-        let is_session = line.contains("] client backend: ") || line.contains("] parallel worker: ");
-        let marks: &[&str] = match is_session {
-            true => &[":  "],
-            false => {
-                &["STATEMENT:  ", "DETAIL:  ", "CONTEXT:  ", "QUERY:  ", "\t", "Error '", "Could not execute", "Query:"]
+        let is_postgresql = line.as_bytes().get(10) == Some(&b' ');
+        let process = line.split_once("] ").and_then(|(_, rest)| rest.split_once(": ")).map(|(name, _)| name);
+        let marks: &[&str] = match is_postgresql {
+            true if process.is_some_and(|name| OWN_PROCESSES.contains(&name)) => {
+                &["STATEMENT:  ", "DETAIL:  ", "CONTEXT:  "]
             }
+            true => &[":  "],
+            // MySQL quotes statements and rows in the errors of replication and of scheduled events.
+            false => &["[Repl] ", "Event Scheduler: ", "\t", "Error '", "Query:"],
         };
         let cut = marks.iter().filter_map(|mark| Some(line.find(mark)? + mark.len())).min();
-        // Without a date it goes on with an earlier line, or is from MySQL's slow log.
+        // Without a date it goes on with an earlier line, or is from MySQL's query logs.
         is_dated.then(|| cut.map_or(format!("{line}\n"), |end| format!("{}{HIDDEN}\n", &line[..end])))
     };
     log.lines().filter_map(kept).collect()
@@ -106,6 +115,7 @@ mod tests {
                    2026-05-01 12:00:00.100 UTC [7] checkpointer: LOG:  checkpoint starting\n\
                    2026-05-01 12:00:00.100 UTC [9] client backend: a@app ERROR:  invalid input \"typed\"\n\
                    \ttyped\n\
+                   2026-05-01 12:00:00.100 UTC [6] autovacuum worker: ERROR:  invalid input \"typed\"\n\
                    2026-05-01 12:00:00.100 UTC [8] startup: DETAIL:  typed\n\
                    2026-05-01T12:00:00.1Z\t   12 Query\tSELECT 'typed'\n\
                    2026-05-01T12:00:00.1Z 8 [ERROR] [MY-010584] [Repl] Worker 1 failed; Error 'typed' on query\n\
@@ -115,6 +125,9 @@ mod tests {
             !kept.contains("typed") && kept.contains("Fence\n") && kept.contains("checkpoint starting\n"),
             "{kept}"
         );
-        assert_eq!(kept.matches("[hidden]").count(), 4);
+        assert_eq!(kept.matches("[hidden]").count(), 5);
+        let mut pod = serde_json::json!({"lastState": {"terminated": {"exitCode": 1, "message": "typed"}}});
+        super::object(&mut pod);
+        assert_eq!(pod["lastState"]["terminated"], serde_json::json!({"exitCode": 1, "message": "[hidden]"}));
     }
 }

@@ -8,6 +8,9 @@ use crate::screen::yaml;
 use crate::waiting::{Ending, STALL_GRACE, readiness};
 use crate::{Failure, Result, backups};
 
+/// The domains of the labels by which tools know what they have deployed.
+const DEPLOYERS: [&str; 6] = ["kubernetes.io", "argoproj.io", "fluxcd.io", "helm.sh", "k14s.io", "cattle.io"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The Database whose backups to use. It is only read
@@ -86,8 +89,10 @@ fn manifest(source: &Found, options: &Options) -> Value {
             spec["restore"][key] = value;
         }
     }
-    // The labels may decide which operator manages it. Those with a prefix are mostly other tools' claims on the source.
-    let labels = source.database.metadata.labels.iter().flatten().filter(|(key, _)| !key.contains('/'));
+    // The labels may decide which operator manages it. A tool that deployed the source would prune the copy.
+    let is_claim =
+        |key: &str| DEPLOYERS.iter().any(|domain| key.split('/').next().is_some_and(|own| own.ends_with(domain)));
+    let labels = source.database.metadata.labels.iter().flatten().filter(|(key, _)| !is_claim(key));
     let mut metadata = json!({"name": options.new_name, "namespace": source.names.namespace});
     labels.for_each(|(key, value)| metadata["labels"][key] = json!(value));
     json!({"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": metadata, "spec": spec})

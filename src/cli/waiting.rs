@@ -93,6 +93,7 @@ impl Ending {
 pub fn readiness(found: &Found) -> Progress {
     let status = &found.status;
     match status.condition("Ready").filter(|_| found.is_current()) {
+        None if status.conditions.is_empty() => Progress::Stalled("no operator has taken it up".into()),
         None => Progress::Doing("waiting for the operator".into()),
         Some(ready) if ready.status == Truth::True => Progress::Done,
         Some(ready) if status.is("Stalled") => Progress::Stalled(ready.message.clone()),

@@ -21,7 +21,7 @@ pub(super) const LOCK_WAITS: Metric = Metric("lock_waits", "Sessions that wait f
 pub(super) const DEADLOCKS: Metric = Metric("deadlocks_total", "Deadlocks that the server broke");
 pub(super) const CACHE_HITS: Metric = Metric("cache_hits_total", "Pages that were found in the server's cache");
 pub(super) const CACHE_MISSES: Metric = Metric("cache_misses_total", "Pages that had to be read from a file");
-pub(super) const RETAINED_LOG: Metric = Metric("retained_log_bytes", "The WAL or binary logs on the volume");
+const RETAINED_LOG: Metric = Metric("retained_log_bytes", "The WAL or binary logs on the volume");
 pub(super) const TRANSACTION_ID_AGE: Metric =
     Metric("transaction_id_age", "The age of the oldest unfrozen transaction id. PostgreSQL stops near 2.1 billion");
 pub(super) const SIZE: Metric = Metric("size_bytes", "The size of each database in the server");
@@ -54,6 +54,19 @@ pub async fn read(engine: Engine, paths: &Paths, is_started: bool, samples: &mut
         tracing::debug!("some metrics are left out: {error}");
     }
     samples.add(UP, &[], is_up);
+    if let Ok(bytes) = retained_log(engine, paths) {
+        samples.add(RETAINED_LOG, &[], bytes as f64);
+    }
+}
+
+/// From the files, since MySQL's own list of them waits behind a commit that waits for a replica.
+fn retained_log(engine: Engine, paths: &Paths) -> std::io::Result<u64> {
+    let (directory, prefix) = match engine {
+        Engine::Postgresql => (paths.data().join("pg_wal"), "0"),
+        Engine::Mysql => (paths.data(), "binlog.0"),
+    };
+    let logs = directory.read_dir()?.flatten().filter(|file| file.file_name().to_string_lossy().starts_with(prefix));
+    Ok(logs.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
 }
 
 async fn ask<S: Source>(paths: &Paths, samples: &mut Samples, is_up: &mut bool) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Every write to the API server but the Lease's. It makes no choices, and stops when the Lease is lost.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use kube::Api;
 use kube::api::{
@@ -14,6 +16,8 @@ use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, FINALIZER, MANAGED_BY_LABEL, Names, OPERATOR};
 use crate::api::{Database, DatabaseStatus, Refusal};
 use crate::plan::{self, Kind, Step};
+
+const FOLLOW_UP_PATIENCE: Duration = Duration::from_millis(300);
 
 /// Writes on behalf of one Database, as a pass saw it.
 pub struct Writer<'a> {
@@ -48,12 +52,8 @@ impl<'a> Writer<'a> {
         self.api(&ApiResource::erase::<Database>(&()))
     }
 
-    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-        self.call_as(false, request).await
-    }
-
     /// A write that an outage may be waiting for goes first. Any other gives way: it is left to a later pass.
-    async fn call_as<T>(&self, is_vital: bool, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    async fn take_turn(&self, is_vital: bool) -> Result<(), Error> {
         let (Context { pace, queue, leadership, .. }, overtaken) = (self.context, self.pass.overtaken.notified());
         let has_turn = match self.pass.lane {
             _ if is_vital && self.is_established => pace.take_first().map(|()| true).await,
@@ -66,9 +66,25 @@ impl<'a> Writer<'a> {
         };
         match has_turn {
             false => Err(Error::Deferred),
-            true if leadership.holds() => call(request).await,
+            true if leadership.holds() => Ok(()),
             true => Err(Error::Conflict),
         }
+    }
+
+    /// For what no outage waits for. It is given up rather than hold up a failover, as a slow webhook might.
+    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        self.take_turn(false).await?;
+        tokio::select! {
+            biased;
+            result = call(request) => result,
+            () = self.pass.overtaken.notified() => Err(Error::Deferred),
+            () = tokio::time::sleep(FOLLOW_UP_PATIENCE), if self.pass.lane == Lane::Urgent => Err(Error::Deferred),
+        }
+    }
+
+    async fn call_to_end<T>(&self, is_vital: bool, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        self.take_turn(is_vital).await?;
+        call(request).await
     }
 
     /// Carries out a step that writes a child.
@@ -80,10 +96,11 @@ impl<'a> Writer<'a> {
                 let name = object.metadata.name.as_deref().unwrap_or_default();
                 self.call(self.api_of(*kind).replace(name, &post(), &object)).await.map(drop)
             }
-            Step::Patch { kind, name, patch: body } => self
-                .call_as(step.routes(), self.api_of(*kind).patch(name, &patch(), &Patch::Merge(body)))
-                .await
-                .map(drop),
+            Step::Patch { kind, name, patch: body } => {
+                let (api, params, body) = (self.api_of(*kind), patch(), Patch::Merge(body));
+                let request = api.patch(name, &params, &body);
+                if step.routes() { self.call_to_end(true, request).await } else { self.call(request).await }.map(drop)
+            }
             Step::Delete { kind, name, uid } => self.delete(*kind, name, uid.clone()).await,
             Step::Send(_) | Step::SyncAccounts { .. } => return Ok(()),
         };
@@ -127,12 +144,13 @@ impl<'a> Writer<'a> {
     }
 
     async fn delete(&self, kind: Kind, name: &str, uid: Option<String>) -> Result<(), Error> {
-        // The cache may be behind, and a deletion can't be taken back.
+        // The cache may be behind, and a deletion can't be taken back. So nothing is waited for after the check.
+        self.take_turn(false).await?;
         if self.read_database().await?.metadata.resource_version != self.seen.resource_version {
             return Err(Error::Conflict);
         }
         let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
-        self.call(self.api_of(kind).delete(name, &params)).await.map(drop)
+        call(self.api_of(kind).delete(name, &params)).await.map(drop)
     }
 
     pub async fn read_database(&self) -> Result<DynamicObject, Error> {
@@ -181,7 +199,7 @@ impl<'a> Writer<'a> {
             .data(json!({"status": status}));
         object.metadata.resource_version = self.seen.resource_version.clone();
         let (api, is_vital) = (self.databases(), before.replication != after.replication);
-        self.remember(&self.call_as(is_vital, api.replace_status(&self.pass.names.name, &post(), &object)).await?);
+        self.remember(&self.call_to_end(is_vital, api.replace_status(&self.pass.names.name, &post(), &object)).await?);
         self.context.metrics.record_status(&self.pass.names, before, after);
         plan::events(before, after).into_iter().for_each(|event| self.context.events.publish(self.seen, event));
         Ok(())

@@ -161,6 +161,7 @@ impl Cache {
 
     pub fn remove_children(&self, kind: Kind, is_gone: impl Fn(&Names) -> bool) -> Vec<Names> {
         let mut contents = lock(&self.0);
+        contents.unlisted.values_mut().for_each(|changes| *changes += 1);
         let gone: Vec<_> = contents.owners.keys().filter(|key| key.0 == kind && is_gone(&key.1)).cloned().collect();
         gone.iter().filter_map(|key| contents.remove_child(key)).collect()
     }

@@ -57,6 +57,8 @@ struct State {
     running: HashMap<Names, Pass>,
     timers: HashMap<Names, (Instant, Lane)>,
     failures: HashMap<Names, u32>,
+    /// Each one's number in the routine lane, which an urgent pass meanwhile doesn't cost it.
+    seniority: HashMap<Names, u64>,
     arrivals: u64,
 }
 
@@ -66,7 +68,11 @@ impl State {
             return;
         }
         self.arrivals += 1;
-        let place = Place { lane, number: self.arrivals, since: Instant::now() };
+        let number = match lane {
+            Lane::Urgent => self.arrivals,
+            Lane::Routine => *self.seniority.entry(names.clone()).or_insert(self.arrivals),
+        };
+        let place = Place { lane, number, since: Instant::now() };
         if let Some(former) = self.wanted.insert(names.clone(), place) {
             self.ready.remove(&former);
         }
@@ -87,6 +93,9 @@ impl State {
         let (place, names) = first.remove_entry();
         let pass = Pass { names: names.clone(), lane, waited: place.since.elapsed(), overtaken: Arc::default() };
         self.wanted.remove(&names);
+        if lane == Lane::Routine {
+            self.seniority.remove(&names);
+        }
         self.running.insert(names, pass.clone());
         Some(pass)
     }

@@ -77,7 +77,10 @@ async fn carry_out(
     let failed = errors.iter().find(|error| matches!(error, Error::Step(_))).map(Error::to_string);
     let before = snapshot.database.status.clone().unwrap_or_default();
     let after = plan::report(snapshot, plan, &refused, failed.as_deref());
-    writer.write_status(&before, &after, None).await?;
+    match writer.write_status(&before, &after, None).await {
+        Err(Error::Deferred) => return Err(rather_than_deferring(errors)),
+        result => result?,
+    }
     if before.replication != after.replication {
         context.queue.add(snapshot.desired.names.clone(), Lane::of(after.is_established()));
     }
@@ -100,14 +103,18 @@ async fn apply(
                 context.accounts.start(names, snapshot.desired.engine, primary, operator, accounts, digest);
             }
             write => match writer.write(&write).await {
-                // A failure keeps the pass in its lane, which it would lose by giving way at a later step.
                 Err(Error::Conflict) if write.routes() => return Err(Error::Conflict),
-                Err(Error::Deferred) => return Err(Error::Deferred),
+                Err(Error::Deferred) => return Err(rather_than_deferring(errors)),
                 result => errors.extend(result.err()),
             },
         }
     }
     Ok(errors)
+}
+
+/// A failure keeps the pass in its lane, which it would lose by giving way.
+fn rather_than_deferring(errors: Vec<Error>) -> Error {
+    errors.into_iter().find(|error| matches!(error, Error::Step(_))).unwrap_or(Error::Deferred)
 }
 
 /// Grace periods and retries end without any event, so a Database that isn't at rest is looked at often.

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::cache::{Guarded, Origin};
 use super::client::{call, resource};
+use super::queue::Lane;
 use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, MANAGED_BY_LABEL, Names, OPERATOR};
 use crate::plan::{Kind, NodeTrouble};
@@ -125,6 +126,12 @@ impl Listing {
     }
 }
 
+/// Whether clients are waiting for it to come back.
+fn is_out(database: &Guarded) -> bool {
+    let status = database.0.as_ref().ok().filter(|own| !own.spec.hibernate).and_then(|own| own.status.as_ref());
+    status.is_some_and(|status| status.is_established() && !status.is("Available"))
+}
+
 async fn databases(context: Arc<Context>, scope: Scope, listed: watch::Sender<bool>) {
     let (api, mut listing, cache) = (api::<Guarded>(&context, &scope), Listing::new(scope), &context.cache);
     follow(api, context.options.selector.clone(), |event| {
@@ -136,7 +143,12 @@ async fn databases(context: Arc<Context>, scope: Scope, listed: watch::Sender<bo
         context.queue.add_all(match event {
             Event::InitApply(new) if listing.is_first => vec![cache.put_database(new, Origin::FirstList)],
             Event::InitApply(new) => vec![cache.put_database(new, Origin::List)],
-            Event::Apply(new) => vec![cache.put_database(new, Origin::Watch)],
+            Event::Apply(new) => {
+                let known = cache.database(&Names::of(new.meta()));
+                let is_request = known.is_some_and(|known| known.meta().annotations != new.meta().annotations);
+                let lane = Lane::of(is_request && is_out(&new));
+                return context.queue.add(cache.put_database(new, Origin::Watch), lane);
+            }
             Event::Delete(gone) => {
                 let gone = Names::of(gone.meta());
                 cache.remove_databases(|names| *names == gone)
@@ -156,11 +168,15 @@ async fn children(context: Arc<Context>, scope: Scope, kind: Kind, mut databases
             context.queue.add_all(cache.remove_children(kind, |names| listing.lacks(names)));
         }
         listing.note(&event, &context);
-        context.queue.add_all(match event {
+        let owners = match event {
             Event::InitApply(object) | Event::Apply(object) => cache.put_child(kind, object, false),
             Event::Delete(object) => cache.put_child(kind, object, true),
             Event::Init | Event::InitDone => Vec::new(),
-        });
+        };
+        for names in owners {
+            let lane = Lane::of(kind == Kind::Pod && cache.database(&names).is_some_and(|own| is_out(&own)));
+            context.queue.add(names, lane);
+        }
     })
     .await;
 }

@@ -7,7 +7,7 @@ use crate::common::app::App;
 use crate::common::kube::{Db, try_kubectl};
 use crate::common::{eventually, refused, same};
 
-crate::on_both_engines!(scheduled_backups_hold_the_rows_and_failures_show);
+crate::together_on_both_engines!(scheduled_backups_hold_the_rows_and_failures_show);
 
 async fn scheduled_backups_hold_the_rows_and_failures_show(engine: Engine) {
     let backup = json!({"schedule": "* * * * *", "timeZone": "Asia/Tokyo", "suspend": true});

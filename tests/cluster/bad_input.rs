@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::common::kube::{Db, image, manifest, try_kubectl};
 use crate::common::refused;
 
-crate::on_both_engines!(what_keeps_a_database_from_running_shows_and_mending_it_heals);
+crate::together_on_both_engines!(what_keeps_a_database_from_running_shows_and_mending_it_heals);
 
 #[tokio::test]
 async fn the_api_server_refuses_what_a_rule_can_tell() {

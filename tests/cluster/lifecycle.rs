@@ -10,7 +10,7 @@ use crate::common::app::App;
 use crate::common::kube::{Db, kubectl, try_kubectl};
 use crate::common::{eventually, same};
 
-crate::on_both_engines!(
+crate::together_on_both_engines!(
     data_and_passwords_outlive_pods_and_the_database,
     children_that_are_edited_or_deleted_are_repaired,
 );

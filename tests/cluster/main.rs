@@ -12,9 +12,9 @@ mod users;
 /// Tests share the operator. One that disturbs it, or needs it at rest, takes this for writing.
 static OPERATOR_USE: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 
-/// Makes a test for each engine from each function of one.
+/// Makes a test for each engine from each function of one. They share the operator.
 #[macro_export]
-macro_rules! on_both_engines {
+macro_rules! together_on_both_engines {
     ($($check:ident),* $(,)?) => {$(
         mod $check {
             use database_operator::api::Engine;

@@ -9,7 +9,7 @@ use crate::common::app::App;
 use crate::common::kube::{Db, try_kubectl};
 use crate::common::{eventually, refused, same};
 
-crate::on_both_engines!(the_reference_manifest_takes_effect);
+crate::together_on_both_engines!(the_reference_manifest_takes_effect);
 
 async fn the_reference_manifest_takes_effect(engine: Engine) {
     let mut text = include_str!("../../examples/reference.yaml").to_string();

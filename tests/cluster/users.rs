@@ -9,7 +9,7 @@ use crate::common::app::App;
 use crate::common::kube::Db;
 use crate::common::{LOGIN_REFUSED, eventually, refused, same};
 
-crate::on_both_engines!(users_and_databases_are_added_changed_and_removed);
+crate::together_on_both_engines!(users_and_databases_are_added_changed_and_removed);
 
 async fn users_and_databases_are_added_changed_and_removed(engine: Engine) {
     let db = Db::ready(engine, "users", json!({})).await;

@@ -5,6 +5,7 @@ mod backup;
 #[path = "../common/mod.rs"]
 mod common;
 mod guards;
+mod metrics;
 mod parameters;
 mod replication;
 mod s3;
@@ -19,6 +20,7 @@ async fn works(engine: Engine, version: &str) {
     parameters::the_server_judges_them_and_takes_up_what_it_can(&group).await;
     accounts::privileges_are_those_of_the_table(&group).await;
     accounts::changes_take_effect_and_drop_nothing(&group).await;
+    metrics::they_show_what_sessions_do(&group).await;
     let vault = backup::begin_archiving(&group).await;
     replication::a_commit_waits_for_a_replica(&mut group).await;
     replication::no_change_of_primary_loses_a_commit(&mut group).await;

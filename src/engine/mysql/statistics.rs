@@ -17,13 +17,13 @@ impl Source for Session {
              nullif(unix_timestamp(max(last_applied_transaction_original_commit_timestamp)), 0)) \
              FROM performance_schema.replication_applier_status_by_worker",
         ),
-        (CONNECTIONS, "VALUES ROW('active', 0), ROW('idle', 0), ROW('idle_in_transaction', 0)"),
         (
             CONNECTIONS,
             "SELECT CASE WHEN processlist_command <> 'Sleep' THEN 'active' WHEN trx_id IS NULL THEN 'idle' \
              ELSE 'idle_in_transaction' END kind, count(*) FROM performance_schema.threads \
              LEFT JOIN information_schema.innodb_trx ON trx_mysql_thread_id = processlist_id \
-             WHERE connection_type IN ('TCP/IP', 'SSL/TLS') AND processlist_user NOT LIKE 'dbop\\_%' GROUP BY kind",
+             WHERE connection_type IN ('TCP/IP', 'SSL/TLS') AND processlist_user NOT LIKE 'dbop\\_%' GROUP BY kind \
+             UNION ALL VALUES ROW('active', 0), ROW('idle', 0), ROW('idle_in_transaction', 0)",
         ),
         (MOST_CONNECTIONS, "SELECT '', @@global.max_connections"),
         (
@@ -49,17 +49,13 @@ impl Source for Session {
              WHERE name IN ('buffer_pool_read_requests', 'buffer_pool_reads')",
         ),
         (CACHE_MISSES, "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_reads'"),
-        (RETAINED_LOG, "SHOW BINARY LOGS"),
-        (
-            SIZE,
-            "SELECT schema_name, 0 FROM information_schema.schemata \
-             WHERE schema_name NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema', 'database_operator')",
-        ),
         // The sizes in `information_schema.tables` may be a day old.
         (
             SIZE,
             "SELECT substring_index(name, '/', 1) owner, sum(file_size) FROM information_schema.innodb_tablespaces \
-             WHERE name LIKE '%/%' GROUP BY owner HAVING owner NOT IN ('mysql', 'sys', 'database_operator')",
+             WHERE name LIKE '%/%' GROUP BY owner HAVING owner NOT IN ('mysql', 'sys', 'database_operator') \
+             UNION ALL SELECT schema_name, 0 FROM information_schema.schemata \
+             WHERE schema_name NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema', 'database_operator')",
         ),
     ];
 

@@ -35,7 +35,6 @@ impl Source for Session {
         (CACHE_HITS, "SELECT '', sum(blks_hit) FROM pg_stat_database"),
         (CACHE_MISSES, "SELECT '', sum(blks_read) FROM pg_stat_database"),
         (TRANSACTION_ID_AGE, "SELECT '', max(age(datfrozenxid)) FROM pg_database"),
-        (RETAINED_LOG, "SELECT '', sum(size) FROM pg_ls_waldir()"),
         (
             SIZE,
             "SELECT datname, pg_database_size(oid) FROM pg_database \
