@@ -52,6 +52,8 @@ enum Command {
     },
     /// Print the CustomResourceDefinition
     Crd,
+    /// Print every field of a Database, as Markdown
+    Reference,
 }
 
 fn main() -> ExitCode {
@@ -97,6 +99,7 @@ fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
         Command::ServeClaim(options) => runtime.block_on(backup::store::served::run(options))?,
         Command::Install { directory } => agent::install(&directory)?,
         Command::Crd => print!("{}", api::crd::yaml()?),
+        Command::Reference => print!("{}", api::reference::markdown()),
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, watch};
 
 use crate::api::Engine;
-use crate::api::names::{AGENT_PORT, METRICS_PORT};
+use crate::api::names::{ACCEPT_COLLATION_ANNOTATION, AGENT_PORT, METRICS_PORT};
 use crate::engine::{self, MySql, Paths, Postgres, Server};
 use crate::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, ROUTING_PAUSE, Record, Role};
 use crate::tls::Holder;
@@ -49,6 +49,11 @@ pub enum Error {
     OtherSeries { data: String, image: String },
     #[error("version {data} has opened the data, and {image} can't follow it; set spec.version and spec.image back")]
     Downgrade { data: String, image: String },
+    #[error(
+        "this image may sort text differently: {0}; set spec.version and spec.image back, or annotate the Database \
+         with {ACCEPT_COLLATION_ANNOTATION}=true and then rebuild the indexes"
+    )]
+    Collation(String),
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -79,6 +79,11 @@ const RULES: &[(&str, &str, &str)] = &[
         "self.matches('^ *(@[a-z]+|[^ ]+( +[^ ]+){4}) *$')",
         "must have five fields (minute, hour, day, month, weekday) such as \"0 2 * * *\", or be a name such as @daily",
     ),
+    (
+        "spec.backup",
+        "!has(self.s3) || self.retention <= 366",
+        "retention may be at most 366 days with s3, since every log of those days is kept; copy older backups away",
+    ),
     ("spec.backup.volume.size", SIZE, SIZE_CURE),
     ("spec.backup.volume.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.backup.encryptionSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),

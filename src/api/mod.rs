@@ -7,6 +7,7 @@ pub mod names;
 mod network;
 mod parameters;
 pub mod quantity;
+pub mod reference;
 mod schedule;
 mod spec;
 mod status;

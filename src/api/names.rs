@@ -12,6 +12,8 @@ pub const ROLE_LABEL: &str = "db.example.com/role";
 
 pub const SWITCHOVER_ANNOTATION: &str = "db.example.com/switchover-to";
 pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
+/// With `true`, members serve although their image sorts text differently from the one that built the indexes.
+pub const ACCEPT_COLLATION_ANNOTATION: &str = "db.example.com/accept-collation-change";
 /// On a Database, and copied to its members' template: a new time replaces their pods.
 pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
 /// On a claim that is larger than the spec asked for: the size that it did ask for.

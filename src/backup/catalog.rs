@@ -182,3 +182,28 @@ fn check_whole(manifest: Manifest, files: &Listing) -> Result<Manifest> {
         None => Err(Error::Missing(file)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_name_gives_back_what_it_was_made_of_and_an_altered_one_never_names_another_file() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let (from, to, epoch) = (Position(random.random()), Position(random.random()), Epoch(random.random()));
+            let time = DateTime::from_timestamp_millis(random.random_range(0..1 << 42)).unwrap();
+            let piece = Piece { from, to, epoch, time, extension: "tar.zst.age".into(), size: 1 };
+            let fork = Fork { epoch, from: Head { epoch: Epoch(random.random()), position: from } };
+            assert_eq!((Piece::parse(&piece.file(), 1), parse_fork(&piece.file())), (Some(piece.clone()), None));
+            assert_eq!(parse_fork(&fork_file(&fork)), Some((epoch, fork.from)));
+
+            let mut altered = piece.file();
+            altered.insert(random.random_range(0..altered.len()), random.random_range('+'..='é'));
+            assert!(Piece::parse(&altered, 1).is_none_or(|other| other.file() == altered), "{altered}");
+        }
+    }
+}

@@ -13,14 +13,14 @@ use super::codec::{self, Encoder};
 use super::report::{self, Report};
 use super::store::Store;
 use super::unpack::Unpacker;
-use super::{Error, Result, blocking, retention};
+use super::{Error, Result, blocking, retention, watchdog};
 use crate::api::{BackupStatus, Engine};
 use crate::engine::recovery::{Probe, Recoverable};
 use crate::engine::{self, Paths, on_engine};
 use crate::tls::Identity;
 use crate::util::{random_id, remove_path, termination, truncate};
 
-/// Ends a backup that hangs, which under `Forbid` would hold up all later ones.
+/// Ends a Job whose hang the watchdog can't see, which under `Forbid` would hold up all later ones.
 pub const DEADLINE: TimeDelta = TimeDelta::hours(20);
 const NAME_TIME: &str = "%Y%m%d-%H%M%S";
 /// How long a replica gets to catch up with the moment at which the backup began.
@@ -46,6 +46,9 @@ pub struct Options {
     /// Don't start a server on the backup to check it
     #[arg(long)]
     pub no_verify: bool,
+    /// Give up when no data has moved for so long
+    #[arg(long, default_value = "900")]
+    pub stall_seconds: u32,
     /// The file that gets the outcome, as JSON
     #[arg(long)]
     pub report: PathBuf,
@@ -77,6 +80,7 @@ async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
     let result = tokio::select! {
         result = async { on_engine!(options.engine, &options.paths, |server| job.back_up(server, &name).await) } => result,
         () = termination()? => Err(Error::Interrupted),
+        () = watchdog::stalled(Duration::from_secs(options.stall_seconds.into())) => Err(Error::Hung(options.stall_seconds)),
     };
     if result.is_err() {
         job.store.settle().await;

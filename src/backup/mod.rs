@@ -13,6 +13,7 @@ pub mod restore;
 pub mod retention;
 pub mod store;
 mod unpack;
+mod watchdog;
 
 use std::io;
 use std::path::PathBuf;
@@ -65,6 +66,8 @@ pub enum Error {
     Tls(#[from] crate::tls::Error),
     #[error("it was told to stop")]
     Interrupted,
+    #[error("it hung, and moved no data for {0} s; check the members and the store")]
+    Hung(u32),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,7 +1,7 @@
 //! What a backup Job tells the operator, through its container's termination message.
 
 use chrono::{DateTime, Utc};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use serde::{Deserialize, Serialize};
 
 use crate::api::BackupStatus;
@@ -27,8 +27,13 @@ pub struct Report {
 impl Report {
     /// That of a backup pod whose container has ended.
     pub fn of_pod(pod: &Pod) -> Option<Self> {
+        serde_json::from_str(Self::end_of(pod)?.message.as_ref()?).ok()
+    }
+
+    /// The container is found by its name, since others may have been injected before it.
+    pub fn end_of(pod: &Pod) -> Option<&ContainerStateTerminated> {
         let container =
             pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == BACKUP)?;
-        serde_json::from_str(container.state.as_ref()?.terminated.as_ref()?.message.as_ref()?).ok()
+        container.state.as_ref()?.terminated.as_ref()
     }
 }

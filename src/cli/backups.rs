@@ -45,6 +45,10 @@ pub fn take(kubectl: &Kubectl, change: &Change) -> Result {
     let after = change.ending.wait(kubectl, &change.name, STALL_GRACE * 6, |found| {
         let pods: Vec<Pod> = kubectl.list("pods", &format!("job-name={job}"))?;
         let Some(job) = kubectl.get::<Job>("jobs", &job)? else {
+            // The operator deletes a Job that a sidecar keeps running.
+            if made.as_ref().is_some_and(|made| found.status.backups.contains(made)) {
+                return Ok(Progress::Done);
+            }
             // A later Job that has ended replaces it in the CronJob's history.
             let gone = Failure::new(format!("the Job {job} is gone"), found.command("backups", ""));
             return Ok(Progress::Failed(gone));
@@ -57,7 +61,8 @@ pub fn take(kubectl: &Kubectl, change: &Change) -> Result {
                 .flat_map(|status| status.conditions.iter().flatten())
                 .find(|own| own.type_ == kind && own.status == "True")
         };
-        made = report.as_ref().and_then(|report| report.backups.first().cloned());
+        made =
+            report.as_ref().filter(|report| report.error.is_none()).and_then(|report| report.backups.first().cloned());
         Ok(if let Some(failed) = is("Failed") {
             let cause = report.and_then(|report| report.error).or(failed.message.clone()).unwrap_or_default();
             Progress::Failed(Failure::new(format!("the backup failed: {cause}"), found.command("logs", "--backups")))

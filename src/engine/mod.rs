@@ -135,6 +135,10 @@ pub(crate) trait Server {
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()>;
     /// Commits the marker. It may wait for replicas without end, so it runs beside the other calls.
     fn mark(&self, stamp: Stamp) -> BoxFuture<'static, Result<()>>;
+    /// Names a collation in use that this image has in another version than the data was sorted by.
+    async fn changed_collation(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
     async fn open(&mut self, writable: bool) -> Result<()>;
     /// Admits no more clients, and ends their sessions.
     async fn close(&mut self) -> Result<()>;

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use k8s_openapi::api::batch::v1::{Job, JobCondition};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use kube::ResourceExt;
 
 use super::conditions::{BACKUP_HEALTHY, Verdict};
@@ -18,7 +18,45 @@ use crate::manifests::{claims, cron_job};
 /// How late a backup may start before it is overdue.
 const LATENESS: TimeDelta = TimeDelta::minutes(10);
 
+/// In seconds: how long a pod may run on after its backup before its Job counts as ended, and at most.
+const LINGERING: i64 = 10;
+const LONGEST_LINGERING: i64 = 600;
+
 pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Vec<Step> {
+    let spent = jobs(snapshot).filter(|job| is_spent(snapshot, job));
+    spent
+        .filter_map(|job| Step::delete(Kind::Job, &job.metadata))
+        .chain(schedule(snapshot, cluster, refusals))
+        .collect()
+}
+
+/// The end of the backup in a Job that an injected sidecar keeps running.
+fn lingering<'a>(snapshot: &'a Snapshot, job: &'a Job) -> Option<&'a ContainerStateTerminated> {
+    let runs = |pod: &&Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
+    let end = pods_of(snapshot, job).filter(runs).find_map(Report::end_of)?;
+    (ending(job).is_none() && snapshot.is_older(end.finished_at.as_ref(), LINGERING)).then_some(end)
+}
+
+/// Such a Job would keep the next from starting, so it goes once the status has its result.
+fn is_spent(snapshot: &Snapshot, job: &Job) -> bool {
+    let (Some(end), Some(status)) = (lingering(snapshot, job), snapshot.status()) else { return false };
+    let is_blamed = status.condition(BACKUP_HEALTHY).is_some_and(|own| own.message.starts_with(&blame(job)));
+    is_blamed
+        || status.last_backup >= end.started_at.as_ref().map(utc)
+        || snapshot.is_older(end.finished_at.as_ref(), LONGEST_LINGERING)
+}
+
+fn blame(job: &Job) -> String {
+    format!("the Job {} failed", job.name_any())
+}
+
+/// When the Job ended, and whether it failed.
+fn outcome(snapshot: &Snapshot, job: &Job) -> Option<(Option<DateTime<Utc>>, bool)> {
+    let own = ending(job).map(|ending| (ending.last_transition_time.as_ref().map(utc), ending.type_ == "Failed"));
+    own.or_else(|| lingering(snapshot, job).map(|end| (end.finished_at.as_ref().map(utc), end.exit_code != 0)))
+}
+
+fn schedule(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Vec<Step> {
     let (desired, children, name) = (&snapshot.desired, &snapshot.children, snapshot.names().backup());
     if !desired.wants_backups {
         let live = children.cron_jobs.get(&name);
@@ -78,7 +116,7 @@ pub fn observe(snapshot: &Snapshot, archive: Option<&str>) -> Backups {
     let newest = reports.filter(is_news).max_by_key(|report| report.listed);
     let latest = newest.map_or(known, |report| report.backups);
 
-    let running = jobs(snapshot).any(|job| ending(job).is_none());
+    let running = jobs(snapshot).any(|job| outcome(snapshot, job).is_none());
     let last = latest.first().map(|backup| backup.time);
     let health = snapshot.desired.wants_backups.then(|| health(snapshot, last, running));
     Backups { running, location, latest, health }
@@ -120,13 +158,11 @@ fn health(snapshot: &Snapshot, last: Option<DateTime<Utc>>, running: bool) -> Ve
 
 /// Why the last run failed, if no backup has succeeded since.
 fn failure(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
-    let ended = jobs(snapshot).filter_map(|job| Some((job, ending(job)?)));
-    let newest = ended.max_by_key(|(_, ending)| ending.last_transition_time.as_ref().map(utc));
-    if let Some((job, ending)) = newest.filter(|(_, ending)| ending.type_ == "Failed") {
-        let cause =
-            pods_of(snapshot, job).find_map(|pod| Report::of_pod(pod)?.error).or_else(|| ending.message.clone());
-        let is_latest = ending.last_transition_time.as_ref().map(utc) >= last;
-        return is_latest.then(|| format!("the Job {} failed: {}", job.name_any(), cause.unwrap_or_default()));
+    let ended = jobs(snapshot).filter_map(|job| Some((job, outcome(snapshot, job)?)));
+    if let Some((job, (time, true))) = ended.max_by_key(|(_, (time, _))| *time) {
+        let reported = pods_of(snapshot, job).find_map(|pod| Report::of_pod(pod)?.error);
+        let cause = reported.or_else(|| ending(job)?.message.clone()).unwrap_or("it was killed".into());
+        return (time >= last).then(|| format!("{}: {cause}", blame(job)));
     }
     // Deleting the failed Job doesn't mend the backup.
     let status = snapshot.status().filter(|status| status.last_backup == last)?;

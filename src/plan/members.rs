@@ -11,7 +11,8 @@ use super::replication::{Cluster, Member, rollout};
 use super::storage::{self, is_deleted};
 use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, template};
 use crate::api::names::{
-    CERTIFICATE_ANNOTATION, FORCE_PROMOTE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION, SWITCHOVER_ANNOTATION,
+    ACCEPT_COLLATION_ANNOTATION, CERTIFICATE_ANNOTATION, FORCE_PROMOTE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION,
+    SWITCHOVER_ANNOTATION,
 };
 use crate::protocol::{Ordinal, Parameters, Role, Settings, digest};
 
@@ -29,6 +30,8 @@ pub fn cluster(snapshot: &Snapshot, parameters: &Parameters) -> Cluster {
         parameters: parameters.clone(),
         requires_tls: desired.tls.is_required(&desired.services),
         hibernating: matches!(stage, Some(Stage::Stopping | Stage::Stopped)),
+        accepts_collation_change: (snapshot.database.annotations().get(ACCEPT_COLLATION_ANNOTATION))
+            .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
     };
     let template = template::pod_settings(snapshot).map(|settings| settings.hash());
     Cluster {

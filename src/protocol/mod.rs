@@ -49,6 +49,8 @@ pub struct Settings {
     /// All pods are about to stop, so the primary closes and commits nothing more.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hibernating: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepts_collation_change: bool,
 }
 
 impl Settings {

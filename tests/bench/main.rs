@@ -4,6 +4,7 @@ mod backup;
 mod changes;
 #[path = "../common/mod.rs"]
 mod common;
+mod limits;
 mod outage;
 mod patroni;
 mod setup;

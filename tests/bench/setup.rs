@@ -7,20 +7,21 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
 use crate::common::eventually;
-use crate::common::kube::{Db, OPERATOR, pods};
+use crate::common::kube::{Db, OPERATOR, kubectl, pods};
 use crate::common::lab::{OUR_PROGRAM, Subject, processes};
 use crate::common::sql::Target;
 use crate::{median, runs};
 
-/// The highest peak of resident memory, in MiB, of the last of our processes in any of these pods.
-fn peak_memory(pods: &[Pod]) -> f64 {
-    let peak = |pod| {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", processes(pod, OUR_PROGRAM).last().unwrap())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
-    };
-    pods.iter().map(peak).fold(0.0, f64::max)
+/// A process's peak of resident memory, in MiB.
+pub fn peak_of(pid: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+/// The highest, of the last of our processes in any of these pods.
+pub fn peak_memory(pods: &[Pod]) -> f64 {
+    pods.iter().map(|pod| peak_of(*processes(pod, OUR_PROGRAM).last().unwrap())).fold(0.0, f64::max)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -47,6 +48,14 @@ async fn setup() {
             eventually("the user logs in", 30, async || user.run("SELECT 1").await).await;
             login.push(started.elapsed());
 
+            for pod in subject.db.members().await {
+                let proxy = format!(
+                    "/api/v1/namespaces/{}/pods/{}:9187/proxy",
+                    subject.db.namespace,
+                    pod.metadata.name.unwrap()
+                );
+                kubectl(&format!("get --raw {proxy}/metrics")).await;
+            }
             memory = peak_memory(&subject.db.members().await).max(memory);
             subject.db.kubectl("delete db db --cascade=foreground").await;
         }

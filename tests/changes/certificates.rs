@@ -110,7 +110,7 @@ async fn a_users_own_names_and_certificate_work(engine: Engine) {
     let app = App::start(db).await;
     let host = format!("db-primary.{}.svc", db.namespace);
     let alias = format!("alias.{}.svc", db.namespace);
-    let spec = json!({"type": "ExternalName", "externalName": format!("{host}.cluster.local")});
+    let spec = json!({"type": "ExternalName", "externalName": format!("{host}.lab.test")});
     db.apply_object(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "alias"}, "spec": spec})).await;
     let by = async |name: &str, ca: Option<&Value>| {
         let mut secret = db.secret("credentials").await;

@@ -6,7 +6,11 @@ use serde_json::json;
 use crate::common::lab::Subject;
 use crate::common::{eventually, same};
 
-crate::on_both_engines!(a_full_disk_comes_back_when_it_grows, claims_grow_before_they_fill);
+crate::on_both_engines!(
+    a_full_disk_comes_back_when_it_grows,
+    claims_grow_before_they_fill,
+    a_class_that_cannot_grow_is_reported_until_the_size_is_set_back
+);
 
 async fn start(engine: Engine, test: &str, replicas: u8) -> Subject {
     let spec = json!({"replicas": replicas, "storageClassName": "sized", "storageSize": "512Mi"});
@@ -68,9 +72,8 @@ async fn claims_grow_before_they_fill(engine: Engine) {
     subject.verify(ledger).await;
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_class_that_cannot_grow_is_reported_until_the_size_is_set_back() {
-    let subject = Subject::start(Engine::Postgresql, "fixed", json!({})).await;
+async fn a_class_that_cannot_grow_is_reported_until_the_size_is_set_back(engine: Engine) {
+    let subject = Subject::start(engine, "fixed", json!({})).await;
     subject.db.patch(json!({"storageSize": "3Gi", "replicas": 2})).await;
     subject.db.await_stalled("Rejected", "set spec.storageSize").await;
     subject.db.await_status("the rest applies", 90, |status| status.ready_replicas == 2).await;

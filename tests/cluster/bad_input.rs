@@ -20,6 +20,7 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
     let s3 = |s3: Value| spec(json!({"backup": {"schedule": "@daily", "s3": s3}}));
     let restore = |restore: Value| spec(json!({"restore": restore}));
     let named = |name: &str| manifest(Engine::Postgresql, name, json!({}));
+    let named_entries = |count| (0..count).map(|n| json!({"name": format!("a{n}")})).collect::<Value>();
     for (object, message) in [
         (named("3a"), "metadata.name must start with a letter"),
         (named("my.db"), "metadata.name must start with a letter"),
@@ -69,6 +70,17 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         (s3(json!({"bucket": "b", "prefix": "a/../b"})), "must be a path of letters"),
         (s3(json!({"bucket": "b", "endpoint": "store:9000"})), "must be a URL that starts with https://"),
         (s3(json!({"bucket": "b", "endpoint": "https://user:password@store"})), "without a user or a query"),
+        (
+            spec(json!({"backup": {"schedule": "@daily", "retention": 367, "s3": {"bucket": "b"}}})),
+            "at most 366 days with s3",
+        ),
+        (spec(json!({"users": named_entries(501)})), "must have at most 500 items"),
+        (spec(json!({"databases": named_entries(201)})), "must have at most 200 items"),
+        (
+            spec(json!({"parameters": (0..201).map(|n| (format!("a.b{n}"), n)).collect::<Value>()})),
+            "must have at most 200 items",
+        ),
+        (spec(json!({"image": "a".repeat(513)})), "spec.image: Too long"),
         (restore(json!({})), "exactly one of database, s3 and claimName"),
         (restore(json!({"database": "a", "claimName": "b"})), "exactly one of database, s3 and claimName"),
         (restore(json!({"claimName": "b"})), "must have source with s3 or claimName"),
@@ -83,12 +95,6 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         mysql(json!({"version": "9"})),
         s3(json!({"bucket": "b", "endpoint": "http://[::1]:9000/", "prefix": "/a.b/c/"})),
     ] {
-        try_apply(&object).await.unwrap();
-    }
-    for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
-        let mut object: Value =
-            serde_saphyr::from_str(&std::fs::read_to_string(example.unwrap().path()).unwrap()).unwrap();
-        object["metadata"]["namespace"] = json!(db.namespace);
         try_apply(&object).await.unwrap();
     }
 

@@ -5,6 +5,7 @@ mod bad_input;
 #[path = "../common/mod.rs"]
 mod common;
 mod lifecycle;
+mod manifests;
 mod operator;
 mod reference;
 mod users;

@@ -6,7 +6,7 @@ use database_operator::api::{Engine, Truth};
 use kube::ResourceExt;
 
 use crate::common::app::App;
-use crate::common::kube::{Db, try_kubectl};
+use crate::common::kube::{Db, OPERATOR, kubectl, leader, try_kubectl};
 use crate::common::{eventually, refused, same};
 
 crate::together_on_both_engines!(the_reference_manifest_takes_effect);
@@ -104,9 +104,15 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
 
     let logs = db.kubectl(&format!("logs -l {labels} --tail -1 -c database")).await;
     let operator_logs =
-        crate::common::kube::kubectl("-n database-operator logs -l app.kubernetes.io/name=database-operator --tail -1")
-            .await;
-    let visible = [logs, operator_logs, db.kubectl("get db,events,sts,pods,cronjob -o json").await].concat();
-    assert!(visible.contains("agent started") && visible.contains("create Secret"));
+        kubectl("-n database-operator logs -l app.kubernetes.io/name=database-operator --tail -1").await;
+    let mut visible = [logs, operator_logs, db.kubectl("get db,events,sts,pods,cronjob -o json").await].concat();
+    for (namespace, port) in [(namespace, "my-production-db-0:9187".into()), (OPERATOR, leader().await + ":8080")] {
+        visible += &kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/pods/{port}/proxy/metrics")).await;
+    }
+    let arguments = ["-n", namespace, "exec", "my-production-db-1", "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true"];
+    visible += &try_kubectl(&arguments, "").await.unwrap();
+    for sign in ["agent started", "create Secret", "database_up", "database_operator_leader", "agent\0"] {
+        assert!(visible.contains(sign), "{sign}");
+    }
     assert!(!visible.contains(&writer["password"]) && !visible.contains("PRIVATE KEY"));
 }

@@ -30,9 +30,14 @@ pub fn store_tools() -> PathBuf {
     installed("store", "seaweedfs=4.18 age zstd", "weed")
 }
 
+/// Where all that the tests install goes.
+pub fn tools() -> PathBuf {
+    std::env::var("LAB_TOOLS").unwrap_or("/var/tmp/lab-tools".into()).into()
+}
+
 /// Installs on first use.
 fn installed(name: &str, packages: &str, program: &str) -> PathBuf {
-    let tools = PathBuf::from(std::env::var("LAB_TOOLS").unwrap_or("/var/tmp/lab-tools".into()));
+    let tools = tools();
     std::fs::create_dir_all(&tools).unwrap();
     let lock = File::create(tools.join("lock")).unwrap();
     lock.lock().unwrap();

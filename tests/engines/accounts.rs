@@ -36,7 +36,7 @@ pub fn basic() -> Accounts {
     }
 }
 
-fn full() -> Accounts {
+pub fn full() -> Accounts {
     let mut accounts = basic();
     accounts.databases.push(database("my-db"));
     accounts.logins.extend([
@@ -47,13 +47,13 @@ fn full() -> Accounts {
     accounts
 }
 
-async fn may(user: &Target, statements: &[&str]) {
+pub async fn may(user: &Target, statements: &[&str]) {
     for statement in statements {
         user.run(statement).await.unwrap_or_else(|error| panic!("{} must be able to {statement}: {error}", user.user));
     }
 }
 
-async fn may_not(user: &Target, statements: &[&str]) {
+pub async fn may_not(user: &Target, statements: &[&str]) {
     for statement in statements {
         refused(user.run(statement).await, DENIED)
             .unwrap_or_else(|error| panic!("{} must not {statement}: {error}", user.user));

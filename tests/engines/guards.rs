@@ -1,22 +1,26 @@
 //! What an agent refuses.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use database_operator::api::Engine;
 use database_operator::protocol::{Assignment, Epoch, MemberState, Orders, Record, wire};
 use database_operator::tls::{Authority, Holder, Identity};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use crate::common::group::{Group, identity};
 use crate::common::{eventually, local, same};
 
 /// Whether the agent stays connected to a client that sends `record`.
-async fn is_heard(group: &Group, client: &Identity, record: Record) -> bool {
+async fn is_heard(group: &Group, client: Arc<ClientConfig>, record: Record) -> bool {
     let settings = group.cluster.lock().unwrap().settings.clone();
     let orders = tokio::sync::watch::Sender::new(Orders {
         assignment: Some(Assignment { record, settings }),
         ..Orders::default()
     });
-    let stream = wire::connect(group.addresses[&0], client.client_config().unwrap()).await.unwrap();
+    let stream = wire::connect(group.addresses[&0], client).await.unwrap();
     let mut lines = 0;
     let talking = wire::exchange(stream, orders.subscribe(), |_: Option<MemberState>| {
         lines += 1;
@@ -33,15 +37,22 @@ async fn only_the_operator_assigns_and_never_backwards() {
     let fence = Record { epoch: Epoch(9), primary: None, ..record.clone() };
     let stranger = identity(&Authority::generate(SystemTime::now()).unwrap(), Holder::Operator);
     let stranger = Identity { ca: group.authority.certificate.clone(), ..stranger };
-    for client in [stranger, identity(&group.authority, Holder::Member), identity(&group.authority, Holder::Backup)] {
-        assert!(!is_heard(&group, &client, fence.clone()).await);
+    let [member, backup, operator] = [Holder::Member, Holder::Backup, Holder::Operator]
+        .map(|holder| identity(&group.authority, holder).client_config().unwrap());
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(group.authority.certificate.as_bytes()).flatten());
+    let nameless = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let nameless = nameless.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    for client in [nameless.with_no_client_auth().into(), stranger.client_config().unwrap(), member, backup] {
+        assert!(!is_heard(&group, client, fence.clone()).await);
     }
-    let operator = identity(&group.authority, Holder::Operator);
+    let endless = Record { archive: "a".repeat(1 << 20), ..fence.clone() };
+    assert!(!is_heard(&group, operator.clone(), endless).await);
     for ignored in [Record { epoch: Epoch(0), ..fence.clone() }, Record { archive: "other".into(), ..fence.clone() }] {
-        assert!(is_heard(&group, &operator, ignored).await);
+        assert!(is_heard(&group, operator.clone(), ignored).await);
     }
     assert_eq!(group.state(0).record.unwrap().epoch, record.epoch);
-    assert!(is_heard(&group, &operator, fence).await);
+    assert!(is_heard(&group, operator, fence).await);
     assert!(group.state(0).record.unwrap().epoch >= Epoch(9));
 }
 

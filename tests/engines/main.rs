@@ -4,11 +4,13 @@ mod accounts;
 mod backup;
 #[path = "../common/mod.rs"]
 mod common;
+mod escalation;
 mod guards;
 mod metrics;
 mod parameters;
 mod replication;
 mod s3;
+mod text;
 
 use common::group::Group;
 use database_operator::api::Engine::{self, Mysql, Postgresql};
@@ -20,6 +22,7 @@ async fn works(engine: Engine, version: &str) {
     parameters::the_server_judges_them_and_takes_up_what_it_can(&group).await;
     accounts::privileges_are_those_of_the_table(&group).await;
     accounts::changes_take_effect_and_drop_nothing(&group).await;
+    escalation::every_way_up_is_closed(&group).await;
     metrics::they_show_what_sessions_do(&group).await;
     let vault = backup::begin_archiving(&group).await;
     replication::a_commit_waits_for_a_replica(&mut group).await;
@@ -66,6 +69,10 @@ tests!(backup::a_failover_fails_a_backup_at_worst:
 tests!(backup::a_released_archive_becomes_a_database_that_fails_over:
     postgresql_restores_a_released_archive = Postgresql "17.10",
     mysql_restores_a_released_archive = Mysql "8.4.2",
+);
+tests!(text::stays_text:
+    postgresql_keeps_text_as_text = Postgresql "17.10",
+    mysql_keeps_text_as_text = Mysql "8.4.2",
 );
 tests!(s3::works:
     postgresql_works_with_s3 = Postgresql "17.10",

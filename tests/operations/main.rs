@@ -12,5 +12,5 @@ use std::path::PathBuf;
 
 /// A program that `tests/run operations` installs.
 fn tool(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var("LAB_TOOLS").unwrap_or("/var/tmp/lab-tools".into())).join("monitor/bin").join(name)
+    common::local::tools().join("monitor/bin").join(name)
 }

@@ -144,7 +144,7 @@ async fn a_mistake_gets_a_line_and_a_hint(db: &Db) {
         ("staus db", "'staus'", "'status'"),
         ("status db --wach", "'--wach'", "'--watch'"),
         ("status", "<NAME>", "kubectl db status --help"),
-        ("status db -o xml", "'xml'", "--help"),
+        ("status db -o xml", "'xml'", "'yaml'"),
         ("status bd", "no Database bd", "choose from: db"),
         ("status db --context none", "none", "get-contexts"),
         ("connect db raeder", "no user raeder", "reader"),

@@ -3,7 +3,7 @@
 use std::fs;
 
 use database_operator::agent::volume::Volume;
-use database_operator::api::{Database, crd};
+use database_operator::api::{Database, crd, reference};
 use database_operator::engine::Paths;
 use database_operator::protocol::{MemberId, MemberState, digest};
 use serde_json::{Value, json};
@@ -16,6 +16,11 @@ fn the_crd_files_are_not_stale() {
         let stored = fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(stored == crd::yaml().unwrap(), "run: cargo run -- crd > {file}");
     }
+}
+
+#[test]
+fn the_api_reference_is_not_stale() {
+    assert!(include_str!("../../docs/api.md") == reference::markdown(), "run: cargo run -- reference > docs/api.md");
 }
 
 #[test]

@@ -4,6 +4,9 @@ mod changes;
 mod formats;
 mod history;
 mod passes;
+mod properties;
 mod recovery;
 mod replication;
+#[path = "../common/text.rs"]
+mod text;
 mod world;

@@ -224,6 +224,11 @@ spec:
                 required:
                 - schedule
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    retention may be at most 366 days with s3, since every log of those days is
+                    kept; copy older backups away
+                  rule: "!has(self.s3) || self.retention <= 366"
               databases:
                 description: >-
                   The databases to create. The database app always exists. Removing an entry

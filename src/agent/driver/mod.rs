@@ -336,13 +336,21 @@ impl<S: Server> Driver<S> {
             }
             Action::Enforce(quorum) => self.server.enforce(quorum).await?,
             Action::Mark(stamp) => self.marking = Some(Task::spawn(self.server.mark(*stamp))),
-            Action::Open { writable } => self.server.open(*writable).await?,
+            Action::Open { writable } => self.open(*writable).await?,
             Action::Close => self.server.close().await?,
             Action::StepDown { gently } => self.step_down(*gently).await,
             Action::Kill => self.kill_server().await,
             Action::Initialise | Action::Rebuild { .. } => {}
         }
         Ok(())
+    }
+
+    async fn open(&mut self, writable: bool) -> Result<(), Error> {
+        let is_accepted = self.mind.assignment.as_ref().is_some_and(|own| own.settings.accepts_collation_change);
+        if !is_accepted && let Some(change) = self.server.changed_collation().await? {
+            return Err(Error::Collation(change));
+        }
+        Ok(self.server.open(writable).await?)
     }
 
     fn series_of(&self, version: &str) -> String {

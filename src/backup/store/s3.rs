@@ -22,6 +22,8 @@ use crate::util::{describe, truncate};
 const SMALLEST_PART: u64 = 8 << 20;
 /// S3 takes 10,000, and data that doesn't compress grows a little.
 const MOST_PARTS: u64 = 9000;
+/// Their names are held in memory. A year of archived logs has half as many.
+const MOST_FILES: usize = 2_000_000;
 /// The bytes of the parts on their way, unless one part is larger.
 const IN_FLIGHT: usize = 24 << 20;
 
@@ -96,7 +98,14 @@ impl S3 {
     pub async fn list(&self, directory: &str) -> Result<Listing> {
         let objects = self.client.list(Some(&self.path(directory)?)).map_err(|error| self.explain(&error));
         let name = |path: &Path| path.as_ref()[self.prefix.len()..].trim_start_matches('/').to_owned();
-        objects.map_ok(|object| (name(&object.location), object.size)).try_collect().await
+        let files = objects.map_ok(|object| (name(&object.location), object.size));
+        let listing: Listing = futures::StreamExt::take(files, MOST_FILES + 1).try_collect().await?;
+        if listing.len() > MOST_FILES {
+            return Err(Error::Store(format!(
+                "{directory} has over {MOST_FILES} files; remove the oldest logs from it"
+            )));
+        }
+        Ok(listing)
     }
 
     pub async fn read(&self, name: &str) -> Result<Option<Download>> {

@@ -33,4 +33,24 @@ mod tests {
         assert_eq!(count(&format!("{a}:5-1")), None);
         assert_eq!(count(&format!("{a}:1-x")), None);
     }
+
+    #[test]
+    fn any_set_counts_its_members() {
+        use rand::{RngExt, SeedableRng};
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..1000 {
+            let (mut set, mut members) = (String::new(), 0);
+            for source in 0..random.random_range(0..4) {
+                set += if source > 0 { ",\n" } else { "" };
+                set += &format!("{:08x}-71ca-11e1-9e33-c80aa9429562", random.random::<u32>());
+                for _ in 0..random.random_range(1..5) {
+                    let (first, more) = (random.random_range(1..1u64 << 60), random.random_range(0..3));
+                    set += if random.random() { ":tag_7" } else { "" };
+                    set += &if more == 0 { format!(":{first}") } else { format!(":{first}-{}", first + more) };
+                    members += more + 1;
+                }
+            }
+            assert_eq!(count(&set), Some(Position(members)), "{set}");
+        }
+    }
 }

@@ -337,8 +337,11 @@ impl Server for MySql {
                 Some(connection) => connection,
                 None => client::local(&socket, true).await?,
             };
-            let update =
-                format!("UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, beat = beat + 1");
+            // The time gives replicas their lag. The row must change even if the clock doesn't, or nothing is logged.
+            let now = chrono::Utc::now().timestamp_micros();
+            let update = format!(
+                "UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, beat = {now} + (beat = {now})"
+            );
             connection.query_drop(update).await?;
             *lock(&slot) = Some(connection);
             Ok(())

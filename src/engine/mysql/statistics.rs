@@ -13,9 +13,8 @@ impl Source for Session {
     const QUERIES: &[Query] = &[
         (
             LAG,
-            "SELECT '', greatest(0, unix_timestamp(now(6)) - 1 - \
-             nullif(unix_timestamp(max(last_applied_transaction_original_commit_timestamp)), 0)) \
-             FROM performance_schema.replication_applier_status_by_worker",
+            "SELECT '', greatest(0, (timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) - beat) / 1e6 - 1) \
+             FROM database_operator.marker WHERE @@global.super_read_only",
         ),
         (
             CONNECTIONS,

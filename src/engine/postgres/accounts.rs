@@ -6,13 +6,14 @@
 use std::net::IpAddr;
 
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 use super::client::{self, SUPERUSER, identifier, literal};
 use crate::api::{LogicalDatabase, Privileges};
 use crate::engine::accounts::{self, Found, Inventory, Login, Rights};
 use crate::engine::{Error, Result};
 use crate::tls::Identity;
-use crate::util::{short_hash, truncate};
+use crate::util::{random_id, short_hash, truncate};
 
 const ADMIN_ROLES: [&str; 2] = ["pg_signal_backend", "pg_read_all_stats"];
 
@@ -159,9 +160,26 @@ impl accounts::Session for Session {
         if client.query_opt("SELECT FROM pg_extension WHERE extname = $1", &[&extension]).await?.is_some() {
             return Ok(());
         }
-        // Our search path would put it into pg_catalog. With CASCADE, an extension that names a schema keeps it.
-        let create = format!("CREATE EXTENSION {} SCHEMA public CASCADE", identifier(extension));
-        Ok(client.batch_execute(&create).await?)
+        // Its script runs as the superuser and looks for functions in its schema, and users can put some into public.
+        // So it is made elsewhere and then moved, if it can be. With CASCADE, one that names a schema keeps it.
+        let create = |schema: &str| format!("CREATE EXTENSION {} SCHEMA {schema} CASCADE", identifier(extension));
+        let aside = format!("dbop_{}", random_id());
+        let moved = format!(
+            "CREATE SCHEMA {aside}; {};
+             DO $$ DECLARE made name; BEGIN
+               FOR made IN SELECT extname FROM pg_extension WHERE extnamespace = '{aside}'::regnamespace LOOP
+                 EXECUTE format('ALTER EXTENSION %I SET SCHEMA public', made);
+               END LOOP;
+             END $$;
+             DROP SCHEMA {aside}",
+            create(&aside)
+        );
+        match client.batch_execute(&moved).await {
+            Err(error) if error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => {
+                Ok(client.batch_execute(&create("public")).await?)
+            }
+            result => Ok(result?),
+        }
     }
 
     async fn create_user(&mut self, name: &str) -> Result<()> {

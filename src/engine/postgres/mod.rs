@@ -3,6 +3,7 @@
 pub(super) mod accounts;
 mod backup;
 mod client;
+mod collations;
 mod config;
 mod data;
 mod logs;
@@ -49,6 +50,8 @@ pub struct Postgres {
     wait: Wait,
     /// Where replay was first seen to rest short of what was received, and when.
     resting: Option<(u64, Instant)>,
+    /// They are checked once, so that a promotion doesn't wait for it. Another image means another agent.
+    collations_fit: bool,
 }
 
 /// Whether commits wait for standbys. The checkpointer tells the other processes so, and `SHOW` doesn't prove it.
@@ -68,7 +71,17 @@ impl Postgres {
 
     fn new(paths: Paths, programs: PathBuf, version: String, listen: Option<IpAddr>) -> Self {
         let (config, booted) = (Config::new(listen), Parameters::new());
-        Self { paths, programs, version, config, booted, client: None, wait: Wait::Off, resting: None }
+        Self {
+            paths,
+            programs,
+            version,
+            config,
+            booted,
+            client: None,
+            wait: Wait::Off,
+            resting: None,
+            collations_fit: false,
+        }
     }
 
     fn program(&self, name: &str) -> Command {
@@ -291,6 +304,18 @@ impl Server for Postgres {
             Ok(client::local(&paths).await?.batch_execute(&update).await?)
         }
         .boxed()
+    }
+
+    async fn changed_collation(&mut self) -> Result<Option<String>> {
+        if self.collations_fit {
+            return Ok(None);
+        }
+        let ours =
+            "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate AND datname <> 'postgres'";
+        let databases = self.query(ours).await?.iter().filter_map(|row| row.try_get(0).ok()).collect();
+        let change = collations::changed(&self.paths, &self.version, databases).await;
+        self.collations_fit = change.is_none();
+        Ok(change)
     }
 
     async fn open(&mut self, _: bool) -> Result<()> {

@@ -1,0 +1,112 @@
+//! Backups that are killed, hang, or share their pod with a stranger.
+
+use database_operator::api::{DatabaseStatus, Engine, Truth};
+use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP};
+use serde_json::{Value, json};
+
+use crate::common::kube::{Db, image, kubectl, pods, try_kubectl};
+use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, processes, signal};
+use crate::common::{eventually, same};
+
+crate::on_both_engines!(one_that_is_killed_or_hangs_leaves_nothing, they_go_on_beside_a_sidecar_that_never_exits);
+
+/// Starts a backup, and signals some of its processes once it is verifying its stored file.
+async fn strike(db: &Db, name: &str, victims: &[&str], how: Signal) {
+    let manifest = db.kubectl(&format!("create job {name} --from cronjob/db-backup --dry-run=client -o json")).await;
+    let mut job: Value = serde_json::from_str(&manifest).unwrap();
+    job["spec"]["backoffLimit"] = json!(0);
+    job["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--stall-seconds=15".into());
+    db.apply_object(&job).await;
+    let selector = format!("job-name={name}");
+    let pod = eventually("it has a pod", 60, async || pods(&db.namespace, &selector).await.pop().ok_or(())).await;
+    let has_file = || {
+        let own = processes(&pod, OUR_PROGRAM);
+        own.iter().any(|pid| std::fs::exists(format!("/proc/{pid}/root/var/lib/database/staging")).unwrap_or(false))
+    };
+    let striking = async {
+        while !has_file() || processes(&pod, SERVERS).is_empty() {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(120), striking).await.unwrap();
+    signal(&processes(&pod, victims), how);
+}
+
+fn blames(status: &DatabaseStatus, text: &str) -> bool {
+    status.condition("BackupHealthy").is_some_and(|own| own.status == Truth::False && own.message.contains(text))
+}
+
+async fn one_that_is_killed_or_hangs_leaves_nothing(engine: Engine) {
+    let db = Db::ready(engine, "killed", json!({"backup": {"schedule": "@yearly"}})).await;
+    db.kubectl("create job first --from cronjob/db-backup").await;
+    let first = db.await_status("there is a backup", 180, |status| status.last_backup.is_some()).await;
+
+    strike(&db, "killed", OUR_PROGRAM, SIGKILL).await;
+    db.await_status("it shows", 60, |status| blames(status, "the Job killed failed")).await;
+    strike(&db, "hung", SERVERS, SIGSTOP).await;
+    let status = db.await_status("the hang ends", 120, |status| {
+        assert!(!status.is("BackupHealthy"));
+        blames(status, "the Job hung failed: it hung")
+    });
+    assert_eq!(status.await.backups, first.backups);
+
+    db.patch(json!({"backup": {"schedule": "* * * * *"}})).await;
+    db.await_status("a later one succeeds", 240, |status| status.is("BackupHealthy")).await;
+    db.patch(json!({"backup": {"suspend": true}})).await;
+    let listed: Vec<_> = db.await_ready().await.backups.into_iter().rev().map(|backup| backup.name).collect();
+    let volume = db.kubectl("get pvc db-backup -o jsonpath={.spec.volumeName}").await;
+    let claim = kubectl(&format!("get pv {volume} -o jsonpath={{.spec.local.path}}")).await;
+    let stored = std::fs::read_dir(format!("{claim}/{}/db/{}/backups", db.namespace, first.archive_id.unwrap()));
+    let mut stored: Vec<_> = stored.unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    stored.sort();
+    assert_eq!(stored, listed);
+}
+
+/// Has the API server put a container before ours in each of the namespace's pods, as a service mesh would.
+async fn inject_sidecars(db: &Db) {
+    let sidecar = format!(
+        "[JSONPatch{{op: 'add', path: '/spec/containers/0', value: Object.spec.containers{{name: 'mesh', image: '{}', \
+         command: ['sh', '-c', 'trap exit TERM; sleep 3600 & wait'], \
+         securityContext: Object.spec.containers.securityContext{{allowPrivilegeEscalation: false, \
+         capabilities: Object.spec.containers.securityContext.capabilities{{drop: ['ALL']}}}}}}}}]",
+        image(db.engine)
+    );
+    let policy = json!({
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": db.namespace}},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        },
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": sidecar}}],
+    });
+    let binding = json!({"policyName": db.namespace});
+    for (kind, spec) in [("MutatingAdmissionPolicy", policy), ("MutatingAdmissionPolicyBinding", binding)] {
+        let version = "admissionregistration.k8s.io/v1beta1";
+        let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": db.namespace}, "spec": spec});
+        try_kubectl(&["apply", "-f", "-"], &object.to_string()).await.unwrap();
+    }
+    let probe = ["-n", &db.namespace, "run", "probe", "--image=none", "--dry-run=server"];
+    eventually("the policy is in force", 30, async || {
+        let refusal = try_kubectl(&probe, "").await.unwrap_err();
+        same(refusal.contains("\"mesh\""), true).map_err(|_| refusal)
+    })
+    .await;
+}
+
+async fn they_go_on_beside_a_sidecar_that_never_exits(engine: Engine) {
+    let db = Db::prepare(engine, "sidecar").await;
+    inject_sidecars(&db).await;
+    // As OpenShift assigns one, with no entry in the image's passwd.
+    let pod = json!({"securityContext": {"runAsUser": 1000680000}});
+    db.apply(json!({"replicas": 2, "pod": pod, "backup": {"schedule": "* * * * *"}})).await;
+    db.await_ready().await;
+    assert_eq!(db.kubectl("get pod db-0 -o jsonpath={.spec.containers[*].name}").await, "mesh database");
+    let status = db.await_status("a second backup follows the first", 400, |status| status.backups.len() == 2).await;
+    assert!(status.backups.iter().all(|backup| backup.verified));
+
+    db.patch(json!({"backup": {"suspend": true}})).await;
+    let subject = Subject::new(db).await;
+    assert_eq!(subject.change(json!({"resources": {"requests": {"cpu": "50m"}}})).await, 1);
+    let policy = format!("mutatingadmissionpolicy,mutatingadmissionpolicybinding {}", subject.db.namespace);
+    kubectl(&format!("delete {policy}")).await;
+}

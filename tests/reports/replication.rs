@@ -1,0 +1,100 @@
+//! Awkward moments for a failover, a clone or a new member.
+
+use std::time::{Duration, Instant};
+
+use database_operator::api::Engine::{self, Mysql};
+use kube::ResourceExt;
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use serde_json::json;
+
+use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, processes, signal};
+use crate::common::{eventually, same};
+
+crate::on_both_engines!(failovers_at_awkward_moments_keep_the_newest_data, a_small_volume_outlasts_an_absent_replica);
+
+async fn kill_primary(subject: &Subject) {
+    let before = subject.db.status().await;
+    signal(&processes(&subject.pods().await[0], SERVERS)[..1], SIGKILL);
+    subject.await_successor(&before).await;
+}
+
+async fn await_rows(subject: &Subject, rows: &str) {
+    let count = async || same(subject.user.run("SELECT count(*) FROM t").await?, rows);
+    eventually("the primary has every row", 60, count).await;
+}
+
+async fn failovers_at_awkward_moments_keep_the_newest_data(engine: Engine) {
+    let subject = Subject::start(engine, "moments", json!({"replicas": 3})).await;
+    let (db, user) = (&subject.db, &subject.user);
+    user.run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
+
+    // The replicas have received a commit, and can't apply it.
+    let mut holders = Vec::new();
+    for pod in &subject.pods().await[1..] {
+        let mut holder = subject.at(pod).connect().await.unwrap();
+        eventually("the replica has the table", 30, async || holder.run("SELECT * FROM t").await).await;
+        holder.run("BEGIN; SELECT * FROM t").await.unwrap();
+        holders.push(holder);
+    }
+    user.run("ALTER TABLE t ADD m int; INSERT INTO t VALUES (1, 1)").await.unwrap();
+    for holder in &mut holders {
+        assert_eq!(holder.run("SELECT count(*) FROM t").await.unwrap(), "0");
+    }
+    kill_primary(&subject).await;
+    let first_answer = eventually("the new primary answers", 30, async || user.run("SELECT count(m) FROM t").await);
+    assert_eq!(first_answer.await, "1");
+
+    // Again at once, with no write between.
+    kill_primary(&subject).await;
+    eventually("it takes a write", 60, async || user.run("INSERT INTO t VALUES (2, 2)").await).await;
+
+    let before = db.await_ready().await;
+    db.kubectl("delete pods -l db.example.com/component=member --grace-period 1").await;
+    await_rows(&subject, "2").await;
+    assert!(db.await_ready().await.epoch >= before.epoch);
+    subject.verify(subject.ledger().await).await;
+}
+
+/// Writes well over a quarter of the volume to the log, and keeps none of it.
+async fn churn(subject: &Subject) {
+    let (create, fill) = match subject.db.engine {
+        Mysql => ("CREATE TABLE IF NOT EXISTS big (b longtext)", "INSERT INTO big VALUES (repeat('x', 20000000))"),
+        _ => (
+            "CREATE TABLE IF NOT EXISTS big (b text); ALTER TABLE big ALTER b SET STORAGE EXTERNAL",
+            "INSERT INTO big VALUES (repeat('x', 20000000))",
+        ),
+    };
+    subject.user.run(create).await.unwrap();
+    for _ in 0..60 {
+        subject.user.run(&format!("{fill}; TRUNCATE big")).await.unwrap();
+    }
+}
+
+async fn a_small_volume_outlasts_an_absent_replica(engine: Engine) {
+    let spec = json!({"storageClassName": "sized", "storageSize": "1Gi"});
+    let subject = Subject::start(engine, "absent", spec).await;
+    let db = &subject.db;
+    churn(&subject).await;
+
+    // The first logs are gone, so the new members can only be cloned.
+    let (ledger, started) = (subject.ledger().await, Instant::now());
+    assert_eq!(subject.change(json!({"replicas": 3})).await, 0);
+    assert!(ledger.longest_gap(started) < Duration::from_secs(10), "commits stalled");
+
+    let (absent, voters) = (subject.pods().await.remove(2), db.status().await.replication.unwrap().voters);
+    let frozen = [processes(&absent, SERVERS), processes(&absent, OUR_PROGRAM)].concat();
+    signal(&frozen, SIGSTOP);
+    let readers = "get endpointslices -l kubernetes.io/service-name=db-replicas \
+                   -o jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].targetRef.name}";
+    eventually("it leaves the read Service", 60, async || same(db.kubectl(readers).await, "db-1")).await;
+    churn(&subject).await;
+    signal(&frozen, SIGCONT);
+    db.await_status(&format!("{} is another member", absent.name_any()), 180, |status| {
+        status.ready_replicas == 3 && status.replication.as_ref().is_some_and(|record| record.voters != voters)
+    })
+    .await;
+    let status = db.await_ready().await;
+    let kept = status.replication.unwrap().voters.into_iter().filter(|(id, _)| voters.contains_key(id));
+    assert_eq!((status.epoch, kept.count()), (Some(1), 2), "heavy writes must rebuild no other member");
+    subject.verify(ledger).await;
+}

@@ -1,0 +1,89 @@
+//! Drains, deployment tools, other images and a runtime's small defaults.
+
+use database_operator::api::Engine::{self, Postgresql};
+use serde_json::json;
+
+use crate::common::kube::{Db, kubectl, manifest};
+use crate::common::lab::{Subject, node_of};
+use crate::common::{eventually, refused, same};
+
+crate::on_both_engines!(one_member_from_argo_cd_is_left_as_written_and_can_be_drained);
+
+async fn one_member_from_argo_cd_is_left_as_written_and_can_be_drained(engine: Engine) {
+    let db = Db::prepare(engine, "argo").await;
+    let mut object = manifest(engine, "db", json!({"users": [{"name": "a"}], "backup": {"schedule": "0 2 1 * 1"}}));
+    object["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "tracked"});
+    object["metadata"]["annotations"] = json!({"argocd.argoproj.io/tracking-id": "tracked:db.example.com/Database:db"});
+    db.apply_object(&object).await;
+    db.await_ready().await;
+    assert!(!db.kubectl("get sts,pod,pvc,svc,secret,cronjob,pdb -o json").await.contains("tracked"));
+
+    let subject = Subject::new(db).await;
+    let (db, ledger, node) = (&subject.db, subject.ledger().await, node_of(&subject.pods().await[0]));
+    let ours = "--pod-selector db.example.com/component=member --delete-emptydir-data --timeout 120s";
+    kubectl(&format!("drain node-{node} {ours}")).await;
+    kubectl(&format!("uncordon node-{node}")).await;
+    subject.verify(ledger).await;
+    assert_eq!(db.status().await.observed_generation, 1);
+}
+
+/// Taking an owner's place needs the right to delete, and finding a child without labels the rights to get and patch.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn children_that_lose_their_owner_or_their_labels_are_taken_back() {
+    let spec = json!({"backup": {"schedule": "@yearly"}});
+    let subject = Subject::start(Postgresql, "orphans", spec.clone()).await;
+    let (db, pods) = (&subject.db, subject.incarnations().await);
+    db.kubectl("delete db db --cascade=orphan").await;
+    db.apply(spec).await;
+    db.await_ready().await;
+    let owned = "sts/db svc/db-primary pdb/db cronjob/db-backup";
+    let owners = db.kubectl(&format!("get {owned} -o jsonpath={{.items[*].metadata.ownerReferences[*].name}}")).await;
+    assert_eq!(owners, "db db db db");
+
+    db.kubectl(&format!("label {owned} db.example.com/database-")).await;
+    let labels = format!("get {owned} -o jsonpath={{.items[*].metadata.labels.db\\.example\\.com/database}}");
+    eventually("they have their labels", 60, async || same(db.kubectl(&labels).await, "db db db db")).await;
+    db.await_ready().await;
+    assert_eq!(subject.incarnations().await, pods);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_parallel_query_gets_more_shared_memory_than_a_runtime_gives() {
+    let subject = Subject::start(Postgresql, "shm", json!({})).await;
+    let fill = "CREATE TABLE t AS SELECT n, repeat('x', 500) AS s FROM generate_series(1, 400000) n; ANALYZE t";
+    subject.user.run(fill).await.unwrap();
+    let join = "SET work_mem = '512MB'; SET parallel_setup_cost = 0; SET enable_mergejoin = off; \
+                EXPLAIN ANALYZE SELECT max(a.s), max(b.s) FROM t a JOIN t b USING (n)";
+    let plan = subject.user.run(join).await.unwrap();
+    let used: u32 = plan.split_once("Memory Usage: ").unwrap().1.split_once("kB").unwrap().0.parse().unwrap();
+    assert!(plan.contains("Parallel Hash") && used > 128 << 10, "{plan}");
+    assert_eq!(subject.user.run("SHOW huge_pages").await.unwrap(), "off");
+}
+
+/// The two images differ in their ICU.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn another_collation_version_is_reported_before_it_serves() {
+    let subject = Subject::start(Postgresql, "collation", json!({"replicas": 3})).await;
+    let db = &subject.db;
+    subject.user.run("CREATE TABLE words (w text COLLATE \"de-x-icu\" PRIMARY KEY)").await.unwrap();
+    let (ledger, pods) = (subject.ledger().await, subject.incarnations().await);
+    let upgrade_stops = async || {
+        db.patch(json!({"version": "17.10"})).await;
+        db.await_stalled("MemberFailing", "the collation de-x-icu of the database app was").await;
+        refused(subject.at(&db.members().await[2]).run("SELECT 1").await, &["rejects connection"]).unwrap();
+        assert_eq!(subject.incarnations().await[..2], pods[..2]);
+    };
+    upgrade_stops().await;
+    assert_eq!(subject.change(json!({"version": "17.6"})).await, 0);
+    upgrade_stops().await;
+
+    db.kubectl("annotate db db db.example.com/accept-collation-change=true").await;
+    let primary = db.await_ready().await.primary_instance.unwrap();
+    let exec = ["-n", &db.namespace, "exec", &primary, "--", "psql", "-h", "/run/database", "-U", "postgres", "app"];
+    let cure = ["-c", "REINDEX DATABASE app", "-c", "ALTER COLLATION \"de-x-icu\" REFRESH VERSION"];
+    crate::common::kube::try_kubectl(&[&exec[..], &cure].concat(), "").await.unwrap();
+    db.kubectl("annotate db db db.example.com/accept-collation-change-").await;
+    subject.change(json!({"resources": {"requests": {"cpu": "50m"}}})).await;
+    eventually("all run it", 30, async || same(subject.variable("server_version").await?, ["17.10"; 3])).await;
+    subject.verify(ledger).await;
+}
