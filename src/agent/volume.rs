@@ -28,6 +28,9 @@ pub struct Stored {
     /// The version of the last server that was started on the data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// What the image sorted text with when the member last admitted clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collator: Option<String>,
     /// `data` is being rewound or removed, and is worth nothing if that is cut short.
     #[serde(default)]
     pub spoiled: bool,
@@ -68,6 +71,7 @@ impl Volume {
             ordinal,
             series: None,
             version: None,
+            collator: None,
             spoiled: false,
             assignment: None,
         };

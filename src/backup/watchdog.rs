@@ -24,7 +24,11 @@ pub async fn stalled(period: Duration) {
 /// By a process and all below it. Those that have ended are in their parent's count.
 fn moved(process: &str) -> Option<u64> {
     let counts = fs::read_to_string(format!("/proc/{process}/io")).ok()?;
-    let own = counts.lines().filter_map(|line| line.split_once("char: ")?.1.parse::<u64>().ok());
+    // Asynchronous reads are only in the disk's counts, and pipes only in the others.
+    let own = counts
+        .lines()
+        .filter(|line| !line.starts_with("sysc"))
+        .filter_map(|line| line.split_once(": ")?.1.parse::<u64>().ok());
     let mut total = own.sum();
     for thread in fs::read_dir(format!("/proc/{process}/task")).ok()?.flatten() {
         match fs::read_to_string(thread.path().join("children")) {

@@ -14,7 +14,7 @@ use crate::screen::{DOUBTFUL, paint};
 use crate::{Failure, Result};
 
 /// The password reaches the pod on one exec's input, and so appears in no command line or audit log.
-const STORE: &str = r#"umask 077; cat >"$0""#;
+const STORE: &str = r#"umask 077; cat >"$0" && wc -c <"$0""#;
 /// The dot keeps a final newline.
 const LOG_IN: &str = r#"word=$(cat "$0" && echo .) && rm "$0" && export "$1=${word%.}" && shift && exec "$@""#;
 
@@ -66,7 +66,7 @@ pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
         let secret = secret_of(kubectl, &found, &options.login)?;
         let key = |key| secret_text(&secret, key).unwrap_or_default();
         let file = format!("{RUN}/login-{}", random_id());
-        kubectl.feed(&[&exec[..], &["--", "sh", "-c", STORE, &file]].concat(), key("password").as_bytes())?;
+        deliver(kubectl, &[&exec[..], &["--", "sh", "-c", STORE, &file]].concat(), key("password"))?;
         let client =
             client(engine, "127.0.0.1", &options.login, options.database.as_deref().unwrap_or(key("database")));
         ["sh", "-c", LOG_IN, &file, password_variable].map(String::from).into_iter().chain(client).collect()
@@ -74,6 +74,16 @@ pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
     let terminal = (std::io::stdin().is_terminal() && std::io::stdout().is_terminal()).then_some("--tty");
     let words = client.iter().chain(&options.arguments).map(String::as_str);
     kubectl.hand_over(&exec.into_iter().chain(terminal).chain(["--"]).chain(words).collect::<Vec<_>>())
+}
+
+/// A busy container runtime may close an exec's input before it has passed it on.
+fn deliver(kubectl: &Kubectl, exec: &[&str], password: &str) -> Result {
+    for _ in 0..3 {
+        if kubectl.feed(exec, password.as_bytes())?.trim().parse() == Ok(password.len()) {
+            return Ok(());
+        }
+    }
+    Err(Failure::new("the password didn't reach the pod", "try again, or name another member with --member"))
 }
 
 fn secret_of(kubectl: &Kubectl, found: &Found, login: &str) -> Result<Secret> {

@@ -53,9 +53,14 @@ pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
         return options.ending.output.print(&manifest, || text.trim_end().into());
     }
     let created = kubectl.feed(&["create", "--filename=-"], manifest.to_string().as_bytes());
-    created.map_err(|failure| Failure {
-        hint: failure.hint.or(Some("a restore makes a new Database; check its name".into())),
-        ..failure
+    created.map_err(|failure| {
+        let is_taken = failure.message.contains("already exists");
+        let hint = if is_taken {
+            "a restore makes a new Database; choose another name"
+        } else {
+            "--dry-run shows its manifest"
+        };
+        Failure { hint: failure.hint.or(Some(hint.into())), ..failure }
     })?;
     // The archive may need a minute to reach a recent moment.
     let is_recent = options.time.is_some_and(|time| (Utc::now() - time).abs() < TimeDelta::minutes(2));

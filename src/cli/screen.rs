@@ -69,8 +69,8 @@ pub fn bytes(count: f64) -> String {
 pub fn span(length: TimeDelta) -> String {
     match length.num_seconds().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
-        ..7200 => format!("{}m", length.num_minutes()),
-        ..172_800 => format!("{}h", length.num_hours()),
+        120..7200 => format!("{}m", length.num_minutes()),
+        7200..172_800 => format!("{}h", length.num_hours()),
         _ => format!("{}d", length.num_days()),
     }
 }

@@ -135,9 +135,13 @@ pub(crate) trait Server {
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()>;
     /// Commits the marker. It may wait for replicas without end, so it runs beside the other calls.
     fn mark(&self, stamp: Stamp) -> BoxFuture<'static, Result<()>>;
-    /// Names a collation in use that this image has in another version than the data was sorted by.
-    async fn changed_collation(&mut self) -> Result<Option<String>> {
+    /// Changes whenever the image may sort text differently. `None` if the engine brings its own collations.
+    async fn collator(&mut self) -> Result<Option<String>> {
         Ok(None)
+    }
+    /// Names the collations in use that this image has in another version than the data recorded.
+    async fn changed_collations(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
     async fn open(&mut self, writable: bool) -> Result<()>;
     /// Admits no more clients, and ends their sessions.

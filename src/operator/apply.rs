@@ -74,6 +74,13 @@ impl<'a> Writer<'a> {
     /// For what no outage waits for. It is given up rather than hold up a failover, as a slow webhook might.
     async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
         self.take_turn(false).await?;
+        self.call_now(request).await
+    }
+
+    async fn call_now<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        if !self.context.leadership.holds() {
+            return Err(Error::Conflict);
+        }
         tokio::select! {
             biased;
             result = call(request) => result,
@@ -150,7 +157,7 @@ impl<'a> Writer<'a> {
             return Err(Error::Conflict);
         }
         let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
-        call(self.api_of(kind).delete(name, &params)).await.map(drop)
+        self.call_now(self.api_of(kind).delete(name, &params)).await.map(drop)
     }
 
     pub async fn read_database(&self) -> Result<DynamicObject, Error> {

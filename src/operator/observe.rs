@@ -14,7 +14,7 @@ use crate::api::names::Names;
 use crate::api::{Account, Database, DatabaseStatus, Refusal, SecretKey, validate};
 use crate::manifests::AgentImage;
 use crate::manifests::secrets::{PASSWORD_KEY, USER_ANNOTATION};
-use crate::plan::{Children, Password, Snapshot, referenced_secrets, secret_text};
+use crate::plan::{Children, Password, Snapshot, read_referenced, referenced_secrets, secret_text};
 use crate::util::random_id;
 
 /// MySQL takes no more.
@@ -99,22 +99,11 @@ async fn password(
     let Some(SecretKey { name, key }) = &account.user.password_secret_ref else {
         return Ok(stored.unwrap_or_else(|| Password(Alphanumeric.sample_string(&mut rand::rng(), 32))));
     };
-    let refuse = |reason, problem: String| Refusal {
-        reason,
-        ..Refusal::invalid(&format!("users[{user}].passwordSecretRef"), problem)
-    };
-    match context.references.get(&context.clients.reader, names, name).await {
-        Ok(Some(secret)) => {
-            secret_text(&secret, key).filter(is_usable).map(|text| Password(text.into())).ok_or_else(|| {
-                refuse(
-                    "InvalidSecret",
-                    format!("put 1 to {LONGEST_PASSWORD} bytes of text under the key {key} of the Secret {name}"),
-                )
-            })
-        }
-        Ok(None) => {
-            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
-        }
-        Err(error) => stored.ok_or_else(|| refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
+    let secret = context.references.get(&context.clients.reader, names, name).await.map_err(|error| error.to_string());
+    if let (Err(_), Some(stored)) = (&secret, stored) {
+        return Ok(stored);
     }
+    let (field, what) = (format!("users[{user}].passwordSecretRef"), format!("1 to {LONGEST_PASSWORD} bytes of text"));
+    let usable = |text: &str| is_usable(&text).then(|| Password(text.into()));
+    read_referenced(&[(name.clone(), secret)].into(), &field, name, key, &what, usable)
 }

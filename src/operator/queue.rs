@@ -56,6 +56,7 @@ struct State {
     wanted: HashMap<Names, Place>,
     running: HashMap<Names, Pass>,
     timers: HashMap<Names, (Instant, Lane)>,
+    alarms: HashMap<Names, Instant>,
     failures: HashMap<Names, u32>,
     /// Each one's number in the routine lane, which an urgent pass meanwhile doesn't cost it.
     seniority: HashMap<Names, u64>,
@@ -112,8 +113,15 @@ impl Queue {
         all.into_iter().for_each(|names| self.add(names, Lane::Routine));
     }
 
+    /// An urgent pass after `delay`, whatever the running one asks for.
+    pub fn add_later(&self, names: Names, delay: Duration) {
+        lock(&self.state).alarms.entry(names).or_insert(Instant::now() + delay);
+    }
+
     pub fn release_due(&self) {
         let now = Instant::now();
+        let urgent: Vec<_> = lock(&self.state).alarms.extract_if(|_, at| *at <= now).collect();
+        urgent.into_iter().for_each(|(names, _)| self.add(names, Lane::Urgent));
         let due: Vec<_> = lock(&self.state).timers.extract_if(|_, (at, _)| *at <= now).collect();
         due.into_iter().for_each(|(names, (_, lane))| self.add(names, lane));
     }

@@ -19,6 +19,7 @@ use crate::plan::{self, Kind, Plan, Snapshot, Step};
 use crate::protocol::Orders;
 
 const AT_ONCE: Again = Some((Duration::ZERO, Lane::Routine));
+const ROUTE_RETRY: Duration = Duration::from_millis(500);
 
 pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
     let names = &pass.names;
@@ -77,10 +78,7 @@ async fn carry_out(
     let failed = errors.iter().find(|error| matches!(error, Error::Step(_))).map(Error::to_string);
     let before = snapshot.database.status.clone().unwrap_or_default();
     let after = plan::report(snapshot, plan, &refused, failed.as_deref());
-    match writer.write_status(&before, &after, None).await {
-        Err(Error::Deferred) => return Err(rather_than_deferring(errors)),
-        result => result?,
-    }
+    writer.write_status(&before, &after, None).await?;
     if before.replication != after.replication {
         context.queue.add(snapshot.desired.names.clone(), Lane::of(after.is_established()));
     }
@@ -104,17 +102,17 @@ async fn apply(
             }
             write => match writer.write(&write).await {
                 Err(Error::Conflict) if write.routes() => return Err(Error::Conflict),
-                Err(Error::Deferred) => return Err(rather_than_deferring(errors)),
+                Err(failure @ Error::Step(_)) if write.routes() => {
+                    // Clients wait for this one, whatever becomes of the rest of the pass.
+                    context.queue.add_later(names.clone(), ROUTE_RETRY);
+                    errors.push(failure);
+                }
+                Err(Error::Deferred) => return Err(Error::Deferred),
                 result => errors.extend(result.err()),
             },
         }
     }
     Ok(errors)
-}
-
-/// A failure keeps the pass in its lane, which it would lose by giving way.
-fn rather_than_deferring(errors: Vec<Error>) -> Error {
-    errors.into_iter().find(|error| matches!(error, Error::Step(_))).unwrap_or(Error::Deferred)
 }
 
 /// Grace periods and retries end without any event, so a Database that isn't at rest is looked at often.

@@ -18,9 +18,8 @@ use crate::manifests::{claims, cron_job};
 /// How late a backup may start before it is overdue.
 const LATENESS: TimeDelta = TimeDelta::minutes(10);
 
-/// In seconds: how long a pod may run on after its backup before its Job counts as ended, and at most.
+/// In seconds: how long a pod may run on after its backup before its Job counts as ended.
 const LINGERING: i64 = 10;
-const LONGEST_LINGERING: i64 = 600;
 
 pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Vec<Step> {
     let spent = jobs(snapshot).filter(|job| is_spent(snapshot, job));
@@ -32,22 +31,22 @@ pub fn steps(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>
 
 /// The end of the backup in a Job that an injected sidecar keeps running.
 fn lingering<'a>(snapshot: &'a Snapshot, job: &'a Job) -> Option<&'a ContainerStateTerminated> {
-    let runs = |pod: &&Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
-    let end = pods_of(snapshot, job).filter(runs).find_map(Report::end_of)?;
+    let has_ended =
+        |pod: &&Pod| matches!(pod.status.as_ref().and_then(|own| own.phase.as_deref()), Some("Succeeded" | "Failed"));
+    // One that is being deleted gets a successor.
+    let mut alive = pods_of(snapshot, job).filter(|pod| !has_ended(pod) && pod.metadata.deletion_timestamp.is_none());
+    let end = Report::end_of(alive.next()?).filter(|_| alive.next().is_none())?;
     (ending(job).is_none() && snapshot.is_older(end.finished_at.as_ref(), LINGERING)).then_some(end)
 }
 
 /// Such a Job would keep the next from starting, so it goes once the status has its result.
 fn is_spent(snapshot: &Snapshot, job: &Job) -> bool {
     let (Some(end), Some(status)) = (lingering(snapshot, job), snapshot.status()) else { return false };
-    let is_blamed = status.condition(BACKUP_HEALTHY).is_some_and(|own| own.message.starts_with(&blame(job)));
-    is_blamed
-        || status.last_backup >= end.started_at.as_ref().map(utc)
-        || snapshot.is_older(end.finished_at.as_ref(), LONGEST_LINGERING)
-}
-
-fn blame(job: &Job) -> String {
-    format!("the Job {} failed", job.name_any())
+    let now = observe(snapshot, status.archive_id.as_deref());
+    let said = status.condition(BACKUP_HEALTHY).map(|own| &own.message);
+    let is_noted = end.exit_code == 0
+        || now.health.is_none_or(|verdict| said.is_some_and(|said| verdict.message.starts_with(said)));
+    is_noted && now.latest == status.backups
 }
 
 /// When the Job ended, and whether it failed.
@@ -162,7 +161,7 @@ fn failure(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
     if let Some((job, (time, true))) = ended.max_by_key(|(_, (time, _))| *time) {
         let reported = pods_of(snapshot, job).find_map(|pod| Report::of_pod(pod)?.error);
         let cause = reported.or_else(|| ending(job)?.message.clone()).unwrap_or("it was killed".into());
-        return (time >= last).then(|| format!("{}: {cause}", blame(job)));
+        return (time >= last).then(|| format!("the Job {} failed: {cause}", job.name_any()));
     }
     // Deleting the failed Job doesn't mend the backup.
     let status = snapshot.status().filter(|status| status.last_backup == last)?;

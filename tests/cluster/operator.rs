@@ -55,6 +55,11 @@ async fn the_operator_rests_hands_over_and_can_be_removed() {
     let _alone = crate::OPERATOR_USE.write().await;
     let values = helm(&format!("get values {OPERATOR} -o json"), "").await.unwrap();
     refused(helm("template x charts/database-operator --set replicacount=1", "").await, &["replicacount"]).unwrap();
+    refused(
+        helm("template x charts/database-operator --values -", "log:\n  level:\n").await,
+        &["missing property 'level'"],
+    )
+    .unwrap();
     for (flags, detected) in
         [("", false), (" --api-versions security.openshift.io/v1", true), (" --set openshift=true", true)]
     {

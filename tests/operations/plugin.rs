@@ -190,8 +190,8 @@ async fn it_backs_up_and_restores(db: &Db) {
     assert_eq!(sql(db, "", "INSERT INTO t VALUES (42)").await.code, 0);
     ok(db, "restore db copy --replicas 1").await;
     assert_eq!(sql(&db.neighbour("copy"), "reader", "SELECT n FROM t").await.out, "41");
-    let failed = run(db, "restore db other --replicas 1 --backup 20200101T000000Z").await;
-    assert!(failed.code == 1 && failed.err.contains("20200101T000000Z") && failed.err.contains("other stays"));
+    let failed = run(db, "restore db other --replicas 1 --backup 20200101-000000-none").await;
+    assert!(failed.code == 1 && failed.err.contains("20200101-000000-none") && failed.err.contains("other stays"));
     db.kubectl("delete db copy other").await;
 }
 

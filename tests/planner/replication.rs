@@ -202,6 +202,15 @@ fn elects_a_member_that_has_every_commit() {
     check(&[
         ("the highest position", 3, |c| fenced(c, &[(1, head(1, 5)), (2, head(1, 6))]), "epoch 3 Some(#2)"),
         ("the epoch before the position", 3, |c| fenced(c, &[(1, head(2, 5)), (2, head(1, 9))]), "epoch 3 Some(#1)"),
+        (
+            "one that keeps failing only if no other can",
+            3,
+            |c| {
+                fenced(c, &[(1, head(1, 5)), (2, head(1, 5))]);
+                (state(c, 1).open, state(c, 1).problem) = (false, Some("can't admit clients".into()))
+            },
+            "epoch 3 Some(#2)",
+        ),
         ("one report is too few", 3, |c| fenced(c, &[(1, head(1, 5))]), "Wait(TooFewVoters"),
         ("but the previous primary's is enough", 3, |c| fenced(c, &[(0, head(1, 5))]), "epoch 3 Some(#0)"),
         (

@@ -20,7 +20,7 @@ use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Observation, Server, Tuning};
 use crate::protocol::{self, Disk, Epoch, MemberId, MemberState};
 use crate::tls::Identity;
-use crate::util::{Task, backoff, lock};
+use crate::util::{Task, backoff, lock, truncate};
 
 const OBSERVE_TIMEOUT: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_secs(2);
@@ -345,10 +345,16 @@ impl<S: Server> Driver<S> {
         Ok(())
     }
 
+    /// Collations are checked only under a new image. A recorded version may be stale, and no restart may fail for that.
     async fn open(&mut self, writable: bool) -> Result<(), Error> {
-        let is_accepted = self.mind.assignment.as_ref().is_some_and(|own| own.settings.accepts_collation_change);
-        if !is_accepted && let Some(change) = self.server.changed_collation().await? {
-            return Err(Error::Collation(change));
+        let collator = self.server.collator().await?;
+        if collator != self.volume.stored.collator {
+            let is_accepted = self.mind.assignment.as_ref().is_some_and(|own| own.settings.accepts_collation_change);
+            let changes = if is_accepted { Vec::new() } else { self.server.changed_collations().await? };
+            if !changes.is_empty() {
+                return Err(Error::Collation(truncate(&changes.join("; "), 600).into()));
+            }
+            self.volume.save(|stored| stored.collator = collator)?;
         }
         Ok(self.server.open(writable).await?)
     }

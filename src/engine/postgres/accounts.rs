@@ -176,7 +176,8 @@ impl accounts::Session for Session {
         );
         match client.batch_execute(&moved).await {
             Err(error) if error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => {
-                Ok(client.batch_execute(&create("public")).await?)
+                // TimescaleDB can't be tried twice in one session.
+                Ok(self.enter(database).await?.batch_execute(&create("public")).await?)
             }
             result => Ok(result?),
         }

@@ -1,16 +1,19 @@
-//! Takes a running server, and gives a collation in use whose version isn't the one that its data recorded.
+//! Takes a running server, and gives the collations in use whose version isn't the one that its data recorded.
 //!
 //! Collations come from the image's libraries. Under another version an index may be out of order, which hides rows
 //! and lets duplicates in.
 
-use std::time::Duration;
-
 use super::client;
 use crate::api::is_older;
-use crate::engine::{Paths, Result, within};
+use crate::engine::{Paths, Result, STATEMENT_TIMEOUT, within};
 
-/// For each database. A user may hold a lock, or be dropping it, and that must not keep a member closed.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The server's build names its distribution and C library.
+pub const COLLATOR: &str = "SELECT concat_ws(', ', version(), \
+                            (SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu' \
+                             AND collnamespace = 'pg_catalog'::regnamespace))";
+/// One that was left half dropped has a limit of -2.
+pub const DATABASES: &str = "SELECT datname::text FROM pg_database \
+                             WHERE datallowconn AND datconnlimit <> -2 AND datname NOT IN ('postgres', 'template1')";
 
 const OF_OBJECTS: &str = "oid IN (SELECT refobjid FROM pg_depend WHERE refclassid = 'pg_collation'::regclass)";
 const OWN_DATABASE: &str = "FROM pg_database WHERE datname = current_database()";
@@ -31,23 +34,14 @@ fn versions_in_use(version: &str) -> String {
     format!("{named} {OF_OBJECTS} UNION ALL {own}")
 }
 
-pub async fn changed(paths: &Paths, version: &str, databases: Vec<String>) -> Option<String> {
+pub async fn changed(paths: &Paths, version: &str, database: &str) -> Result<Vec<String>> {
+    // Some C libraries give no version.
     let sql = format!(
-        "SELECT * FROM ({}) AS own (name, recorded, actual) WHERE recorded <> actual",
+        "SELECT format('the collation %s of the database %s was %s, and is %s', name, current_database(), \
+         coalesce(recorded, 'unversioned'), coalesce(actual, 'unversioned')) \
+         FROM ({}) AS own (name, recorded, actual) WHERE recorded IS DISTINCT FROM actual",
         versions_in_use(version)
     );
-    for database in databases {
-        let asking = async {
-            let rows = client::local_to(paths, &database).await?.query_typed(&sql, &[]).await?;
-            let Some(row) = rows.first() else { return Result::Ok(None) };
-            let (name, recorded, actual): (&str, &str, &str) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-            Ok(Some(format!("the collation {name} of the database {database} was {recorded}, and is {actual}")))
-        };
-        match within(PATIENCE, asking).await {
-            Ok(None) => {}
-            Ok(change) => return change,
-            Err(error) => tracing::warn!("can't check the collations of {database}: {error}"),
-        }
-    }
-    None
+    let asking = async { Result::Ok(client::local_to(paths, database).await?.query_typed(&sql, &[]).await?) };
+    within(STATEMENT_TIMEOUT, asking).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }

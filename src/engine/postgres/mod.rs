@@ -50,8 +50,6 @@ pub struct Postgres {
     wait: Wait,
     /// Where replay was first seen to rest short of what was received, and when.
     resting: Option<(u64, Instant)>,
-    /// They are checked once, so that a promotion doesn't wait for it. Another image means another agent.
-    collations_fit: bool,
 }
 
 /// Whether commits wait for standbys. The checkpointer tells the other processes so, and `SHOW` doesn't prove it.
@@ -71,17 +69,7 @@ impl Postgres {
 
     fn new(paths: Paths, programs: PathBuf, version: String, listen: Option<IpAddr>) -> Self {
         let (config, booted) = (Config::new(listen), Parameters::new());
-        Self {
-            paths,
-            programs,
-            version,
-            config,
-            booted,
-            client: None,
-            wait: Wait::Off,
-            resting: None,
-            collations_fit: false,
-        }
+        Self { paths, programs, version, config, booted, client: None, wait: Wait::Off, resting: None }
     }
 
     fn program(&self, name: &str) -> Command {
@@ -306,16 +294,16 @@ impl Server for Postgres {
         .boxed()
     }
 
-    async fn changed_collation(&mut self) -> Result<Option<String>> {
-        if self.collations_fit {
-            return Ok(None);
+    async fn collator(&mut self) -> Result<Option<String>> {
+        Ok(Some(self.row(collations::COLLATOR).await?.try_get(0)?))
+    }
+
+    async fn changed_collations(&mut self) -> Result<Vec<String>> {
+        let mut changes = Vec::new();
+        for database in self.query(collations::DATABASES).await? {
+            changes.extend(collations::changed(&self.paths, &self.version, database.try_get(0)?).await?);
         }
-        let ours =
-            "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate AND datname <> 'postgres'";
-        let databases = self.query(ours).await?.iter().filter_map(|row| row.try_get(0).ok()).collect();
-        let change = collations::changed(&self.paths, &self.version, databases).await;
-        self.collations_fit = change.is_none();
-        Ok(change)
+        Ok(changes)
     }
 
     async fn open(&mut self, _: bool) -> Result<()> {

@@ -273,6 +273,8 @@ impl Cluster {
     fn unfit(&self, record: &Record, state: &MemberState) -> Option<&'static str> {
         if state.leaving {
             Some("its pod was told to stop")
+        } else if state.problem.is_some() && !state.open && record.primary != Some(state.id) {
+            Some("it keeps failing")
         } else if self.is_scaled_away(record, state.id) {
             Some("it is scaled away")
         } else {
