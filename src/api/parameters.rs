@@ -110,6 +110,7 @@ fn text_of(name: &str, value: &Value) -> Result<String, String> {
         "innodb_flush_method" if is_none_of(&["fsync", "O_DSYNC", "O_DIRECT", "O_DIRECT_NO_FSYNC"]) => {
             Err("must be fsync, O_DSYNC, O_DIRECT or O_DIRECT_NO_FSYNC, since the others can lose commits")
         }
+        "log_error_verbosity" if is_below(2) => Err("must be at least 2, since the agent reads the warnings"),
         "log_min_messages" if !is_none_of(&["fatal", "panic"]) => {
             Err("must be log or lower, since the agent reads the log")
         }

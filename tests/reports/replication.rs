@@ -12,10 +12,12 @@ use crate::common::{eventually, same};
 
 crate::on_both_engines!(failovers_at_awkward_moments_keep_the_newest_data, a_small_volume_outlasts_an_absent_replica);
 
-async fn kill_primary(subject: &Subject) {
+/// Gives whether another member took over. The same one may be elected again while the last primary is still away.
+async fn kill_primary(subject: &Subject) -> bool {
     let before = subject.db.status().await;
     signal(&processes(&subject.pods().await[0], SERVERS)[..1], SIGKILL);
-    subject.await_successor(&before).await;
+    let ended = subject.db.await_status("the failover ends", 90, |now| now.is("Available") && now.epoch > before.epoch);
+    ended.await.primary_instance != before.primary_instance
 }
 
 async fn await_rows(subject: &Subject, rows: &str) {
@@ -40,7 +42,7 @@ async fn failovers_at_awkward_moments_keep_the_newest_data(engine: Engine) {
     for holder in &mut holders {
         assert_eq!(holder.run("SELECT count(*) FROM t").await.unwrap(), "0");
     }
-    kill_primary(&subject).await;
+    assert!(kill_primary(&subject).await);
     let first_answer = eventually("the new primary answers", 30, async || user.run("SELECT count(m) FROM t").await);
     assert_eq!(first_answer.await, "1");
 

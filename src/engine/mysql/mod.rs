@@ -43,6 +43,16 @@ const BLOCKED: Duration = Duration::from_secs(2);
 const READ_TIMEOUT_SECONDS: u8 = 10;
 const RECONNECT_TIMEOUT_SECONDS: u8 = 1;
 
+/// Users' sessions, while the applier waits for a lock. A fence doesn't wait for queries.
+const READERS_IN_THE_WAY: &str = "\
+    user NOT IN ('root', 'system user', 'event_scheduler') AND user NOT LIKE 'dbop\\_%' AND EXISTS (\
+    SELECT 1 FROM performance_schema.threads LEFT JOIN information_schema.innodb_trx ON trx_mysql_thread_id = processlist_id \
+    WHERE name LIKE 'thread/sql/replica\\_%' AND (processlist_state LIKE 'Waiting for % lock' OR trx_state = 'LOCK WAIT'))";
+/// The senders that have just kept a log from being purged. Only the server's log says which they are.
+const SENDERS_IN_THE_WAY: &str = "\
+    command LIKE 'Binlog Dump%' AND id IN (SELECT substring_index(data, ' ', -1) FROM performance_schema.error_log \
+    WHERE error_code = 'MY-010809' AND logged > now() - INTERVAL 2 SECOND)";
+
 pub struct MySql {
     paths: Paths,
     server: PathBuf,
@@ -260,7 +270,7 @@ impl Server for MySql {
                 if !replica.applying && replica.applier_error == 0 {
                     self.execute(&format!("START REPLICA SQL_THREAD UNTIL SQL_AFTER_GTIDS = {retrieved}")).await?;
                 }
-                return Ok(None);
+                return self.kill(READERS_IN_THE_WAY).await.map(|_| None);
             }
             if replica.applying {
                 self.query_within::<Row>(BLOCKED * 2, "STOP REPLICA SQL_THREAD").await?;
@@ -398,10 +408,13 @@ impl Server for MySql {
             kept += size;
             kept > self.log_budget
         });
-        match oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) {
-            Some((name, ..)) => self.execute(&format!("PURGE BINARY LOGS TO {}", literal(name))).await,
-            None => Ok(()),
-        }
+        let Some((name, ..)) = oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) else {
+            return Ok(());
+        };
+        let purge = format!("PURGE BINARY LOGS TO {}", literal(name));
+        self.execute(&purge).await?;
+        // A replica that has stopped reading would otherwise fill the volume.
+        if self.kill(SENDERS_IN_THE_WAY).await? { Ok(()) } else { self.execute(&purge).await }
     }
 
     async fn reload_certificate(&mut self) -> Result<()> {

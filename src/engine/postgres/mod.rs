@@ -38,6 +38,12 @@ use parameters::Floor;
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(600);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A replay that already waits for a query doesn't read the configuration that would end the wait.
+const END_READERS_IN_THE_WAY: &str = "\
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_addr IS NOT NULL AND xact_start IS NOT NULL \
+    AND EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
+    AND (wait_event_type IN ('Lock', 'BufferPin', 'Buffer') OR starts_with(wait_event, 'RecoveryConflict')))";
+
 pub struct Postgres {
     paths: Paths,
     /// The directory of the server. On Debian the tools of the same names on the PATH are only wrappers.
@@ -232,7 +238,7 @@ impl Server for Postgres {
         let at_rest = "NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver') AND EXISTS (\
                        SELECT FROM pg_stat_activity WHERE wait_event = 'RecoveryRetrieveRetryInterval')";
         if !self.holds(at_rest).await? {
-            return Ok(None);
+            return self.query(END_READERS_IN_THE_WAY).await.map(|_| None);
         }
         let row = self.row("SELECT pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()").await?;
         let replayed = u64::from(row.try_get::<_, PgLsn>(0)?);
