@@ -49,7 +49,15 @@ async fn scheduled_backups_hold_the_rows_and_failures_show(engine: Engine) {
 
     let copy = db.neighbour("copy");
     let source = json!({"name": "db"});
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": "none"}]});
+    let job = json!({"suspend": true, "template": {"spec": pod}});
+    db.apply_object(
+        &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "copy-restore"}, "spec": job}),
+    )
+    .await;
     copy.apply(json!({"restore": {"claimName": "misspelt", "source": source, "backup": status.backups[0].name}})).await;
+    copy.await_stalled("NameTaken", "the Job copy-restore exists").await;
+    db.kubectl("delete job copy-restore").await;
     copy.await_stalled("RestoreFailed", "can't read the claim misspelt").await;
     copy.patch(json!({"restore": {"claimName": "db-backup"}})).await;
     assert_eq!(copy.await_ready().await.restore.unwrap().backup.as_ref(), Some(&status.backups[0].name));

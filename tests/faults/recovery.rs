@@ -98,26 +98,3 @@ async fn a_dropped_table_and_a_lost_namespace_come_back_from_s3() {
     let s3 = S3::start(Ipv4Addr::from(CLIENT_NODE).into()).await;
     join_all([Engine::Postgresql, Engine::Mysql].map(|engine| comes_back(engine, &s3))).await;
 }
-
-#[tokio::test]
-async fn a_full_backup_claim_is_named_and_growing_it_is_the_cure() {
-    let fills = async |engine| {
-        let volume = json!({"size": "1Mi", "storageClassName": "sized"});
-        let db =
-            Db::ready(engine, "full", json!({"backup": {"schedule": "@yearly", "volume": volume, "verify": false}}))
-                .await;
-        db.kubectl("create job first --from cronjob/db-backup").await;
-        let failure = db.await_condition("BackupHealthy", Truth::False, "BackupFailed").await;
-        assert!(
-            failure.message.contains("the backup claim is full; raise spec.backup.volume.size"),
-            "{}",
-            failure.message
-        );
-        db.patch(json!({"backup": {"volume": {"size": "100Mi"}}})).await;
-        db.kubectl("wait pvc/db-backup --for jsonpath={.status.capacity.storage}=100Mi --timeout 60s").await;
-        db.kubectl("create job second --from cronjob/db-backup").await;
-        db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
-        assert!(!db.await_ready().await.backups[0].verified);
-    };
-    join_all([Engine::Postgresql, Engine::Mysql].map(fills)).await;
-}

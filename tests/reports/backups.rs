@@ -1,4 +1,4 @@
-//! Backups that are killed, hang, or share their pod with a stranger.
+//! Backups that are killed, hang, run out of room, or share their pod with a stranger.
 
 use database_operator::api::{DatabaseStatus, Engine, Truth};
 use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP};
@@ -8,7 +8,11 @@ use crate::common::kube::{Db, image, kubectl, pods, try_kubectl};
 use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, processes, signal};
 use crate::common::{eventually, same};
 
-crate::on_both_engines!(one_that_is_killed_or_hangs_leaves_nothing, they_go_on_beside_a_sidecar_that_never_exits);
+crate::on_both_engines!(
+    one_that_is_killed_or_hangs_leaves_nothing,
+    they_go_on_beside_a_sidecar_that_never_exits,
+    a_full_claim_is_named_and_growing_it_is_the_cure
+);
 
 /// Starts a backup, and signals some of its processes once it is verifying its stored file.
 async fn strike(db: &Db, name: &str, victims: &[&str], how: Signal) {
@@ -109,4 +113,18 @@ async fn they_go_on_beside_a_sidecar_that_never_exits(engine: Engine) {
     assert_eq!(subject.change(json!({"resources": {"requests": {"cpu": "50m"}}})).await, 1);
     let policy = format!("mutatingadmissionpolicy,mutatingadmissionpolicybinding {}", subject.db.namespace);
     kubectl(&format!("delete {policy}")).await;
+}
+
+async fn a_full_claim_is_named_and_growing_it_is_the_cure(engine: Engine) {
+    let volume = json!({"size": "1Mi", "storageClassName": "sized"});
+    let db =
+        Db::ready(engine, "full", json!({"backup": {"schedule": "@yearly", "volume": volume, "verify": false}})).await;
+    db.kubectl("create job first --from cronjob/db-backup").await;
+    let failure = db.await_condition("BackupHealthy", Truth::False, "BackupFailed").await;
+    assert!(failure.message.contains("the backup claim is full; raise spec.backup.volume.size"), "{}", failure.message);
+    db.patch(json!({"backup": {"volume": {"size": "100Mi"}}})).await;
+    db.kubectl("wait pvc/db-backup --for jsonpath={.status.capacity.storage}=100Mi --timeout 60s").await;
+    db.kubectl("create job second --from cronjob/db-backup").await;
+    db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
+    assert!(!db.await_ready().await.backups[0].verified);
 }
