@@ -133,10 +133,9 @@ impl Cluster {
 
     async fn route(self: Arc<Self>, service: Service) {
         let Some(pod) = service.spec.as_ref().and_then(|spec| spec.selector.as_ref()?.get(POD_NAME)) else { return };
-        if let Some(group) =
-            lock(&self.groups).get(&number_of(pod)).filter(|_| service.name_any().ends_with("-primary"))
-        {
-            lock(group).routed = names(number_of(pod)).ordinal_of_pod(pod).map(usize::from);
+        let number = number_of(&service.name_any());
+        if let Some(group) = lock(&self.groups).get(&number).filter(|_| service.name_any().ends_with("-primary")) {
+            lock(group).routed = names(number).ordinal_of_pod(pod).map(usize::from);
         }
     }
 
