@@ -36,7 +36,7 @@ pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
 async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::convert::Infallible> {
     let (stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
     let connection = rand::random();
-    let ended = wire::exchange(stream, shared.state.subscribe(), |orders: Option<Orders>| {
+    let ended = wire::exchange(stream, wire::HEARTBEAT, shared.state.subscribe(), |orders: Option<Orders>| {
         lock(&shared.listeners).insert(connection, (holder, shared.now()));
         match orders.filter(|orders| *orders != Orders::default()) {
             Some(_) if holder != Holder::Operator => Err(io::ErrorKind::PermissionDenied.into()),

@@ -50,7 +50,7 @@ async fn listen(shared: &Shared, primary: MemberId, address: IpAddr) -> io::Resu
     let config = Identity::read(&shared.paths.tls_dir).and_then(|identity| identity.client_config());
     let stream = wire::connect(address, config.map_err(io::Error::other)?).await?;
     let (_no_orders, outgoing) = watch::channel(Orders::default());
-    wire::exchange(stream, outgoing, |news: Option<MemberState>| {
+    wire::exchange(stream, wire::HEARTBEAT, outgoing, |news: Option<MemberState>| {
         let mut sighting = lock(&shared.sighting);
         if let Some(state) = news {
             sighting.answer = Some((address, state));

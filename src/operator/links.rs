@@ -113,6 +113,7 @@ impl Links {
                     wire::exchange(
                         // Boxed, so that the room for a handshake isn't kept for as long as the link.
                         Box::pin(wire::connect(address, config?)).await?,
+                        wire::OPERATOR_HEARTBEAT,
                         orders.clone(),
                         |news: Option<MemberState>| {
                             let mut heard = lock(&heard);

@@ -22,7 +22,10 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use crate::api::names::AGENT_PORT;
 use crate::tls::{Holder, Identity};
 
-const HEARTBEAT: Duration = Duration::from_millis(400);
+/// An agent's. Its silence starts a failover, so several fit into the shortest timeout.
+pub const HEARTBEAT: Duration = Duration::from_millis(400);
+/// The operator's, which sends one to every agent of the fleet. Its silence alone moves no primary.
+pub const OPERATOR_HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this much silence the connection is made anew, since TCP would back off for minutes.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -58,6 +61,7 @@ pub async fn accept(
 /// Returns why the connection ended.
 pub async fn exchange<Out: Serialize, In: DeserializeOwned>(
     stream: impl AsyncRead + AsyncWrite,
+    heartbeat: Duration,
     mut outgoing: watch::Receiver<Out>,
     mut receive: impl FnMut(Option<In>) -> io::Result<()>,
 ) -> io::Result<Infallible> {
@@ -65,7 +69,7 @@ pub async fn exchange<Out: Serialize, In: DeserializeOwned>(
     let sending = async {
         outgoing.mark_changed();
         loop {
-            let mut line = match timeout(HEARTBEAT, outgoing.changed()).await {
+            let mut line = match timeout(heartbeat, outgoing.changed()).await {
                 Ok(Ok(())) => serde_json::to_vec(&*outgoing.borrow_and_update())?,
                 Ok(Err(closed)) => return Err(io::Error::other(closed)),
                 Err(_) => Vec::new(),

@@ -278,13 +278,18 @@ fn lead(
         Task::spawn(async move {
             loop {
                 if let Ok(stream) = wire::connect(address, Arc::clone(&tls)).await {
-                    let _ = wire::exchange(stream, orders.clone(), |mut news: Option<MemberState>| {
-                        heard.lock().unwrap()[usize::from(ordinal)] = Instant::now();
-                        update(&mut |member| {
-                            (member.state, member.connected) = (news.take().or(member.state.take()), true)
-                        });
-                        Ok(())
-                    })
+                    let _ = wire::exchange(
+                        stream,
+                        wire::OPERATOR_HEARTBEAT,
+                        orders.clone(),
+                        |mut news: Option<MemberState>| {
+                            heard.lock().unwrap()[usize::from(ordinal)] = Instant::now();
+                            update(&mut |member| {
+                                (member.state, member.connected) = (news.take().or(member.state.take()), true)
+                            });
+                            Ok(())
+                        },
+                    )
                     .await;
                 }
                 update(&mut |member| member.connected = false);

@@ -22,7 +22,7 @@ async fn is_heard(group: &Group, client: Arc<ClientConfig>, record: Record) -> b
     });
     let stream = wire::connect(group.addresses[&0], client).await.unwrap();
     let mut lines = 0;
-    let talking = wire::exchange(stream, orders.subscribe(), |_: Option<MemberState>| {
+    let talking = wire::exchange(stream, wire::OPERATOR_HEARTBEAT, orders.subscribe(), |_: Option<MemberState>| {
         lines += 1;
         if lines < 3 { Ok(()) } else { Err(std::io::Error::other("enough")) }
     });

@@ -93,9 +93,9 @@ async fn rest(operator: &Operator, restart_cpu: f64) {
     operator.scrape().await;
     sleep(REST / 2).await;
     let after = operator.scrape().await;
-    let cores = (operator.cpu_seconds() - cpu) / REST.as_secs_f64() + restart_cpu / RESYNC;
+    let cores = (operator.cpu_seconds() - cpu) / REST.as_secs_f64();
     let requests = after.sum("api_requests_total") - before.sum("api_requests_total");
-    report("at rest: cores", format!("{cores:.3}"));
+    report("at rest: cores, and at most with the resync", format!("{cores:.3}, {:.3}", cores + restart_cpu / RESYNC));
     report(
         "at rest: requests in a minute, and writes among them",
         format!("{requests}, {}", after.writes() - before.writes()),

@@ -51,7 +51,7 @@ async fn answer(cluster: Arc<Cluster>, mut socket: TcpStream) -> io::Result<()> 
             }
             Ok(())
         };
-        wire::exchange(tls.accept(&mut socket).await?, state, receive).await.map(drop)
+        wire::exchange(tls.accept(&mut socket).await?, wire::HEARTBEAT, state, receive).await.map(drop)
     };
     tokio::select! {
         biased;
