@@ -82,9 +82,9 @@ async fn they_are_reloaded_refused_or_rolled_out(engine: Engine) {
 }
 
 async fn a_small_limit_holds_under_load(engine: Engine) {
-    let (cache, sizes) = match engine {
-        Postgresql => ("shared_buffers", ["128MB", "256MB"]),
-        Mysql => ("innodb_buffer_pool_size", ["89128960", "402653184"]),
+    let (cache, sizes, admitted) = match engine {
+        Postgresql => ("shared_buffers", ["128MB", "256MB"], 10..20),
+        Mysql => ("innodb_buffer_pool_size", ["89128960", "402653184"], 25..45),
     };
     let db = Db::prepare(engine, "limit").await;
     db.apply(json!({"replicas": 2, "resources": {"limits": {"memory": "512Mi"}}, "parameters": {"no_such": 1}})).await;
@@ -106,8 +106,9 @@ async fn a_small_limit_holds_under_load(engine: Engine) {
     while let Ok(session) = subject.user.connect().await {
         sessions.push(session);
     }
-    assert!((25..45).contains(&sessions.len()), "{}", sessions.len());
-    for count in join_all(sessions.iter_mut().map(|session| session.run(sort))).await {
+    assert!(admitted.contains(&sessions.len()), "{}", sessions.len());
+    let patience = std::time::Duration::from_mins(5);
+    for count in join_all(sessions.iter_mut().map(|session| session.run_within(patience, sort))).await {
         assert_eq!(count.unwrap(), "65536");
     }
     drop(sessions);

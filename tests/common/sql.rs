@@ -100,6 +100,10 @@ impl Target {
 impl Session {
     /// Gives the rows of all the statements: one on each line, with `|` between the columns.
     pub async fn run(&mut self, sql: &str) -> Result<String, String> {
+        self.run_within(STATEMENT_TIMEOUT, sql).await
+    }
+
+    pub async fn run_within(&mut self, patience: Duration, sql: &str) -> Result<String, String> {
         let running = async {
             let mut rows = Vec::new();
             match self {
@@ -127,6 +131,6 @@ impl Session {
             }
             Ok(rows.join("\n"))
         };
-        tokio::time::timeout(STATEMENT_TIMEOUT, running).await.map_err(|_| "no answer in time".to_string())?
+        tokio::time::timeout(patience, running).await.map_err(|_| "no answer in time".to_string())?
     }
 }

@@ -39,9 +39,9 @@ pub fn wanted(tuning: &Tuning) -> Parameters {
         ("max_slot_wal_keep_size", share(4, 1 << 20)),
     ];
     if let Some(memory) = tuning.memory_bytes.map(|bytes| bytes / MIB) {
-        // A quarter is for the cache. Of the rest, half is for the sessions' processes, and half for four sorts in each.
+        // A quarter is for the cache. A session that groups and sorts on disk takes 16 MiB even at the least work_mem.
         let spare = (memory / 4 * 3).saturating_sub(BASE_MEMORY);
-        let connections = (spare / 8).min(100).max(spare / 24).clamp(20, 500);
+        let connections = (spare / 16).min(100).max(spare / 24).clamp(20, 500);
         let given = tuning.parameters.get("max_connections").and_then(|text| text.parse().ok());
         derived.extend([
             ("shared_buffers", format!("{}MB", memory / 4)),
