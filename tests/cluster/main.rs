@@ -2,6 +2,7 @@
 
 mod backups;
 mod bad_input;
+mod chart;
 #[path = "../common/mod.rs"]
 mod common;
 mod lifecycle;

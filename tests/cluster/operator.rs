@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::common::app::App;
 use crate::common::kube::{Db, OPERATOR, kubectl, leader, pods, program, try_kubectl};
-use crate::common::{eventually, refused, same};
+use crate::common::{eventually, same};
 
 async fn helm(line: &str, input: &str) -> Result<String, String> {
     let arguments: Vec<_> = line.split(' ').chain(["--namespace", OPERATOR]).collect();
@@ -54,19 +54,6 @@ async fn await_answer(pod: &str) {
 async fn the_operator_rests_hands_over_and_can_be_removed() {
     let _alone = crate::OPERATOR_USE.write().await;
     let values = helm(&format!("get values {OPERATOR} -o json"), "").await.unwrap();
-    refused(helm("template x charts/database-operator --set replicacount=1", "").await, &["replicacount"]).unwrap();
-    refused(
-        helm("template x charts/database-operator --values -", "log:\n  level:\n").await,
-        &["missing property 'level'"],
-    )
-    .unwrap();
-    for (flags, detected) in
-        [("", false), (" --api-versions security.openshift.io/v1", true), (" --set openshift=true", true)]
-    {
-        let rendered =
-            helm(&format!("template x charts/database-operator --kube-version 1.34.0{flags}"), "").await.unwrap();
-        assert_eq!(rendered.contains("--openshift"), detected);
-    }
     let spec = json!({"replicas": 2, "users": [{"name": "a"}], "backup": {"schedule": "@yearly"}, "resources": {"requests": {"cpu": "0.1"}}});
     let (postgresql, mysql) = tokio::join!(
         Db::ready(Engine::Postgresql, "operator", spec.clone()),

@@ -18,8 +18,27 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* Takes a repository, its field's name, and the field that gives its tag. A colon may be a port's, or precede a digest. */}}
+{{- define "operator.repository" -}}
+{{- if regexMatch ":[^/@]*$" (first .) }}{{ fail (printf "%s has a tag; put that in %s" (index . 1) (last .)) }}{{ end -}}
+{{ first . | trim }}
+{{- end }}
+
 {{- define "operator.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ include "operator.repository" (list .Values.image.repository "image.repository" "image.tag") }}:
+{{- .Values.image.tag | default "" | trim | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The API server's own refusal names no field. */}}
+{{- define "operator.resources" -}}
+{{- range $kind := list "requests" "limits" }}
+{{- range $name, $size := get ($.Values.resources | default dict) $kind | default dict }}
+{{- if not (regexMatch "^[-+]?[0-9.]+[eEinumkKMGTP]*[-+]?[0-9]*$" ($size | default 0 | toString | trim)) }}
+{{- fail (printf "resources.%s.%s must be a Kubernetes quantity such as 512Mi or 100m" $kind $name) }}
+{{- end }}
+{{- end }}
+{{- end -}}
+{{ toJson .Values.resources }}
 {{- end }}
 
 {{/* A Role in .namespace, or without one a ClusterRole, with .rules and bound to the operator. */}}

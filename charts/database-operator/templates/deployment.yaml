@@ -44,8 +44,10 @@ spec:
         - operator
         - {{ print "--agent-image=" (include "operator.image" .) | quote }}
         - --agent-image-pull-policy={{ .Values.image.pullPolicy }}
-        - {{ print "--postgresql-repository=" .Values.engineImages.postgresql.repository | quote }}
-        - {{ print "--mysql-repository=" .Values.engineImages.mysql.repository | quote }}
+        {{- range $engine := list "postgresql" "mysql" }}
+        {{- $given := list (get $.Values.engineImages $engine).repository (printf "engineImages.%s.repository" $engine) "each Database's spec.version" }}
+        - {{ printf "--%s-repository=%s" $engine (include "operator.repository" $given) | quote }}
+        {{- end }}
         - --lease-name={{ include "operator.name" . }}
         - --concurrency={{ int .Values.concurrency }}
         - --resync-seconds={{ int .Values.resyncSeconds }}
@@ -70,7 +72,7 @@ spec:
         - {name: metrics, containerPort: 8080}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2, timeoutSeconds: 3}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5}
-        resources: {{ toJson .Values.resources }}
+        resources: {{ include "operator.resources" . }}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
