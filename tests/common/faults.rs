@@ -1,7 +1,6 @@
 //! Faults on the lab, under write load. Each strikes all the subjects at once, and must heal by itself.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use database_operator::api::{DatabaseStatus, Engine, Truth};
@@ -14,6 +13,7 @@ use serde_json::json;
 use super::kube::{OPERATOR, kubectl, leader, pods};
 use super::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, signal};
 use super::ledger::Ledger;
+use super::stranded::Stranded;
 use super::{eventually, same};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,7 +127,8 @@ pub async fn suffer_beside(
     let node = if on_node { aim(subjects, node, fault == CrashNodeWithLeader).await } else { String::new() };
     let trials = join_all(subjects.iter().map(Trial::begin)).await;
     let cuts = matches!(fault, CutFromAll | CutFromApi | CutFromMembers);
-    let stranded: Vec<_> = trials.iter().filter(|_| cuts).map(|trial| trial.client_on(&node)).collect();
+    let mut stranded: Vec<_> =
+        trials.iter().filter(|_| cuts).map(|trial| Stranded::on(&node, &trial.subject.user, &trial.ledger)).collect();
     let started = Instant::now();
 
     let scale_operator =
@@ -148,6 +149,9 @@ pub async fn suffer_beside(
         _ => {}
     }
     tokio::join!(join_all(trials.iter().map(|trial| trial.endure(fault))), meanwhile);
+    if fault == CutFromAll {
+        join_all(stranded.iter_mut().map(Stranded::await_dismissal)).await;
+    }
     match fault {
         Drain => drop(kubectl(&format!("uncordon node-{node}")).await),
         CrashNode | CrashNodeWithLeader => lab(&format!("boot {node}")).await,
@@ -186,27 +190,6 @@ impl<'a> Trial<'a> {
     async fn begin(subject: &'a Subject) -> Self {
         let before = subject.db.await_ready().await;
         Self { subject, before, pods: subject.pods().await, ledger: subject.ledger().await }
-    }
-
-    /// Holds a writing session from the node itself, which can still reach the old primary. It ends with the handle.
-    fn client_on(&self, node: &str) -> tokio::sync::oneshot::Sender<()> {
-        let (handle, dropped) = tokio::sync::oneshot::channel();
-        let (book, user) = (self.ledger.book.aside(), self.subject.user.clone());
-        let lab = std::path::PathBuf::from(std::env::var("LAB").unwrap_or("lab".into()));
-        let network = std::fs::File::open(format!("/run/netns/{}-{node}", lab.file_name().unwrap().display())).unwrap();
-        let (connected, is_connected) = std::sync::mpsc::channel();
-        std::thread::spawn(move || {
-            nix::sched::setns(network, nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
-            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-                connected.send(user.run("SELECT 1").await).unwrap();
-                tokio::select! {
-                    () = Arc::new(book).hold_session(|| user.clone()) => {}
-                    _ = dropped => {}
-                }
-            });
-        });
-        is_connected.recv().unwrap().unwrap();
-        handle
     }
 
     /// Kills the container of a pod, again and again until the future is dropped.

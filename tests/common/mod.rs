@@ -12,6 +12,7 @@ pub mod ledger;
 pub mod local;
 pub mod s3;
 pub mod sql;
+pub mod stranded;
 pub mod text;
 pub mod vault;
 
