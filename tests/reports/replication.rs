@@ -26,7 +26,8 @@ async fn await_rows(subject: &Subject, rows: &str) {
 }
 
 async fn failovers_at_awkward_moments_keep_the_newest_data(engine: Engine) {
-    let subject = Subject::start(engine, "moments", json!({"replicas": 3})).await;
+    let spec = json!({"replicas": 3, "replication": {"failoverTimeoutSeconds": 2}});
+    let subject = Subject::start(engine, "moments", spec).await;
     let (db, user) = (&subject.db, &subject.user);
     user.run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
 
