@@ -120,6 +120,7 @@ impl Group {
             identity(&self.authority, holder).write(&home.join("tls")).unwrap();
             local::hand_over(&home);
         }
+        local::forbid_huge_pages();
         let mut command = local::unprivileged(self.workspace.path().join("database-operator"));
         command.args([subcommand, "--engine", self.engine.profile().name]).env_clear().env("PATH", &self.programs);
         for (flag, directory) in [("--volume", "volume"), ("--run-dir", "run"), ("--tls-dir", "tls")] {

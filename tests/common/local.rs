@@ -7,6 +7,9 @@ use std::process::Stdio;
 
 use database_operator::api::Engine;
 use database_operator::backup::catalog::Manifest;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -72,6 +75,19 @@ pub fn unprivileged(program: impl AsRef<Path>) -> Command {
     }
     command.current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+/// From now on, this process's children die if they map huge pages, as in a pod that isn't given its node's.
+pub fn forbid_huge_pages() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let (huge, flags_argument) = (nix::libc::MAP_HUGETLB as u64, 3);
+        let asks = SeccompCondition::new(flags_argument, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(huge), huge);
+        let rules = [(nix::libc::SYS_mmap, vec![SeccompRule::new(vec![asks.unwrap()]).unwrap()])];
+        let machine = std::env::consts::ARCH.try_into().unwrap();
+        let filter = SeccompFilter::new(rules.into(), SeccompAction::Allow, SeccompAction::KillProcess, machine);
+        seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    });
 }
 
 /// Unpacks a backup by the commands of docs/backups.md, starts a plain server on it, and runs `sql` in `app`.

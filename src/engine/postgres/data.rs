@@ -1,16 +1,20 @@
 //! Makes, copies and rewinds PostgreSQL data directories.
 
-use std::fs::File;
-use std::path::Path;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::client::{self, BACKUP_USER, SUPERUSER, conninfo};
 use super::config::Upstream;
 use super::{CHECKPOINT_TIMEOUT, Postgres};
 use crate::api::is_older;
+use crate::engine::tuning::output_of;
 use crate::engine::{Error, Result, Server, Tuning, process, resolve, within};
 use crate::tls::Identity;
-use crate::util::write_atomically;
+use crate::util::{remove_path, write_atomically};
+
+const SAMPLE: &str = "postgresql.conf.sample";
 
 /// One statement on each line, for the single-user mode.
 const BOOTSTRAP: &str = "\
@@ -28,14 +32,38 @@ GRANT SELECT ON database_operator.marker TO dbop_backup
 
 impl Postgres {
     /// A pod may see its node's huge pages without being allowed to use them, and initdb starts servers too.
-    pub(super) fn no_huge_pages(&self) -> Option<&'static str> {
-        (!is_older(&self.version, "16")).then_some("--set=huge_pages=off")
+    pub(super) async fn run_initdb(&self, flags: &[&str], into: &Path) -> Result<()> {
+        let mut initdb = self.program("initdb");
+        if is_older(&self.version, "16") {
+            initdb.arg("-L").arg(self.inputs_without_huge_pages(into).await?);
+        } else {
+            initdb.arg("--set=huge_pages=off");
+        }
+        process::run(initdb.args(flags).arg(into)).await
+    }
+
+    /// An older initdb takes settings only from the sample among its input files, which are read-only in the image.
+    async fn inputs_without_huge_pages(&self, into: &Path) -> Result<PathBuf> {
+        let (_, _, shown) = output_of(self.program("initdb").args(["--show", "--username=postgres"]).arg(into)).await?;
+        let share = shown.lines().find_map(|line| line.strip_prefix("share_path=")).map(Path::new);
+        let share = share.ok_or_else(|| Error::Program { program: "initdb".into(), output: shown.clone() })?;
+        let inputs = self.paths.run_dir.join("initdb");
+        remove_path(&inputs)?;
+        fs::create_dir(&inputs)?;
+        for entry in fs::read_dir(share)? {
+            let name = entry?.file_name();
+            if name != SAMPLE {
+                symlink(share.join(&name), inputs.join(name))?;
+            }
+        }
+        fs::write(inputs.join(SAMPLE), fs::read_to_string(share.join(SAMPLE))? + "\nhuge_pages = off\n")?;
+        Ok(inputs)
     }
 
     pub(super) async fn initdb(&self, into: &Path) -> Result<()> {
         let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
         let access = ["--auth-local=trust", "--auth-host=reject"];
-        process::run(self.program("initdb").args(flags).args(access).args(self.no_huge_pages()).arg(into)).await?;
+        self.run_initdb(&[&flags[..], &access].concat(), into).await?;
 
         let script = self.paths.run_dir.join("bootstrap.sql");
         // Older servers would refuse these as options of a connection.

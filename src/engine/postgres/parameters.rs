@@ -107,7 +107,7 @@ impl Postgres {
             return Ok(None);
         }
         let (data, flags) = (self.paths.data(), ["--no-sync", "--wal-segsize=1", "--username=postgres", "--locale=C"]);
-        process::run(self.program("initdb").args(flags).args(self.no_huge_pages()).arg(&data)).await?;
+        self.run_initdb(&flags, &data).await?;
         let concerned = parameters
             .iter()
             .filter(|(name, _)| name.ends_with("_libraries") || name.contains('.') || *name == "dynamic_library_path");
