@@ -35,17 +35,21 @@ pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
 
 async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::convert::Infallible> {
     let (stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
-    let connection = rand::random();
+    let (connection, mut leads) = (rand::random(), false);
     let ended = wire::exchange(stream, wire::HEARTBEAT, shared.state.subscribe(), |orders: Option<Orders>| {
         lock(&shared.listeners).insert(connection, (holder, shared.now()));
-        match orders.filter(|orders| *orders != Orders::default()) {
-            Some(_) if holder != Holder::Operator => Err(io::ErrorKind::PermissionDenied.into()),
-            Some(orders) => {
-                shared.receive(orders);
-                Ok(())
+        if let Some(orders) = orders {
+            leads = orders != Orders::default();
+            match leads {
+                true if holder != Holder::Operator => return Err(io::ErrorKind::PermissionDenied.into()),
+                true => shared.receive(orders),
+                false => {}
             }
-            None => Ok(()),
         }
+        if leads {
+            *lock(&shared.last_led) = shared.now();
+        }
+        Ok(())
     })
     .await;
     lock(&shared.listeners).remove(&connection);

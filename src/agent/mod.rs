@@ -22,7 +22,7 @@ use tokio::sync::{Notify, watch};
 use crate::api::Engine;
 use crate::api::names::{ACCEPT_COLLATION_ANNOTATION, AGENT_PORT, METRICS_PORT};
 use crate::engine::{self, MySql, Paths, Postgres, Server};
-use crate::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, ROUTING_PAUSE, Record, Role};
+use crate::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, ROUTING_PAUSE, Record, Role, Settings};
 use crate::tls::Holder;
 use crate::util::{Task, listen, lock, termination};
 use driver::Driver;
@@ -101,6 +101,8 @@ struct Shared {
     proposal: Mutex<Option<Parameters>>,
     /// Who is connected, and when each was last heard.
     listeners: Mutex<BTreeMap<u64, (Holder, Duration)>>,
+    /// When an operator pod was last heard that gives orders, as only the leading one does.
+    last_led: Mutex<Duration>,
     sighting: Mutex<lookout::Sighting>,
     told_to_stop: watch::Sender<bool>,
     wake: Notify,
@@ -132,8 +134,12 @@ impl Shared {
 
     fn surroundings(&self, mind: &Mind) -> Surroundings {
         let now = self.now();
-        let timeout =
-            mind.assignment.as_ref().map_or(Duration::MAX, |assignment| assignment.settings.failover_timeout());
+        let settings = mind.assignment.as_ref().map(|assignment| &assignment.settings);
+        let timeout = settings.map_or(Duration::MAX, Settings::failover_timeout);
+        // A standby counts only while it may be about to lead. Otherwise one that is cut off together with a primary
+        // would keep that open after it was replaced.
+        let takeover = settings.map_or(Duration::MAX, Settings::stall_timeout);
+        let is_led = now.saturating_sub(*lock(&self.last_led)) < takeover;
         let (listeners, sighting) = (lock(&self.listeners), lock(&self.sighting));
         let heard =
             |holder| listeners.values().filter(|(own, at)| *own == holder && now.saturating_sub(*at) < timeout).count();
@@ -141,7 +147,7 @@ impl Shared {
             now,
             primary: sighting.answer.clone(),
             primary_silence: now.saturating_sub(sighting.last_working),
-            hears_operator: heard(Holder::Operator) > 0,
+            hears_operator: is_led && heard(Holder::Operator) > 0,
             listeners: heard(Holder::Member).try_into().unwrap_or(u8::MAX),
         }
     }
@@ -170,6 +176,7 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
         addresses: Mutex::default(),
         proposal: Mutex::default(),
         listeners: Mutex::default(),
+        last_led: Mutex::default(),
         sighting: Mutex::default(),
         told_to_stop: watch::Sender::new(false),
         wake: Notify::new(),

@@ -71,7 +71,7 @@ pub async fn subjects(test: &str, replicas: u8) -> Vec<Subject> {
 }
 
 /// The node of the leading operator pod, once both pods are ready on different nodes.
-async fn leading_node() -> (String, String) {
+pub async fn leading_node() -> (String, String) {
     eventually("both operator pods are ready", 120, async || {
         let (leader, all) = (leader().await, pods(OPERATOR, "app.kubernetes.io/name=database-operator").await);
         let is_ready =

@@ -3,11 +3,15 @@
 use std::time::{Duration, Instant};
 
 use database_operator::api::Engine::{self, Mysql};
+use futures::future::join_all;
 use kube::ResourceExt;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
 
-use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, processes, signal};
+use crate::common::faults::{aim, leading_node, subjects};
+use crate::common::kube::{OPERATOR, pods};
+use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, signal};
+use crate::common::stranded::Stranded;
 use crate::common::{eventually, same};
 
 crate::on_both_engines!(failovers_at_awkward_moments_keep_the_newest_data, a_small_volume_outlasts_an_absent_replica);
@@ -58,8 +62,32 @@ async fn failovers_at_awkward_moments_keep_the_newest_data(engine: Engine) {
     subject.verify(subject.ledger().await).await;
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_primary_that_is_cut_off_with_an_operator_pod_ends_its_sessions() {
+    let subjects = subjects("stranded", 3).await;
+    for with_leader in [false, true] {
+        let (leaders, _) = leading_node().await;
+        let operators = pods(OPERATOR, "app.kubernetes.io/name=database-operator").await;
+        let wanted = operators.iter().map(node_of).find(|node| (*node == leaders) == with_leader).unwrap();
+        let node = aim(&subjects, Some(wanted), with_leader).await;
+        let mut trials = join_all(subjects.iter().map(async |subject| {
+            let ledger = subject.ledger().await;
+            (subject, subject.db.status().await, Stranded::on(&node, &subject.user, &ledger), ledger)
+        }))
+        .await;
+        lab(&format!("cut {node} all")).await;
+        for (subject, before, stranded, _) in &mut trials {
+            subject.await_successor(before).await;
+            stranded.await_dismissal().await;
+        }
+        lab(&format!("heal {node}")).await;
+        let ledgers: Vec<_> = trials.into_iter().map(|(subject, .., ledger)| (subject, ledger)).collect();
+        join_all(ledgers.into_iter().map(|(subject, ledger)| subject.verify(ledger))).await;
+    }
+}
+
 /// Writes well over a quarter of the volume to the log, and keeps none of it.
-async fn churn(subject: &Subject) {
+pub async fn churn(subject: &Subject) {
     let (create, fill) = match subject.db.engine {
         Mysql => ("CREATE TABLE IF NOT EXISTS big (b longtext)", "INSERT INTO big VALUES (repeat('x', 20000000))"),
         _ => (
