@@ -1,17 +1,21 @@
-//! Backups that are killed, hang, run out of room, or share their pod with a stranger.
+//! Backups that are killed, hang, run out of room, are damaged, lose their store, or share their pod with a stranger.
 
 use database_operator::api::{DatabaseStatus, Engine, Truth};
 use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 
 use crate::common::kube::{Db, image, kubectl, pods, try_kubectl};
-use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, processes, signal};
+use crate::common::lab::{CLIENT_NODE, OUR_PROGRAM, SERVERS, Subject, processes, signal};
+use crate::common::s3::{BUCKET, KEY_ID, Network, S3, SECRET_KEY};
 use crate::common::{eventually, same};
+use crate::replication::churn;
 
 crate::on_both_engines!(
     one_that_is_killed_or_hangs_leaves_nothing,
     they_go_on_beside_a_sidecar_that_never_exits,
-    a_full_claim_is_named_and_growing_it_is_the_cure
+    a_full_claim_is_named_and_growing_it_is_the_cure,
+    a_damaged_one_never_becomes_an_empty_database,
+    a_small_volume_outlasts_an_absent_store
 );
 
 /// Starts a backup, and signals some of its processes once it is verifying its stored file.
@@ -40,6 +44,13 @@ fn blames(status: &DatabaseStatus, text: &str) -> bool {
     status.condition("BackupHealthy").is_some_and(|own| own.status == Truth::False && own.message.contains(text))
 }
 
+/// Where this machine has the backups of the Database's claim.
+async fn directory(db: &Db) -> String {
+    let volume = db.kubectl("get pvc db-backup -o jsonpath={.spec.volumeName}").await;
+    let claim = kubectl(&format!("get pv {volume} -o jsonpath={{.spec.local.path}}")).await;
+    format!("{claim}/{}/db/{}/backups", db.namespace, db.status().await.archive_id.unwrap())
+}
+
 async fn one_that_is_killed_or_hangs_leaves_nothing(engine: Engine) {
     let db = Db::ready(engine, "killed", json!({"backup": {"schedule": "@yearly"}})).await;
     db.kubectl("create job first --from cronjob/db-backup").await;
@@ -58,9 +69,7 @@ async fn one_that_is_killed_or_hangs_leaves_nothing(engine: Engine) {
     db.await_status("a later one succeeds", 240, |status| status.is("BackupHealthy")).await;
     db.patch(json!({"backup": {"suspend": true}})).await;
     let listed: Vec<_> = db.await_ready().await.backups.into_iter().rev().map(|backup| backup.name).collect();
-    let volume = db.kubectl("get pvc db-backup -o jsonpath={.spec.volumeName}").await;
-    let claim = kubectl(&format!("get pv {volume} -o jsonpath={{.spec.local.path}}")).await;
-    let stored = std::fs::read_dir(format!("{claim}/{}/db/{}/backups", db.namespace, first.archive_id.unwrap()));
+    let stored = std::fs::read_dir(directory(&db).await);
     let mut stored: Vec<_> = stored.unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     stored.sort();
     assert_eq!(stored, listed);
@@ -127,4 +136,51 @@ async fn a_full_claim_is_named_and_growing_it_is_the_cure(engine: Engine) {
     db.kubectl("create job second --from cronjob/db-backup").await;
     db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
     assert!(!db.await_ready().await.backups[0].verified);
+}
+
+async fn a_damaged_one_never_becomes_an_empty_database(engine: Engine) {
+    let source = Subject::start(engine, "damaged", json!({"backup": {"schedule": "@yearly", "verify": false}})).await;
+    let (db, copy) = (&source.db, source.db.neighbour("copy"));
+    source.user.run("CREATE TABLE t (n int); INSERT INTO t VALUES (7)").await.unwrap();
+    db.kubectl("create job first --from cronjob/db-backup").await;
+    let status = db.await_status("there is a backup", 180, |status| status.last_backup.is_some()).await;
+    let file = format!("{}/{}/data.tar.zst", directory(db).await, status.backups[0].name);
+    let whole = std::fs::read(&file).unwrap();
+
+    std::fs::remove_file(&file).unwrap();
+    copy.apply(json!({"restore": {"database": "db"}})).await;
+    copy.await_stalled("RestoreFailed", "is missing from the store").await;
+    let mut altered = whole.clone();
+    altered[whole.len() / 2] ^= 1;
+    for (bytes, cause) in [(&altered[..], "is damaged"), (&whole[..1000], "it has 1000 bytes")] {
+        std::fs::write(&file, bytes).unwrap();
+        copy.await_stalled("RestoreFailed", cause).await;
+        assert!(!copy.status().await.is("Available"));
+    }
+    std::fs::write(&file, whole).unwrap();
+    copy.await_ready().await;
+    let copy = Subject::new(copy).await;
+    eventually("it has the row", 30, async || same(copy.user.run("SELECT n FROM t").await?, "7")).await;
+}
+
+async fn a_small_volume_outlasts_an_absent_store(engine: Engine) {
+    let (s3, db) = tokio::join!(S3::start(CLIENT_NODE.into()), Db::prepare(engine, "outage"));
+    db.put_secret("own", json!({"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY})).await;
+    let bucket = json!({"bucket": BUCKET, "endpoint": s3.endpoint(false), "credentialsSecretRef": {"name": "own"}});
+    let backup = json!({"schedule": "@yearly", "s3": bucket, "verify": false});
+    db.apply(json!({"storageClassName": "sized", "storageSize": "1Gi", "backup": backup})).await;
+    db.await_ready().await;
+    let subject = Subject::new(db).await;
+    let db = &subject.db;
+    db.kubectl("create job first --from cronjob/db-backup").await;
+    db.await_status("all is archived", 180, |status| status.is("BackupHealthy") && status.is("ArchivingHealthy")).await;
+
+    s3.network.send_replace(Network::Down);
+    churn(&subject).await;
+    db.await_condition("ArchivingHealthy", Truth::False, "ArchivingFailed").await;
+    s3.network.send_replace(Network::Fine);
+    db.await_condition("ArchivingHealthy", Truth::False, "ArchiveGap").await;
+    db.kubectl("create job second --from cronjob/db-backup").await;
+    db.await_condition("ArchivingHealthy", Truth::True, "Archiving").await;
+    assert_eq!(db.await_ready().await.epoch, Some(1));
 }
