@@ -137,9 +137,10 @@ impl Shared {
         let settings = mind.assignment.as_ref().map(|assignment| &assignment.settings);
         let timeout = settings.map_or(Duration::MAX, Settings::failover_timeout);
         // A standby counts only while it may be about to lead. Otherwise one that is cut off together with a primary
-        // would keep that open after it was replaced.
+        // would keep that open after it was replaced. A member that is leaving waits for any pod, since a new leader
+        // of many Databases may not have come to this one yet.
         let takeover = settings.map_or(Duration::MAX, Settings::stall_timeout);
-        let is_led = now.saturating_sub(*lock(&self.last_led)) < takeover;
+        let is_led = mind.leaving.is_some() || now.saturating_sub(*lock(&self.last_led)) < takeover;
         let (listeners, sighting) = (lock(&self.listeners), lock(&self.sighting));
         let heard =
             |holder| listeners.values().filter(|(own, at)| *own == holder && now.saturating_sub(*at) < timeout).count();
