@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -32,6 +33,8 @@ pub struct Group {
     pub addresses: BTreeMap<Ordinal, IpAddr>,
     pub workspace: TempDir,
     pub proposal: Arc<Mutex<Option<Parameters>>>,
+    /// While set, it only listens, as an operator pod that doesn't lead.
+    pub stands_by: Arc<AtomicBool>,
     agents: BTreeMap<Ordinal, Child>,
     _tasks: Vec<Task>,
 }
@@ -82,8 +85,8 @@ impl Group {
             may_replace_pods: false,
         }));
         let authority = Authority::generate(SystemTime::now()).unwrap();
-        let proposal = Arc::default();
-        let tasks = lead(&cluster, &proposal, &addresses, &identity(&authority, Holder::Operator));
+        let (proposal, stands_by) = (Arc::default(), Arc::default());
+        let tasks = lead(&cluster, &proposal, &stands_by, &addresses, &identity(&authority, Holder::Operator));
         let (programs, workspace) = (local::programs(engine, version), local::workspace());
         // The build directory may be closed to the user that the agents run as.
         let binary = setup.binary.unwrap_or(env!("CARGO_BIN_EXE_database-operator").into());
@@ -96,6 +99,7 @@ impl Group {
             addresses,
             workspace,
             proposal,
+            stands_by,
             agents: BTreeMap::new(),
             _tasks: tasks,
         };
@@ -266,6 +270,7 @@ pub fn identity(authority: &Authority, holder: Holder) -> Identity {
 fn lead(
     cluster: &Arc<Mutex<Cluster>>,
     proposal: &Arc<Mutex<Option<Parameters>>>,
+    stands_by: &Arc<AtomicBool>,
     addresses: &BTreeMap<Ordinal, IpAddr>,
     operator: &Identity,
 ) -> Vec<Task> {
@@ -300,9 +305,14 @@ fn lead(
     };
     let mut tasks: Vec<_> = addresses.iter().map(link).collect();
     let (cluster, proposal, addresses) = (Arc::clone(cluster), Arc::clone(proposal), addresses.clone());
+    let stands_by = Arc::clone(stands_by);
     tasks.push(Task::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_millis(20)).await;
+            if stands_by.load(Ordering::Relaxed) {
+                orders.send_if_modified(|sent| std::mem::take(sent) != *sent);
+                continue;
+            }
             let (heard, mut cluster) = (heard.lock().unwrap().clone(), cluster.lock().unwrap());
             cluster.now = chrono::Utc::now();
             cluster.members.values_mut().zip(heard).for_each(|(member, at)| member.silence = at.elapsed());

@@ -1,9 +1,11 @@
 //! Synchronous replication, and every way in which the primary changes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use database_operator::api::Engine;
+use database_operator::protocol::ROUTING_PAUSE;
 
 use crate::accounts;
 use crate::common::group::Group;
@@ -173,4 +175,28 @@ async fn postgresql_clones_a_replica_during_a_transaction_with_many_savepoints()
     session.run("COMMIT").await.unwrap();
     group.await_whole().await;
     assert_eq!(group.user("AppUser").at(group.addresses[&replica]).run("SELECT count(*) FROM s").await.unwrap(), "100");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_operator_pod_that_does_not_lead_is_awaited_for_a_handover_only() {
+    let mut group = Group::start(Engine::Postgresql, "17.10", 3).await;
+    group.sync(&accounts::basic()).await;
+    let (first, user, stands_by) = (group.primary(), group.user("AppUser"), Arc::clone(&group.stands_by));
+    let takeover = group.cluster.lock().unwrap().settings.stall_timeout();
+    stands_by.store(true, Relaxed);
+    tokio::time::sleep(takeover).await;
+    let leads_late = async {
+        tokio::time::sleep(ROUTING_PAUSE * 3).await;
+        user.run("CREATE TABLE t (n int)").await.expect("the leaving primary serves on");
+        stands_by.store(false, Relaxed);
+    };
+    tokio::join!(group.stop(first), leads_late);
+    group.await_primary_other_than(first).await;
+
+    let mut reader = group.user("AppUser").connect().await.unwrap();
+    stands_by.store(true, Relaxed);
+    group.crash(group.replicas().into_iter().find(|replica| *replica != first).unwrap());
+    reader.run("SELECT * FROM t").await.unwrap();
+    eventually("the lone primary ends its sessions", 40, async || same(reader.run("SELECT 1").await.is_err(), true))
+        .await;
 }
