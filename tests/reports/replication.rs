@@ -86,6 +86,35 @@ async fn a_primary_that_is_cut_off_with_an_operator_pod_ends_its_sessions() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_commit_in_flight_fails_and_its_primary_becomes_a_replica() {
+    let subjects = subjects("flight", 3).await;
+    let node = aim(&subjects, None, false).await;
+    let trials = join_all(subjects.iter().map(async |subject| {
+        let mut session = subject.user.connect().await.unwrap();
+        session.run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (1)").await.unwrap();
+        (subject, subject.db.status().await, session)
+    }))
+    .await;
+    // The client still reaches the primary, and the replicas don't.
+    lab(&format!("cut {node} workers")).await;
+    join_all(trials.into_iter().map(async |(subject, before, mut session)| {
+        let sent = Instant::now();
+        let error = session.run("INSERT INTO t VALUES (2)").await.expect_err("no replica has this commit");
+        assert!(sent.elapsed() > Duration::from_secs(1), "the commit never waited: {error}");
+        assert_ne!(error, "no answer in time");
+        subject.await_successor(&before).await;
+    }))
+    .await;
+    lab(&format!("heal {node}")).await;
+    for subject in &subjects {
+        subject.verify(subject.ledger().await).await;
+        for pod in subject.pods().await {
+            assert_eq!(subject.at(&pod).run("SELECT n FROM t").await.unwrap(), "1");
+        }
+    }
+}
+
 /// Writes well over a quarter of the volume to the log, and keeps none of it.
 pub async fn churn(subject: &Subject) {
     let (create, fill) = match subject.db.engine {
