@@ -96,6 +96,7 @@ async fn the_operator_rests_hands_over_and_can_be_removed() {
         "{metrics}"
     );
     let wanted = passes(&first).await + 30;
+    tokio::time::sleep(Duration::from_secs(60)).await;
     eventually("it has looked many times", 60, async || same(passes(&first).await.min(wanted), wanted)).await;
     assert_eq!((writes(&first).await, versions().await), (Vec::new(), at_rest));
     assert_eq!(unselected.kubectl("get db unselected -o jsonpath={.status.observedGeneration}").await, "-1");

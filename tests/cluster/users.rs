@@ -55,6 +55,12 @@ async fn users_and_databases_are_added_changed_and_removed(engine: Engine) {
     assert_eq!(db.secret("moved").await, maker_secret);
     refused(app.try_sql(&maker_secret, "uri", "DELETE FROM kept").await, &["denied"]).unwrap();
 
+    db.patch(json!({"users": [{"name": "AppUser"}, {"name": "my-app"}]})).await;
+    for (suffix, name) in [("user-appuser", "AppUser"), ("user-my-app", "my-app")] {
+        let account = app.sql(&db.secret(suffix).await, "SELECT current_user").await;
+        assert_eq!(account.trim_end_matches("@%"), name);
+    }
+
     db.patch(json!({"users": null, "databases": null})).await;
     db.await_ready().await;
     refused(app.try_sql(&maker_secret, "uri", "SELECT 1").await, LOGIN_REFUSED).unwrap();
