@@ -36,11 +36,12 @@ pub enum Fault {
     RestartAll,
     StopApi,
     StopOperator,
+    Rollout,
 }
 
 use Fault::*;
 
-pub const ALL: [Fault; 18] = [
+pub const ALL: [Fault; 19] = [
     Switchover,
     KillServer,
     FreezeServer,
@@ -59,7 +60,27 @@ pub const ALL: [Fault; 18] = [
     RestartAll,
     StopApi,
     StopOperator,
+    Rollout,
 ];
+
+impl Fault {
+    /// Whether it strikes a whole node, to which `aim` must first bring the primaries.
+    pub fn is_on_node(self) -> bool {
+        matches!(self, Drain | CrashNode | CrashNodeWithLeader | CutFromAll | CutFromApi | CutFromMembers)
+    }
+}
+
+/// Clients that write all through a fault.
+pub trait Load {
+    /// Waits for some more commits to be acknowledged.
+    async fn await_commits(&self, seconds: u64);
+}
+
+impl Load for Ledger {
+    async fn await_commits(&self, seconds: u64) {
+        Ledger::await_commits(self, seconds).await;
+    }
+}
 
 /// How long an outage lasts in which nothing must happen: longer than every timeout of ours.
 const UNEVENTFUL: Duration = Duration::from_secs(12);
@@ -90,8 +111,9 @@ pub async fn leading_node() -> (String, String) {
 }
 
 /// Brings all the primaries to one node, `wanted` if given, which has the leading operator or hasn't. Gives it.
-pub async fn aim(subjects: &[Subject], wanted: Option<String>, with_leader: bool) -> String {
-    let members = join_all(subjects.iter().map(Subject::pods)).await;
+pub async fn aim(subjects: impl IntoIterator<Item = &Subject>, wanted: Option<String>, with_leader: bool) -> String {
+    let subjects: Vec<_> = subjects.into_iter().collect();
+    let members = join_all(subjects.iter().map(|subject| subject.pods())).await;
     let hosts_all = |node: &String| members.iter().all(|pods| pods.iter().any(|pod| node_of(pod) == *node));
     let candidates: Vec<_> =
         wanted.map_or(members[0].iter().map(node_of).filter(hosts_all).collect(), |node| vec![node]);
@@ -123,16 +145,44 @@ pub async fn suffer_beside(
     node: Option<String>,
     meanwhile: impl Future,
 ) -> Vec<Duration> {
-    let on_node = matches!(fault, Drain | CrashNode | CrashNodeWithLeader | CutFromAll | CutFromApi | CutFromMembers);
-    let node = if on_node { aim(subjects, node, fault == CrashNodeWithLeader).await } else { String::new() };
-    let trials = join_all(subjects.iter().map(Trial::begin)).await;
+    let node = if fault.is_on_node() { aim(subjects, node, fault == CrashNodeWithLeader).await } else { String::new() };
+    let ledgers = join_all(subjects.iter().map(async |subject| {
+        subject.db.await_ready().await;
+        subject.ledger().await
+    }))
+    .await;
+    let trials = join_all(subjects.iter().zip(&ledgers).map(|(subject, ledger)| Trial::begin(subject, ledger))).await;
     let cuts = matches!(fault, CutFromAll | CutFromApi | CutFromMembers);
     let mut stranded: Vec<_> =
-        trials.iter().filter(|_| cuts).map(|trial| Stranded::on(&node, &trial.subject.user, &trial.ledger)).collect();
+        trials.iter().filter(|_| cuts).map(|trial| Stranded::on(&node, &trial.subject.user, trial.load)).collect();
     let started = Instant::now();
 
-    let scale_operator =
-        async |count| kubectl(&format!("-n {OPERATOR} scale deployment {OPERATOR} --replicas {count}")).await;
+    break_surroundings(fault, &node).await;
+    tokio::join!(join_all(trials.iter().map(|trial| trial.endure(fault))), meanwhile);
+    if fault == CutFromAll {
+        join_all(stranded.iter_mut().map(Stranded::await_dismissal)).await;
+    }
+    repair_surroundings(fault, &node).await;
+    let gaps = join_all(trials.iter().map(async |trial| {
+        trial.load.await_commits(180).await;
+        let status = trial.subject.db.await_ready().await;
+        if matches!(fault, CutFromApi | StopApi | StopOperator | WipeReplica) {
+            assert_eq!(status.epoch, trial.before.epoch, "{fault:?} must not move the primary");
+        }
+        trial.load.longest_gap(started)
+    }))
+    .await;
+    drop(stranded);
+    join_all(subjects.iter().zip(ledgers).map(|(subject, ledger)| subject.verify(ledger))).await;
+    gaps
+}
+
+async fn scale_operator(count: u8) {
+    kubectl(&format!("-n {OPERATOR} scale deployment {OPERATOR} --replicas {count}")).await;
+}
+
+/// The part of a fault that all subjects share: what happens to `node`, the API server or the operator.
+pub async fn break_surroundings(fault: Fault, node: &str) {
     match fault {
         Drain => drop(
             kubectl(&format!(
@@ -145,51 +195,37 @@ pub async fn suffer_beside(
         CutFromApi => lab(&format!("cut {node} api")).await,
         CutFromMembers => lab(&format!("cut {node} workers")).await,
         StopApi => lab("api-stop").await,
-        StopOperator => drop(scale_operator(0).await),
+        StopOperator => scale_operator(0).await,
         _ => {}
     }
-    tokio::join!(join_all(trials.iter().map(|trial| trial.endure(fault))), meanwhile);
-    if fault == CutFromAll {
-        join_all(stranded.iter_mut().map(Stranded::await_dismissal)).await;
-    }
+}
+
+pub async fn repair_surroundings(fault: Fault, node: &str) {
     match fault {
         Drain => drop(kubectl(&format!("uncordon node-{node}")).await),
         CrashNode | CrashNodeWithLeader => lab(&format!("boot {node}")).await,
         CutFromAll | CutFromApi | CutFromMembers => lab(&format!("heal {node}")).await,
         StopApi => lab("api-start").await,
-        StopOperator => drop(scale_operator(2).await),
+        StopOperator => scale_operator(2).await,
         _ => {}
     }
     if matches!(fault, StopApi | StopOperator) {
         leading_node().await;
     }
-    let gaps = join_all(trials.iter().map(async |trial| {
-        trial.ledger.await_commits(180).await;
-        let status = trial.subject.db.await_ready().await;
-        if matches!(fault, CutFromApi | StopApi | StopOperator | WipeReplica) {
-            assert_eq!(status.epoch, trial.before.epoch, "{fault:?} must not move the primary");
-        }
-        trial.ledger.longest_gap(started)
-    }))
-    .await;
-    drop(stranded);
-    join_all(trials.into_iter().map(|trial| trial.subject.verify(trial.ledger))).await;
-    gaps
 }
 
 /// One subject in one fault.
-struct Trial<'a> {
+pub struct Trial<'a, L> {
     subject: &'a Subject,
-    ledger: Ledger,
+    load: &'a L,
     before: DatabaseStatus,
     /// The primary's first.
     pods: Vec<Pod>,
 }
 
-impl<'a> Trial<'a> {
-    async fn begin(subject: &'a Subject) -> Self {
-        let before = subject.db.await_ready().await;
-        Self { subject, before, pods: subject.pods().await, ledger: subject.ledger().await }
+impl<'a, L: Load> Trial<'a, L> {
+    pub async fn begin(subject: &'a Subject, load: &'a L) -> Self {
+        Self { subject, load, before: subject.db.status().await, pods: subject.pods().await }
     }
 
     /// Kills the container of a pod, again and again until the future is dropped.
@@ -204,7 +240,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Does the subject's own part of the fault, and waits for what must come of it before any repair.
-    async fn endure(&self, fault: Fault) {
+    pub async fn endure(&self, fault: Fault) {
         let (subject, db, primary) = (self.subject, &self.subject.db, &self.pods[0]);
         match fault {
             Switchover => subject.switch_to(&self.pods[1]).await,
@@ -228,7 +264,7 @@ impl<'a> Trial<'a> {
                         _ = db.await_condition("Available", Truth::False, "TooFewVoters") => {}
                     }
                     subject.await_successor(&self.before).await;
-                    self.ledger.await_commits(60).await;
+                    self.load.await_commits(60).await;
                 };
                 return tokio::select! {
                     () = Self::keep_down(primary) => {}
@@ -242,14 +278,15 @@ impl<'a> Trial<'a> {
                 );
                 return drop(db.await_status("the status shows it", 30, |status| !status.is("Available")).await);
             }
+            Rollout => return self.roll_out().await,
             CutFromApi | StopApi | StopOperator => {
                 tokio::time::sleep(UNEVENTFUL).await;
-                return self.ledger.await_commits(5).await;
+                return self.load.await_commits(5).await;
             }
             // Two members that only miss each other go on with the primary alone.
             CutFromMembers if self.pods.len() == 2 => {
                 db.await_status("it is degraded", 60, |status| status.is("Degraded")).await;
-                return self.ledger.await_commits(60).await;
+                return self.load.await_commits(60).await;
             }
             Drain | CrashNode | CrashNodeWithLeader | CutFromAll | CutFromMembers => {}
         }
@@ -260,7 +297,17 @@ impl<'a> Trial<'a> {
             );
         }
         subject.await_successor(&self.before).await;
-        self.ledger.await_commits(60).await;
+        self.load.await_commits(60).await;
+    }
+
+    async fn roll_out(&self) {
+        let (db, now) = (&self.subject.db, chrono::Utc::now().format("%FT%TZ"));
+        db.kubectl(&format!("annotate --overwrite db {} db.example.com/restarted-at={now}", db.name)).await;
+        let is_old = |pod: &Pod| self.pods.iter().any(|old| old.uid() == pod.uid());
+        eventually("every pod is replaced", 300, async || {
+            same(db.members().await.into_iter().filter(is_old).map(|pod| pod.name_any()).collect::<Vec<_>>(), [""; 0])
+        })
+        .await;
     }
 
     /// The volume is lost at once, with no chance to hand over.

@@ -139,6 +139,11 @@ impl Db {
         self.api.patch(&self.name, &Default::default(), &patch).await.unwrap();
     }
 
+    /// Doesn't wait until it is gone.
+    pub async fn delete(self) {
+        self.api.delete(&self.name, &Default::default()).await.unwrap();
+    }
+
     pub async fn put_secret(&self, name: &str, data: Value) {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
         let apply = ["-n", &self.namespace, "apply", "--server-side", "--force-conflicts", "-f", "-"];

@@ -4,6 +4,8 @@
 #![allow(dead_code)]
 
 pub mod app;
+pub mod archived;
+pub mod bank;
 pub mod faults;
 pub mod group;
 pub mod kube;
@@ -12,6 +14,7 @@ pub mod ledger;
 pub mod local;
 pub mod s3;
 pub mod sql;
+pub mod standing;
 pub mod stranded;
 pub mod text;
 pub mod vault;

@@ -1,0 +1,158 @@
+//! A bank on each engine, through rounds of chores and faults. See docs/contributing.md.
+//!
+//! After each round every member must equal the clients' record, and the fault must explain each change of primary and
+//! each rebuild. At the end, restores to several of the rounds must equal the record too.
+
+use std::net::Ipv4Addr;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use database_operator::api::Engine;
+use futures::FutureExt;
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::chores::{Chore, Scale};
+use crate::common::archived::ArchivedBank;
+use crate::common::bank::Moment;
+use crate::common::faults::{Fault, Trial, aim, break_surroundings, repair_surroundings};
+use crate::common::lab::CLIENT_NODE;
+use crate::common::s3::S3;
+use crate::schedule::{self, Round};
+use crate::{checks, migrations, setting};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn long() {
+    let rounds = schedule::rounds(setting("SOAK_SEED", 1), setting("SOAK_FAULTS", 150));
+    soak(&rounds, Scale { volume_mib: 2048, long: Duration::from_secs(35) }, 5).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn short() {
+    soak(&schedule::SHORT, Scale { volume_mib: 1024, long: Duration::from_secs(16) }, 2).await;
+}
+
+struct Soak {
+    sites: Vec<ArchivedBank>,
+    scale: Scale,
+    /// What is going on and since when, for a failure's report.
+    stage: (String, DateTime<Utc>),
+}
+
+async fn soak(rounds: &[Round], scale: Scale, restores: usize) {
+    let (s3, seed) = (S3::start(Ipv4Addr::from(CLIENT_NODE).into()).await, setting("SOAK_SEED", 1));
+    let versions = [
+        (Engine::Postgresql, setting("SOAK_POSTGRESQL", String::from("18.6"))),
+        (Engine::Mysql, setting("SOAK_MYSQL", String::from("8.4"))),
+    ];
+    println!("seed {seed}, {versions:?}");
+    let start = async |(engine, version): (Engine, String)| {
+        let size = format!("{}Mi", scale.volume_mib);
+        let basis = json!({"version": version, "storageSize": size, "storageClassName": "sized"});
+        ArchivedBank::start(engine, "soak", basis, &s3, seed).await
+    };
+    let mut soak = Soak { sites: join_all(versions.map(start)).await, scale, stage: Default::default() };
+    if let Err(panic) = AssertUnwindSafe(soak.run(rounds, restores)).catch_unwind().await {
+        let (stage, since) = &soak.stage;
+        for site in &soak.sites {
+            site.report(*since).await;
+        }
+        eprintln!("=== seed {seed} failed in {stage}, which began at {since}");
+        resume_unwind(panic);
+    }
+}
+
+impl Soak {
+    fn enter(&mut self, stage: String) {
+        println!("{} {stage}", Utc::now().format("%T"));
+        self.stage = (stage, Utc::now());
+    }
+
+    async fn run(&mut self, rounds: &[Round], restores: usize) {
+        self.enter("the first backup".into());
+        join_all(self.sites.iter().map(ArchivedBank::back_up)).await;
+
+        let (started, minutes) = (Instant::now(), setting("SOAK_MINUTES", u64::MAX));
+        let mut played = Vec::new();
+        for (number, round) in rounds.iter().enumerate().take_while(|_| started.elapsed().as_secs() / 60 < minutes) {
+            self.enter(format!("round {} of {}: {round:?}", number + 1, rounds.len()));
+            played.push((number + 1, round, self.play(round).await));
+        }
+        let faults = played.iter().filter(|(_, round, _)| round.fault.is_some()).count();
+        join_all(self.sites.iter_mut().map(|site| site.bank.close(&site.subject))).await;
+
+        // The last round and a large transaction are the hardest to restore. The others are chosen by the seed.
+        let large = played.iter().position(|(_, round, _)| round.chores.contains(&Chore::LargeTransaction));
+        let others = schedule::shuffled(&Vec::from_iter(0..played.len()), setting("SOAK_SEED", 1));
+        let mut chosen = std::collections::BTreeSet::new();
+        for index in [played.len() - 1].into_iter().chain(large).chain(others.take(played.len())) {
+            if chosen.len() < restores {
+                chosen.insert(index);
+            }
+        }
+        self.enter(format!("restores to the rounds {:?}", chosen.iter().map(|i| played[*i].0).collect::<Vec<_>>()));
+        join_all(self.sites.iter().enumerate().map(async |(engine, site)| {
+            for index in &chosen {
+                let moment = &played[*index].2[engine];
+                let copy = site.restore(moment).await;
+                checks::damage_is_noticed(&site.bank, &copy.user, moment).await;
+                copy.db.delete().await;
+            }
+            site.account_for(None).await;
+            println!("{:?} passed {faults} faults: {}", site.subject.db.engine, site.bank.summary());
+        }))
+        .await;
+    }
+
+    /// Gives each site's moment at the round's end.
+    async fn play(&self, round: &Round) -> Vec<Moment> {
+        let node = match round.fault {
+            Some(fault) if fault.is_on_node() => self.aim(fault).await,
+            _ => String::new(),
+        };
+        let sessions = join_all(self.sites.iter().map(async |site| {
+            let mut sessions = Vec::new();
+            for chore in round.chores {
+                sessions.extend(chore.run(site, self.scale).await);
+            }
+            site.account_for(None).await;
+            sessions
+        }))
+        .await;
+        // The sessions go once the fault has had its effect. The migration may need their connections and their locks.
+        let striking = async {
+            if let Some(fault) = round.fault {
+                self.strike(fault, &node).await;
+            }
+            drop(sessions);
+        };
+        let migrating = join_all(self.sites.iter().map(|site| migrations::migrate(&site.bank)));
+        tokio::join!(striking, migrating);
+        join_all(self.sites.iter().map(async |site| {
+            let moment = site.recover_from(round.fault).await;
+            migrations::drop_others(&site.bank).await;
+            moment
+        }))
+        .await
+    }
+
+    /// Brings both primaries to the node that `fault` is to strike. Gives it.
+    async fn aim(&self, fault: Fault) -> String {
+        let node = aim(self.sites.iter().map(|site| &site.subject), None, fault == Fault::CrashNodeWithLeader).await;
+        join_all(self.sites.iter().map(|site| site.account_for(Some(Fault::Switchover)))).await;
+        node
+    }
+
+    async fn strike(&self, fault: Fault, node: &str) {
+        let trials = join_all(self.sites.iter().map(|site| Trial::begin(&site.subject, &site.bank))).await;
+        let enduring = async {
+            break_surroundings(fault, node).await;
+            join_all(trials.iter().map(|trial| trial.endure(fault))).await;
+        };
+        // Even after a failure, since the report needs the API server and the node's logs.
+        let outcome = AssertUnwindSafe(enduring).catch_unwind().await;
+        repair_surroundings(fault, node).await;
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+}
