@@ -297,7 +297,9 @@ spec:
                 description: Stops all members and keeps the data.
                 type: boolean
               image:
-                description: "Another image of that version, such as a mirror, PostGIS or pgvector. Default: postgres:VERSION or mysql:VERSION."
+                description: |-
+                  Another image of that version, such as a mirror, PostGIS or pgvector. Begin its name with its registry.
+                  Default: docker.io/library/postgres:VERSION or docker.io/library/mysql:VERSION.
                 maxLength: 512
                 nullable: true
                 type: string
@@ -1817,7 +1819,8 @@ spec:
                           type: string
                           x-kubernetes-validations:
                           - message: must be a network such as 10.0.0.0/8
-                            rule: isCIDR(self)
+                            rule: >-
+                              self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
                         maxItems: 200
                         type: array
                       type:
@@ -1854,7 +1857,8 @@ spec:
                           type: string
                           x-kubernetes-validations:
                           - message: must be a network such as 10.0.0.0/8
-                            rule: isCIDR(self)
+                            rule: >-
+                              self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
                         maxItems: 200
                         type: array
                       type:
@@ -1924,7 +1928,7 @@ spec:
                     maxItems: 50
                     type: array
                   mode:
-                    description: "Required or Optional. Default: Optional while both Services are of type ClusterIP, and otherwise Required."
+                    description: "Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while both Services are ClusterIP."
                     enum:
                     - Required
                     - Optional
@@ -2111,9 +2115,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               conditions:
-                description: >-
-                  Available, Ready, Reconciling, Stalled, Degraded and, with backups,
-                  BackupHealthy and ArchivingHealthy.
+                description: |-
+                  Available, Ready, Reconciling, Stalled, Degraded and, with backups, BackupHealthy and ArchivingHealthy.
+                  SpecUnused is there while a field has no effect.
                 items:
                   description: One aspect of the database's state.
                   properties:
@@ -2328,6 +2332,12 @@ spec:
                 type: object
               selector:
                 description: The label selector of the member pods.
+                nullable: true
+                type: string
+              storageSize:
+                description: >-
+                  The size of the largest member's volume. After storageAutoGrow it is more than
+                  spec.storageSize.
                 nullable: true
                 type: string
               users:

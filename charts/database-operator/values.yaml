@@ -28,9 +28,9 @@ crds:
 
 engineImages:
   postgresql:
-    repository: postgres
+    repository: docker.io/library/postgres
   mysql:
-    repository: mysql
+    repository: docker.io/library/mysql
 
 # How many Databases are reconciled at once.
 concurrency: 16

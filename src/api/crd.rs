@@ -163,7 +163,12 @@ const SERVICE_RULES: &[(&str, &str, &str)] = &[
         "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'",
         "loadBalancerSourceRanges needs type: LoadBalancer",
     ),
-    ("loadBalancerSourceRanges.*", "isCIDR(self)", "must be a network such as 10.0.0.0/8"),
+    // A new rule may use isCIDR only from Kubernetes 1.31 on. The API server checks the Service itself more closely.
+    (
+        "loadBalancerSourceRanges.*",
+        "self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')",
+        "must be a network such as 10.0.0.0/8",
+    ),
     ("annotations", NOT_OURS, NOT_OURS_CURE),
 ];
 

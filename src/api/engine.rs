@@ -18,8 +18,10 @@ pub struct Profile {
     /// As in `spec.engine`. Also the scheme of its URIs.
     pub name: &'static str,
     pub port: u16,
-    /// Appended to a URI to ask for TLS. MySQL's drivers agree on no such option, and most use TLS unasked.
+    /// Appended to a URI to ask for TLS. MySQL's drivers refuse each other's options, and most use TLS unasked.
     pub uri_query: &'static str,
+    /// The same for Node.js, whose `mysql2` must be asked, and whose `pg` takes `require` to mean a public CA.
+    pub node_uri_query: &'static str,
     pub jdbc_tls_option: &'static str,
     pub memory_request: &'static str,
     /// Below this limit the server, the agent and its archiver don't fit.
@@ -40,6 +42,7 @@ impl Engine {
                 name: "postgresql",
                 port: 5432,
                 uri_query: "?sslmode=require",
+                node_uri_query: "?sslmode=no-verify",
                 jdbc_tls_option: "sslmode=require",
                 memory_request: "256Mi",
                 least_memory: 256 << 20,
@@ -52,6 +55,7 @@ impl Engine {
                 name: "mysql",
                 port: 3306,
                 uri_query: "",
+                node_uri_query: "?ssl=%7B%22rejectUnauthorized%22%3Afalse%7D",
                 jdbc_tls_option: "sslMode=REQUIRED",
                 memory_request: "512Mi",
                 least_memory: 512 << 20,

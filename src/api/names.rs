@@ -20,6 +20,8 @@ pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
 pub const GROWN_FROM_ANNOTATION: &str = "db.example.com/grown-from";
 /// On a child: the keys of the annotations that came from the spec, so that they go when they leave it.
 pub const KEYS_ANNOTATION: &str = "db.example.com/annotations";
+/// On the Secrets of a Database that requires TLS unless its spec says otherwise.
+pub const DEFAULT_TLS_MODE_ANNOTATION: &str = "db.example.com/default-tls-mode";
 /// On a StatefulSet: when it was last asked to try again to make a pod.
 pub const NUDGED_AT_ANNOTATION: &str = "db.example.com/nudged-at";
 /// On a child: a hash of what the operator last wrote.
@@ -37,6 +39,9 @@ pub const RESTORE: &str = "restore";
 pub const STORE: &str = "store";
 pub const USER: &str = "user";
 pub const TLS: &str = "tls";
+
+/// Where the Docker Official images are.
+pub const STOCK_IMAGES: &str = "docker.io/library/";
 
 pub const SERVER_CONTAINER: &str = "database";
 pub const AGENT_PORT: u16 = 7432;
@@ -97,6 +102,7 @@ impl Names {
         self.suffixed("backup")
     }
 
+    /// The Job and its Service.
     pub fn restore_job(&self) -> String {
         self.suffixed(RESTORE)
     }

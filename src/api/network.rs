@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// Required or Optional. Default: Optional while both Services are of type ClusterIP, and otherwise Required.
+    /// Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while both Services are ClusterIP.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<TlsMode>,
     /// More host names for the generated certificate, such as that of a load balancer.
@@ -65,9 +65,10 @@ pub enum ServiceType {
 }
 
 impl Tls {
-    pub fn is_required(&self, services: &Services) -> bool {
+    /// `default` is the mode while the spec names none, and only the cluster can reach the Services.
+    pub fn is_required(&self, services: &Services, default: TlsMode) -> bool {
         let mut given = [&services.primary, &services.replicas].into_iter().flatten();
         let is_exposed = given.any(|service| service.kind != ServiceType::ClusterIP);
-        self.mode.map_or(is_exposed, |mode| mode == TlsMode::Required)
+        self.mode.map_or(is_exposed || default == TlsMode::Required, |mode| mode == TlsMode::Required)
     }
 }

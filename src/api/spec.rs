@@ -42,7 +42,8 @@ pub struct DatabaseSpec {
     /// The tag of the engine's Docker Official image, in quotes: PostgreSQL 13 to 18, MySQL 8.0.26 and later.
     #[schemars(length(max = 128))]
     pub version: String,
-    /// Another image of that version, such as a mirror, PostGIS or pgvector. Default: postgres:VERSION or mysql:VERSION.
+    /// Another image of that version, such as a mirror, PostGIS or pgvector. Begin its name with its registry.
+    /// Default: docker.io/library/postgres:VERSION or docker.io/library/mysql:VERSION.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub image: Option<String>,

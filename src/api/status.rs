@@ -34,6 +34,9 @@ pub struct DatabaseStatus {
     /// The label selector of the member pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
+    /// The size of the largest member's volume. After storageAutoGrow it is more than spec.storageSize.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_size: Option<String>,
     /// Where and how to connect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connection_info: Option<ConnectionInfo>,
@@ -65,6 +68,7 @@ pub struct DatabaseStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_action: Option<Action>,
     /// Available, Ready, Reconciling, Stalled, Degraded and, with backups, BackupHealthy and ArchivingHealthy.
+    /// SpecUnused is there while a field has no effect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's own record of who holds the data. No part of the API; never edit it.

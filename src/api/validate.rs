@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION};
+use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION, STOCK_IMAGES};
 use super::quantity::Amount;
 use super::{
     AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, LogicalDatabase, PodOptions, Privileges, Resources,
@@ -157,7 +157,9 @@ fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result
         let problem = format!("{} can't start on the data of {running}; use {running} or later", spec.version);
         return Err(Refusal::invalid("version", problem));
     }
-    Ok(spec.image.clone().unwrap_or_else(|| format!("{repository}:{}", spec.version)))
+    // CRI-O refuses a name without its registry, and `helm upgrade --reuse-values` keeps these two from an old chart.
+    let registry = if ["postgres", "mysql"].contains(&repository) { STOCK_IMAGES } else { "" };
+    Ok(spec.image.clone().unwrap_or_else(|| format!("{registry}{repository}:{}", spec.version)))
 }
 
 /// `resources` and `parameters`. If the server would be killed at its limit, the change of either is refused.

@@ -1,6 +1,7 @@
 //! `restore`: takes a Database, and creates another like it that begins with its backups.
 
 use chrono::{DateTime, TimeDelta, Utc};
+use database_operator::api::quantity::{self, Amount};
 use serde_json::{Value, json};
 
 use crate::kubectl::{Found, Kubectl};
@@ -87,6 +88,15 @@ fn manifest(source: &Found, options: &Options) -> Value {
         (tls.dns_names, tls.secret_name) = (Vec::new(), None);
     }
     spec.replicas = options.replicas.map_or(spec.replicas, i32::from);
+    // The data may need all that the source's volumes have grown to, and a limit below the size would be refused.
+    if let Some(real) = &source.status.storage_size {
+        let limit = spec.storage_auto_grow.as_mut().map(|growth| &mut growth.limit);
+        for size in limit.into_iter().chain([&mut spec.storage_size]) {
+            if quantity::bytes(&size.text()) < quantity::bytes(real) {
+                *size = Amount::Text(real.clone());
+            }
+        }
+    }
     let mut spec = json!(spec);
     spec["restore"] = json!({"database": options.name});
     for (key, value) in [("time", json!(options.time)), ("backup", json!(options.backup))] {
@@ -101,4 +111,28 @@ fn manifest(source: &Found, options: &Options) -> Value {
     let mut metadata = json!({"name": options.new_name, "namespace": source.names.namespace});
     labels.for_each(|(key, value)| metadata["labels"][key] = json!(value));
     json!({"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": metadata, "spec": spec})
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use database_operator::api::Database;
+    use database_operator::api::names::Names;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_is_as_large_as_its_source_has_grown() {
+        let matches = Options::augment_args(Command::new("restore")).get_matches_from(["restore", "db", "copy"]);
+        let options = Options::from_arg_matches(&matches).unwrap();
+        for (real, size, limit) in [("1Gi", "2Gi", "4Gi"), ("3Gi", "3Gi", "4Gi"), ("5Gi", "5Gi", "5Gi")] {
+            let spec =
+                json!({"engine": "mysql", "version": "8.4", "storageSize": "2Gi", "storageAutoGrow": {"limit": "4Gi"}});
+            let source = json!({"metadata": {"name": "db"}, "spec": spec, "status": {"storageSize": real}});
+            let database: Database = serde_json::from_value(source).unwrap();
+            let (names, status) = (Names::of(&database.metadata), database.status.clone().unwrap());
+            let copy = manifest(&Found { names, database, status }, &options);
+            assert_eq!([&copy["spec"]["storageSize"], &copy["spec"]["storageAutoGrow"]["limit"]], [size, limit]);
+        }
+    }
 }

@@ -237,6 +237,7 @@ fn problems(found: &Found, members: &[Member]) -> Vec<Problem> {
         ("Stalled", Truth::True),
         ("Available", Truth::False),
         ("Degraded", Truth::True),
+        ("SpecUnused", Truth::True),
         ("BackupHealthy", Truth::False),
         ("ArchivingHealthy", Truth::False),
     ];
@@ -270,7 +271,7 @@ fn next_step(found: &Found, members: &[Member], reason: &str) -> String {
             format!("bring the members back; if they are lost for good: {}", found.command("promote", "MEMBER --force"))
         }
         "InvalidSpec" | "ImageUnavailable" | "RestoreFailed" | "DataExists" | "DiskFull" | "GrowthFailed"
-        | "Paused" => {
+        | "NoEffect" | "Paused" => {
             format!("correct the spec: kubectl edit database {name} -n {namespace}")
         }
         "Unschedulable" | "ClaimUnbound" | "PodMissing" | "Rejected" => {

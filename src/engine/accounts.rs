@@ -73,6 +73,8 @@ pub(super) trait Session {
     async fn note(&mut self, kind: &str, name: &str, detail: &str) -> Result<()>;
     /// Gives its value for `Inventory::databases`.
     async fn create_database(&mut self, database: &LogicalDatabase) -> Result<String>;
+    /// The encoding and the locale of an existing database, each only if `database` asks for another.
+    async fn other_encoding_and_locale(&mut self, database: &LogicalDatabase) -> Result<[Option<String>; 2]>;
     /// Makes a database fit for `Rights`, including what `users` have made in it before.
     async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()>;
     async fn create_extension(&mut self, database: &str, extension: &str) -> Result<()>;
@@ -130,8 +132,23 @@ pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Resul
             tolerate(format!("databases[{}].extensions[{extension}]", database.name), cure, result)?;
         }
     }
+    for database in wanted.databases.iter().filter(|database| database.encoding.is_some() || database.locale.is_some())
+    {
+        refusals.extend(refuse_other_locale(&mut session, database).await?);
+    }
     session.close().await?;
     Ok(refusals)
+}
+
+/// Another encoding or locale would mean rewriting every table.
+async fn refuse_other_locale(session: &mut impl Session, database: &LogicalDatabase) -> Result<Vec<Refusal>> {
+    let found = session.other_encoding_and_locale(database).await?;
+    let refuse = |(field, own): (&str, Option<String>)| {
+        let cure = "set it to that or remove it, or declare another database and load a dump into it";
+        let problem = format!("the database exists with {}, and this is used only at creation; {cure}", own?);
+        Some(Refusal::invalid(&format!("databases[{}].{field}", database.name), problem))
+    };
+    Ok(["encoding", "locale"].into_iter().zip(found).filter_map(refuse).collect())
 }
 
 impl Inventory {

@@ -28,6 +28,8 @@ pub struct AgentImage {
 #[derive(Clone, Debug)]
 pub struct PodSettings {
     pub image: String,
+    /// The name of that image in the hash. Pods that run it under another name are then not replaced for that.
+    pub hashed_image: String,
     pub resources: ResourceRequirements,
     pub pull_secrets: Vec<String>,
     pub options: PodOptions,
@@ -46,7 +48,7 @@ impl PodSettings {
         // A setting that isn't used is left out, so that a release which adds one restarts nothing.
         let options = (self.options != PodOptions::default()).then(|| json!(self.options).to_string());
         let optional: String = options.into_iter().chain(self.restarted_at.clone()).collect();
-        short_hash(format!("{}{optional}", json!([self.image, resources, self.pull_secrets])))
+        short_hash(format!("{}{optional}", json!([self.hashed_image, resources, self.pull_secrets])))
     }
 
     /// What the server is tuned for. A small request without a limit leaves it the engine's own defaults.

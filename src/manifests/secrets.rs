@@ -45,13 +45,14 @@ pub fn member_hosts(names: &Names) -> Vec<String> {
     short.chain(hosts.flat_map(|host| [format!("{host}.cluster.local"), host])).collect()
 }
 
-pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str) -> Value {
+pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, requires_tls: bool) -> Value {
     let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
     let (scheme, port) = (profile.name, profile.port);
     let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
     let database = account.user.databases.first().map_or(DEFAULT_DATABASE, String::as_str);
     let [user, pass, path] = [username, password, database].map(|text| utf8_percent_encode(text, RESERVED_IN_URIS));
-    let uri = |host: &str| format!("{scheme}://{user}:{pass}@{host}:{port}/{path}{}", profile.uri_query);
+    let uri = |host: &str, query: &str| format!("{scheme}://{user}:{pass}@{host}:{port}/{path}{query}");
+    let node_uri = uri(&host, profile.node_uri_query);
     let jdbc_uri =
         format!("jdbc:{scheme}://{host}:{port}/{path}?user={user}&password={pass}&{}", profile.jdbc_tls_option);
 
@@ -67,10 +68,12 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str) -
             ("database", database),
             ("username", username),
             (PASSWORD_KEY, password),
-            ("uri", &uri(&host)),
-            ("read-uri", &uri(&read_host)),
+            ("uri", &uri(&host, profile.uri_query)),
+            ("read-uri", &uri(&read_host, profile.uri_query)),
             ("jdbc-uri", &jdbc_uri),
             (CA_FILE, ca),
-        ],
+        ]
+        .into_iter()
+        .chain(requires_tls.then_some(("node-uri", node_uri.as_str()))),
     )
 }

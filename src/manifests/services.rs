@@ -1,10 +1,13 @@
-//! The three Services.
+//! The Services.
+//!
+//! A service mesh carries a connection to a pod's own address only if a headless Service has that port. Each port says
+//! that it is TCP, since a mesh that guesses waits for the client's first bytes, and in MySQL the server speaks first.
 
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
 use super::{member_selector, owned_metadata};
-use crate::api::names::{KEYS_ANNOTATION, MEMBER, ROLE_LABEL};
+use crate::api::names::{AGENT_PORT, COMPONENT_LABEL, DATABASE_LABEL, KEYS_ANNOTATION, MEMBER, RESTORE, ROLE_LABEL};
 use crate::api::{Desired, ServiceOptions};
 use crate::protocol::Ordinal;
 
@@ -25,9 +28,22 @@ fn service(desired: &Desired, name: &str, selector: Value, options: Option<&Serv
             "type": options.kind,
             "loadBalancerSourceRanges": options.load_balancer_source_ranges,
             "selector": selector,
-            "ports": [{"name": "database", "port": desired.engine.profile().port, "targetPort": "database"}],
+            "ports": [database_port(desired)],
         },
     })
+}
+
+fn database_port(desired: &Desired) -> Value {
+    json!({"name": "database", "port": desired.engine.profile().port, "targetPort": "database", "appProtocol": "tcp"})
+}
+
+fn agent_port() -> Value {
+    json!({"name": "tcp-agent", "port": AGENT_PORT, "targetPort": "agent", "appProtocol": "tcp"})
+}
+
+fn headless(metadata: Value, selector: Value, ports: &[Value]) -> Value {
+    let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector, "ports": ports});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
 }
 
 /// Selects one pod by name, so that one write moves it and it never leads to two.
@@ -67,8 +83,12 @@ pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) 
 
 /// Gives each pod a name, by which the members find each other without the operator.
 pub fn members(desired: &Desired) -> Value {
-    let mut service = service(desired, &desired.names.members_service(), member_selector(desired), None);
-    service["spec"]["clusterIP"] = "None".into();
-    service["spec"]["publishNotReadyAddresses"] = true.into();
-    service
+    let metadata = owned_metadata(desired, &desired.names.members_service(), MEMBER);
+    headless(metadata, member_selector(desired), &[database_port(desired), agent_port()])
+}
+
+/// Declares the port on which the first member reads a backup claim from the restore Job.
+pub fn restore(desired: &Desired) -> Value {
+    let selector = json!({DATABASE_LABEL: desired.names.name, COMPONENT_LABEL: RESTORE});
+    headless(owned_metadata(desired, &desired.names.restore_job(), RESTORE), selector, &[agent_port()])
 }

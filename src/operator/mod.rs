@@ -74,10 +74,10 @@ pub struct Options {
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub agent_image_pull_policy: String,
     /// The repository of the PostgreSQL images
-    #[arg(long, default_value = "postgres")]
+    #[arg(long, default_value = "docker.io/library/postgres")]
     pub postgresql_repository: String,
     /// The repository of the MySQL images
-    #[arg(long, default_value = "mysql")]
+    #[arg(long, default_value = "docker.io/library/mysql")]
     pub mysql_repository: String,
     /// Watch only these namespaces, separated by commas [default: all]
     #[arg(long, value_delimiter = ',')]

@@ -13,6 +13,10 @@ use crate::manifests::services;
 const ELECTION_GRACE: i64 = 20;
 /// The reasons of the changes that replace no pod, and so wait for no member that is down.
 const IN_PLACE: [&str; 2] = ["Reloading", "Growing"];
+/// The reasons of `Reconciling` while pods are being replaced, and while that waits for a person. Once the last old
+/// pod is gone, nothing else tells its successor from a member that is down for another cause.
+const ROLLING_OUT: &str = "Updating";
+const ROLLOUT_STALLED: &str = "RolloutStalled";
 
 /// Each field is the reason why something is not as it should be.
 pub struct Assessment {
@@ -107,11 +111,15 @@ impl Assessment {
         };
         // kstatus takes Reconciling before Stalled, so the two are never true together.
         let reconciling = changing.or(down).filter(|_| self.stalled.is_none());
+        let (idle_reason, idle_message) = match changing {
+            Some(why) if why.reason == ROLLING_OUT => (ROLLOUT_STALLED, "the pods aren't all replaced; see Stalled"),
+            _ => ("NothingInProgress", "no change is being carried out"),
+        };
         let degraded = self.degraded.as_ref().filter(|_| self.unavailable.is_none());
         for (kind, problem, when_fine, reason, message) in [
             (AVAILABLE, self.unavailable.as_ref(), true, "PrimaryServing", "the primary accepts writes"),
             (READY, unready, true, ready.reason, &ready.message),
-            (RECONCILING, reconciling, false, "NothingInProgress", "no change is being carried out"),
+            (RECONCILING, reconciling, false, idle_reason, idle_message),
             (STALLED, self.stalled.as_ref(), false, "NothingRefused", "nothing waits for a person"),
             (DEGRADED, degraded, false, "NotDegraded", "it isn't serving with fewer members or copies than asked for"),
         ] {
@@ -164,8 +172,9 @@ fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded:
     let cluster = &plan.cluster;
     let size = cluster.trusted_record().map_or(0, |record| record.size);
     let progress = format!("{} of {} members serve", status.ready_replicas, cluster.replicas);
-    let replaces_no_pod = status.condition(RECONCILING).is_some_and(|own| IN_PLACE.contains(&&*own.reason));
-    let last_pod_is_restarting = status.phase == Phase::Updating && degraded && !replaces_no_pod;
+    let was_rolling_out =
+        status.condition(RECONCILING).is_some_and(|own| [ROLLING_OUT, ROLLOUT_STALLED].contains(&&*own.reason));
+    let last_pod_is_restarting = status.phase == Phase::Updating && was_rolling_out && degraded;
     let updating = |reason, message: String| Some((Phase::Updating, cause(reason, message)));
     let configurations = || cluster.members.keys().filter_map(|n| cluster.answering(*n)?.configuration.as_ref());
     let is_held_back = configurations().any(|own| own.awaits_primary);
@@ -183,7 +192,7 @@ fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded:
     } else if size != cluster.replicas || cluster.members.len() != usize::from(size) {
         Some((Phase::Scaling, cause("Scaling", progress)))
     } else if cluster.members.values().any(|member| member.outdated) || is_held_back || last_pod_is_restarting {
-        updating("Updating", "the pods are being replaced one at a time".into())
+        updating(ROLLING_OUT, "the pods are being replaced one at a time".into())
     } else if let Some(claim) = storage::growing(snapshot) {
         updating("Growing", format!("waiting for the claim {claim} to grow"))
     } else if plan.parameters.is_open {

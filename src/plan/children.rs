@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::drift::{converge, patch_spec};
 use super::replication::Cluster;
-use super::{Kind, Snapshot, Step, members, secret_text, template};
-use crate::api::names::NUDGED_AT_ANNOTATION;
+use super::{Kind, Snapshot, Step, members, secret_text, template, tls_mode};
+use crate::api::TlsMode;
+use crate::api::names::{DEFAULT_TLS_MODE_ANNOTATION, NUDGED_AT_ANNOTATION};
 use crate::manifests::{budget, secrets, services, stateful_set};
 use crate::tls::CA_FILE;
 
@@ -29,7 +30,18 @@ pub fn services(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
     let (desired, live) = (&snapshot.desired, &snapshot.children.services);
     let first = route(snapshot, cluster).or_else(|| converge(Kind::Service, services::primary(desired, primary), live));
     let others = [services::replicas(desired, primary, has_replica), services::members(desired)];
-    first.into_iter().chain(others.into_iter().filter_map(|service| converge(Kind::Service, service, live))).collect()
+    let others = others.into_iter().filter_map(|service| converge(Kind::Service, service, live));
+    first.into_iter().chain(others).chain(restore_service(snapshot)).collect()
+}
+
+/// It exists for as long as the restore Job does.
+fn restore_service(snapshot: &Snapshot) -> Option<Step> {
+    let (name, children) = (snapshot.names().restore_job(), &snapshot.children);
+    if children.jobs.contains_key(&name) {
+        converge(Kind::Service, services::restore(&snapshot.desired), &children.services)
+    } else {
+        Step::delete(Kind::Service, &children.services.get(&name)?.metadata)
+    }
 }
 
 /// Whether the CA in the snapshot is the stored one. Until it is, nothing that it signed may be handed out.
@@ -46,10 +58,16 @@ pub fn secrets(snapshot: &Snapshot) -> Vec<Step> {
         if desired.wants_backups {
             wanted.push(secrets::identity(desired, &desired.names.backup_tls_secret(), &certificates.backup));
         }
+        let requires_tls = tls_mode::is_required(snapshot);
         wanted.extend(desired.accounts.iter().filter_map(|account| {
             let password = snapshot.passwords.get(&account.user.name)?.as_ref().ok()?;
-            Some(secrets::account(desired, account, &password.0, &certificates.member.server_ca()))
+            Some(secrets::account(desired, account, &password.0, &certificates.member.server_ca(), requires_tls))
         }));
+    }
+    if tls_mode::default(snapshot) == TlsMode::Required {
+        for secret in &mut wanted {
+            secret["metadata"]["annotations"][DEFAULT_TLS_MODE_ANNOTATION] = json!(TlsMode::Required);
+        }
     }
     wanted.into_iter().filter_map(|secret| converge(Kind::Secret, secret, &snapshot.children.secrets)).collect()
 }

@@ -12,6 +12,7 @@ pub const STALLED: &str = "Stalled";
 pub const DEGRADED: &str = "Degraded";
 pub const BACKUP_HEALTHY: &str = "BackupHealthy";
 pub const ARCHIVING_HEALTHY: &str = "ArchivingHealthy";
+pub const SPEC_UNUSED: &str = "SpecUnused";
 
 const LONGEST_MESSAGE: usize = 1000;
 

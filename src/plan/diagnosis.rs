@@ -16,6 +16,8 @@ const SCHEDULING_GRACE: i64 = 15;
 const BINDING_GRACE: i64 = 45;
 /// How long a member may be without a pod.
 const CREATION_GRACE: Duration = Duration::from_secs(20);
+/// Why a container waits when CRI-O refuses an image name that has no registry in it.
+const IMAGE_NAME_REFUSED: &str = "ImageInspectError";
 
 fn trouble(reason: &'static str, message: String) -> Option<Refusal> {
     Some(Refusal { reason, message })
@@ -56,10 +58,30 @@ pub fn of_pod(snapshot: &Snapshot, pod: &Pod) -> Option<Refusal> {
     }
 }
 
+pub fn is_image_name_refused(pod: &Pod) -> bool {
+    let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let mut reasons = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
+    reasons.any(|reason| reason == IMAGE_NAME_REFUSED)
+}
+
 fn of_container(pod: &str, container: &ContainerStatus) -> Option<Refusal> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
-        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => trouble(
+        IMAGE_NAME_REFUSED => trouble(
+            "ImageUnavailable",
+            format!(
+                "the node of the pod {pod} refuses the image {}; begin its name with its registry, such as docker.io/, \
+                 in spec.image or the chart's values. The node says: {}",
+                container.image,
+                waiting.message.as_deref().unwrap_or(IMAGE_NAME_REFUSED)
+            ),
+        ),
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "InvalidImageName"
+        | "ErrImageNeverPull"
+        | "RegistryUnavailable"
+        | "SignatureValidationFailed" => trouble(
             "ImageUnavailable",
             format!(
                 "the pod {pod} can't pull the image {}; check spec.version, spec.image and spec.imagePullSecrets",

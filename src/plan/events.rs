@@ -1,6 +1,6 @@
 //! Takes the status before and after a write, and gives the events that tell what changed.
 
-use super::conditions::{ARCHIVING_HEALTHY, BACKUP_HEALTHY, DEGRADED, STALLED};
+use super::conditions::{ARCHIVING_HEALTHY, BACKUP_HEALTHY, DEGRADED, SPEC_UNUSED, STALLED};
 use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,7 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
     for (kind, bad) in [
         (STALLED, Truth::True),
         (DEGRADED, Truth::True),
+        (SPEC_UNUSED, Truth::True),
         (BACKUP_HEALTHY, Truth::False),
         (ARCHIVING_HEALTHY, Truth::False),
     ] {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::hibernation::{self, Stage};
 use super::replication::{Cluster, Member, rollout};
 use super::storage::{self, is_deleted};
-use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, template};
+use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, template, tls_mode};
 use crate::api::names::{
     ACCEPT_COLLATION_ANNOTATION, CERTIFICATE_ANNOTATION, FORCE_PROMOTE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION,
     SWITCHOVER_ANNOTATION,
@@ -28,7 +28,7 @@ pub fn cluster(snapshot: &Snapshot, parameters: &Parameters) -> Cluster {
         storage_bytes: smallest_claim.or(desired.storage_size).unwrap_or_default(),
         failover_timeout_ms: desired.failover_timeout.as_secs() * 1000,
         parameters: parameters.clone(),
-        requires_tls: desired.tls.is_required(&desired.services),
+        requires_tls: tls_mode::is_required(snapshot),
         hibernating: matches!(stage, Some(Stage::Stopping | Stage::Stopped)),
         accepts_collation_change: (snapshot.database.annotations().get(ACCEPT_COLLATION_ANNOTATION))
             .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),

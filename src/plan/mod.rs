@@ -26,6 +26,8 @@ mod step;
 mod storage;
 mod stores;
 mod template;
+mod tls_mode;
+mod unused;
 
 pub use events::{Event, events};
 pub use referenced::{Referenced, read_referenced, referenced_secrets};
@@ -79,6 +81,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
             .into_iter()
             .flatten(),
     );
+    refusals.extend(unused::refuse_classes(snapshot));
     let mut steps = children::services(snapshot, &cluster);
     steps.extend(children::secrets(snapshot));
     steps.extend(stores::secret(snapshot, &cluster, &mut refusals));

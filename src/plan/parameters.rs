@@ -59,7 +59,8 @@ fn has_image(snapshot: &Snapshot, ordinal: Ordinal) -> bool {
     snapshot.pod(ordinal).zip(template::pod_settings(snapshot)).is_some_and(|(pod, wanted)| {
         let own = pod.spec.as_ref().and_then(template::server_container).and_then(|own| own.image.as_ref());
         // A webhook may have changed the image's name.
-        own == Some(&wanted.image) || !template::differs(pod, Some(&wanted.hash()))
+        own.is_some_and(|own| template::short_name(own) == template::short_name(&wanted.image))
+            || !template::differs(pod, Some(&wanted.hash()))
     })
 }
 

@@ -3,10 +3,13 @@
 use chrono::{DateTime, SubsecRound, Utc};
 
 use super::assessment::Assessment;
-use super::conditions::{self, ARCHIVING_HEALTHY, AVAILABLE, BACKUP_HEALTHY, READY, RECONCILING, STALLED, Verdict};
+use super::conditions::{
+    self, ARCHIVING_HEALTHY, AVAILABLE, BACKUP_HEALTHY, READY, RECONCILING, SPEC_UNUSED, STALLED, Verdict,
+};
 use super::replication::{Cluster, Decision};
-use super::{Plan, Snapshot, archiving, backups, diagnosis, phase, requests, restore};
+use super::{Plan, Snapshot, archiving, backups, diagnosis, phase, requests, restore, storage, unused};
 use crate::api::{Action, ConnectionInfo, DatabaseStatus, MemberStatus, Phase, Refusal, UserStatus};
+use crate::manifests::claims;
 use crate::protocol::{Ordinal, Record};
 
 /// `refused` are the steps that need a person, and `failed` one that will be tried again.
@@ -49,6 +52,7 @@ pub fn report(snapshot: &Snapshot, plan: &Plan, refused: &[Refusal], failed: Opt
     status.members = cluster.members.keys().map(|ordinal| member(snapshot, cluster, *ordinal)).collect();
     status.replicas = snapshot.member_pods().count().try_into().unwrap_or_default();
     status.ready_replicas = status.members.iter().filter(|member| member.ready).count().try_into().unwrap_or_default();
+    status.storage_size = storage::largest(snapshot).map(claims::quantity);
     status.selector = Some(names.member_selector());
     status.connection_info = Some(ConnectionInfo {
         host: names.host(&names.primary_service()),
@@ -68,7 +72,8 @@ pub fn report(snapshot: &Snapshot, plan: &Plan, refused: &[Refusal], failed: Opt
     assessment.set_conditions(&mut status, snapshot.now);
     let (window, archiving) = archiving::observe(snapshot, cluster, status.backup_location.as_ref());
     status.recovery_window = window;
-    for (kind, health) in [(BACKUP_HEALTHY, backups.health), (ARCHIVING_HEALTHY, archiving)] {
+    let unused = unused::observe(snapshot, cluster, &status);
+    for (kind, health) in [(BACKUP_HEALTHY, backups.health), (ARCHIVING_HEALTHY, archiving), (SPEC_UNUSED, unused)] {
         match health {
             Some(health) => conditions::set(&mut status, kind, health, snapshot.now),
             None => status.conditions.retain(|condition| condition.kind != kind),

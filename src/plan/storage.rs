@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::replication::Cluster;
-use super::{Kind, Snapshot, Step};
+use super::{Kind, Snapshot, Step, restore};
 use crate::api::names::GROWN_FROM_ANNOTATION;
 use crate::api::{Refusal, quantity};
 use crate::manifests::claims;
@@ -31,6 +31,10 @@ pub fn real_bytes(claim: &PersistentVolumeClaim) -> Option<u64> {
     requested_bytes(claim).map(|requested| requested.min(capacity(claim).unwrap_or(requested)))
 }
 
+pub fn largest(snapshot: &Snapshot) -> Option<u64> {
+    snapshot.data_claims().filter_map(|(_, claim)| real_bytes(claim)).max()
+}
+
 /// The claims of the members that stay.
 fn kept(snapshot: &Snapshot) -> impl Iterator<Item = (Ordinal, &PersistentVolumeClaim)> {
     snapshot.data_claims().filter(|(ordinal, claim)| *ordinal < snapshot.desired.replicas && !is_deleted(claim))
@@ -49,7 +53,7 @@ pub fn claims(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal
         refusals.push(Refusal { reason: "ClaimDeleted", message });
     }
     // A new member must have room for all that another holds, also while `storageSize` is refused.
-    let largest = snapshot.data_claims().filter_map(|(_, claim)| real_bytes(claim)).max();
+    let largest = largest(snapshot);
     let Some(asked) = desired.storage_size.or(largest) else { return steps };
     refusals.extend(refuse_shrinking(kept(snapshot).map(|(_, claim)| claim), asked, "storageSize"));
     refusals.extend(kept(snapshot).find_map(|(_, claim)| failed_growth(claim, asked)));
@@ -62,7 +66,9 @@ pub fn claims(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal
             None => {
                 let size = size.max(largest.unwrap_or_default());
                 let mut claim = claims::data(desired, &name, size);
-                if kept(snapshot).any(|(_, claim)| has_grown(claim)) && asked < size {
+                let is_grown =
+                    size_of_source(snapshot) > Some(asked) || kept(snapshot).any(|(_, claim)| has_grown(claim));
+                if is_grown && asked < size {
                     claim["metadata"]["annotations"][GROWN_FROM_ANNOTATION] = claims::quantity(asked).into();
                 }
                 Some(Step::Create(Kind::PersistentVolumeClaim, claim))
@@ -88,7 +94,22 @@ fn grown_size(snapshot: &Snapshot, cluster: &Cluster) -> u64 {
             has_grown(claim).then_some(requested)
         }
     };
-    kept(snapshot).filter_map(wanted).max().unwrap_or_default().min(growth.limit)
+    kept(snapshot).filter_map(wanted).chain(size_of_source(snapshot)).max().unwrap_or_default().min(growth.limit)
+}
+
+/// While another Database is being restored here, what its volumes have grown to.
+fn size_of_source(snapshot: &Snapshot) -> Option<u64> {
+    let source = snapshot.source.as_ref().filter(|_| !restore::is_complete(&snapshot.database))?;
+    quantity::bytes(source.status.as_ref()?.storage_size.as_ref()?)
+}
+
+/// A claim on a much larger file system, as with a directory of its node. `storageAutoGrow` never grows it.
+pub fn shared_claim(snapshot: &Snapshot, cluster: &Cluster) -> Option<String> {
+    let is_shared = |(ordinal, claim): &(Ordinal, &PersistentVolumeClaim)| {
+        let disk = cluster.answering(*ordinal).and_then(|state| state.disk);
+        disk.zip(requested_bytes(claim).max(capacity(claim))).is_some_and(|(disk, size)| disk.bytes >= size / 4 * 5)
+    };
+    kept(snapshot).find(is_shared).map(|(_, claim)| claim.name_any())
 }
 
 fn has_grown(claim: &PersistentVolumeClaim) -> bool {

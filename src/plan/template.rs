@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 
-use super::Snapshot;
-use crate::api::names::{POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER};
+use super::{Snapshot, diagnosis};
+use crate::api::names::{POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER, STOCK_IMAGES};
 use crate::manifests::PodSettings;
 
 pub fn server_container(spec: &PodSpec) -> Option<&Container> {
@@ -21,14 +21,32 @@ pub fn pod_settings(snapshot: &Snapshot) -> Option<PodSettings> {
     let mut specs = stored.into_iter().chain(snapshot.member_pods().filter_map(|(_, pod)| pod.spec.as_ref()));
     let (live, desired) = (specs.find_map(server_container), &snapshot.desired);
     let restarted_at = desired.restarted_at.as_ref().or_else(|| stored_annotation(snapshot, RESTARTED_AT_ANNOTATION));
-    Some(PodSettings {
-        image: desired.image.clone().or_else(|| live?.image.clone())?,
+    let image = desired.image.clone().or_else(|| live?.image.clone())?;
+    let settings = PodSettings {
+        hashed_image: image.clone(),
+        image,
         resources: desired.resources.clone().or_else(|| live?.resources.clone())?,
         pull_secrets: desired.image_pull_secrets.clone(),
         options: desired.pod.clone(),
         restarted_at: restarted_at.cloned(),
         platform_assigns_user: snapshot.platform_assigns_user,
-    })
+    };
+    let by_short_name = PodSettings { hashed_image: short_name(&settings.image).into(), ..settings.clone() };
+    Some(if is_in_use(snapshot, &by_short_name.hash()) { by_short_name } else { settings })
+}
+
+/// `postgres:17` and `docker.io/library/postgres:17` are one image.
+pub fn short_name(image: &str) -> &str {
+    image.strip_prefix(STOCK_IMAGES).unwrap_or(image)
+}
+
+/// Whether the members have the settings of that hash, and there is no reason to replace them.
+fn is_in_use(snapshot: &Snapshot, hash: &String) -> bool {
+    let mut holders = snapshot.member_pods().map(|(_, pod)| pod).filter(|pod| !differs(pod, Some(hash))).peekable();
+    match holders.peek() {
+        Some(_) => !holders.all(diagnosis::is_image_name_refused),
+        None => stored_annotation(snapshot, POD_SETTINGS_ANNOTATION) == Some(hash),
+    }
 }
 
 /// Whether the StatefulSet has the wanted template.

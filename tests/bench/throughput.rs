@@ -28,9 +28,13 @@ async fn pgbench(user: &Target, flags: &str) -> Option<f64> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn throughput() {
-    // With this size, max_wal_size is PostgreSQL's default, as it is under Patroni.
+    // With this size, max_wal_size is PostgreSQL's default, as it is under Patroni. Neither's clients use TLS.
     let (db, patroni) = tokio::join!(
-        Db::ready(Engine::Postgresql, "bench", json!({"replicas": 3, "storageSize": "6Gi"})),
+        Db::ready(
+            Engine::Postgresql,
+            "bench",
+            json!({"replicas": 3, "storageSize": "6Gi", "tls": {"mode": "Optional"}})
+        ),
         Patroni::start()
     );
     let ours = Subject::new(db).await;

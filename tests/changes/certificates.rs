@@ -96,14 +96,15 @@ async fn a_users_own_names_and_certificate_work(engine: Engine) {
         Subject::start(engine, "own", json!({"replicas": 2, "backup": {"schedule": "@yearly", "verify": false}})).await;
     let mut session = subject.user.connect().await.unwrap();
     let plain = Target { ca: None, ..subject.user.clone() };
+    subject.change(json!({"tls": {"mode": "Optional"}})).await;
     plain.run("SELECT 1").await.unwrap();
-    subject.change(json!({"tls": {"mode": "Required"}})).await;
+    subject.change(json!({"tls": null})).await;
     refused(
         plain.run("SELECT 1").await,
         &["no pg_hba.conf entry", "insecure transport are prohibited", "Access denied"],
     )
     .unwrap();
-    subject.change(json!({"tls": null})).await;
+    subject.change(json!({"tls": {"mode": "Optional"}})).await;
     subject.user = plain;
 
     let (db, ledger) = (&subject.db, subject.ledger().await);
@@ -160,7 +161,7 @@ async fn a_users_own_names_and_certificate_work(engine: Engine) {
     db.put_secret("own", certificate(&host, days_ago(1))).await;
     db.await_stalled("InvalidSecret", "expired").await;
     by(&host, Some(&own)).await.unwrap();
-    subject.change(json!({"tls": null})).await;
+    subject.change(json!({"tls": {"secretName": null}})).await;
     eventually("ours is back", 30, async || refused(by(&host, Some(&own)).await, WRONG_NAME)).await;
     by(&host, None).await.unwrap();
     subject.verify(ledger).await;

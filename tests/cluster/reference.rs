@@ -67,7 +67,7 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
     assert_eq!((roles, status.primary_instance), (vec!["primary", "replica", "replica"], Some(members[0].name_any())));
 
     let (writer, reader) = (db.secret("user-app").await, db.secret("user-reporter").await);
-    let keys = "ca.crt database host jdbc-uri password port read-host read-uri type uri username";
+    let keys = "ca.crt database host jdbc-uri node-uri password port read-host read-uri type uri username";
     assert_eq!(writer.keys().cloned().collect::<Vec<_>>().join(" "), keys);
     let info = status.connection_info.unwrap();
     assert_eq!(
@@ -92,6 +92,14 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
     })
     .await;
     refused(app.try_sql(&reader, "uri", "DELETE FROM notes").await, &["denied"]).unwrap();
+
+    let (host, password) = (&writer["host"], &writer["password"]);
+    let without_tls = match engine {
+        Engine::Postgresql => format!("psql {} -c 'SELECT 1'", writer["uri"].replace("=require", "=disable")),
+        Engine::Mysql => format!("mysql --ssl-mode=DISABLED -h {host} -u app -p{password} -e 'SELECT 1'"),
+    };
+    let attempt = try_kubectl(&["-n", namespace, "exec", "app", "--", "sh", "-c", &without_tls], "").await;
+    refused(attempt, &["no pg_hba.conf entry", "insecure transport are prohibited"]).unwrap();
 
     let superuser: &[&str] = match engine {
         Engine::Postgresql => &["psql", "-h", "/run/database", "-U", "postgres", "-Atc"],

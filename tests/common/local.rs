@@ -94,14 +94,17 @@ pub fn forbid_huge_pages() {
 pub async fn query_backup(programs: &Path, manifest: &Manifest, data: &[u8], identity: &str, sql: &str) -> String {
     let workspace = workspace();
     let (directory, root) = (workspace.path().join("data"), workspace.path().display());
-    std::fs::write(workspace.path().join(&manifest.file), data).unwrap();
     std::fs::write(workspace.path().join("identity.txt"), identity).unwrap();
-    let manual = include_str!("../../docs/backups.md").split_once("```sh\nsha256sum").unwrap().1;
-    let commands = format!("sha256sum{}", manual.split_once("```").unwrap().0);
+    std::fs::write(workspace.path().join("backup.json"), serde_json::to_vec(manifest).unwrap()).unwrap();
+    let mut blocks = include_str!("../../docs/backups.md").split("```").filter_map(|part| part.strip_prefix("sh\n"));
     let mut shell = Command::new("bash");
-    shell.args(["-eo", "pipefail", "-c", &commands]).env("PATH", format!("{}:/usr/bin:/bin", store_tools().display()));
-    let output = shell.current_dir(workspace.path()).output().await.unwrap();
-    assert!(output.status.success() && output.stdout.starts_with(manifest.sha256.as_bytes()), "{output:?}");
+    shell.args(["-c", blocks.find(|block| block.contains("sha256sum")).unwrap()]).current_dir(workspace.path());
+    shell.env("PATH", format!("{}:/usr/bin:/bin", store_tools().display()));
+    std::fs::write(workspace.path().join(&manifest.file), &data[..data.len() / 2]).unwrap();
+    assert!(!shell.output().await.unwrap().status.success() && !directory.exists(), "half a backup was unpacked");
+    std::fs::write(workspace.path().join(&manifest.file), data).unwrap();
+    let output = shell.output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
     hand_over(&directory);
     let (server, flags, host, user) = match manifest.engine {
         Engine::Postgresql => {

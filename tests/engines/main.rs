@@ -4,6 +4,7 @@ mod accounts;
 mod backup;
 #[path = "../common/mod.rs"]
 mod common;
+mod databases;
 mod escalation;
 mod guards;
 mod metrics;
@@ -69,6 +70,10 @@ tests!(backup::a_failover_fails_a_backup_at_worst:
 tests!(backup::a_released_archive_becomes_a_database_that_fails_over:
     postgresql_restores_a_released_archive = Postgresql "17.10",
     mysql_restores_a_released_archive = Mysql "8.4.2",
+);
+tests!(databases::nothing_fails_in_silence:
+    postgresql_tells_of_another_locale_and_a_broken_dump = Postgresql "17.10",
+    mysql_tells_of_another_locale_and_a_broken_dump = Mysql "8.4.2",
 );
 tests!(text::stays_text:
     postgresql_keeps_text_as_text = Postgresql "17.10",

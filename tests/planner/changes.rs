@@ -27,8 +27,14 @@ fn edit(world: &mut World, spec: Value) {
 fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_restart: bool) {
     let (of, certificates) = (digest(parameters), world.0.certificates.member.digest());
     let verdict = Some(Verdict { of: of.clone(), objection: None });
-    world.state(ordinal).configuration =
-        Some(Configuration { parameters: Some(of), needs_restart, certificates, verdict, ..Configuration::default() });
+    world.state(ordinal).configuration = Some(Configuration {
+        parameters: Some(of),
+        needs_restart,
+        requires_tls: true,
+        certificates,
+        verdict,
+        ..Configuration::default()
+    });
 }
 
 fn judge(world: &mut World, ordinal: u8, parameters: &Parameters, problem: Option<&str>) {

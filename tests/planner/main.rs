@@ -1,8 +1,11 @@
 //! The pure parts, as tables: what is observed, and what must follow from it.
 
 mod changes;
+mod defaults;
 mod formats;
 mod history;
+mod honesty;
+mod manual;
 mod passes;
 mod properties;
 mod recovery;

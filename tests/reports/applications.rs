@@ -94,7 +94,7 @@ async fn a_dump_from_another_server_loads(engine: Engine) {
         .find_map(|part| part.strip_prefix("sh\n").filter(|steps| steps.starts_with(tool)));
     let [uri, host, user, password] = ["uri", "host", "username", "password"].map(|key| &secret[key]);
     let file = format!("printf '[client]\\nhost={host}\\nuser={user}\\npassword={password}\\n' >/mnt/new.cnf");
-    let script = format!("set -eo pipefail; URI='{uri}'; {file}{old_server}{}", steps.unwrap());
+    let script = format!("set -e; cd /mnt; URI='{uri}'; {file}{old_server}{}", steps.unwrap());
     try_kubectl(&["-n", &db.namespace, "exec", "app", "--", "sh", "-c", &script], "").await.unwrap();
 
     app.sql(&db.secret("user-next").await, "ALTER TABLE t ADD later int; INSERT INTO t (s) VALUES ('new')").await;

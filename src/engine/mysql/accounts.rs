@@ -102,6 +102,18 @@ impl accounts::Session for Session {
         Ok(String::new())
     }
 
+    async fn other_encoding_and_locale(&mut self, database: &LogicalDatabase) -> Result<[Option<String>; 2]> {
+        let sql = format!(
+            "SELECT default_character_set_name, default_collation_name FROM information_schema.schemata WHERE schema_name = {}",
+            literal(&database.name)
+        );
+        let Some((encoding, collation)) = query(&mut self.0, &sql).await?.pop() else { return Ok([None, None]) };
+        // utf8 is another name for utf8mb3, also in the names of collations.
+        let plain = |name: &str| name.to_lowercase().replace("utf8mb3", "utf8");
+        let other = |own: String, wanted: Option<&str>| (plain(&own) != plain(wanted?)).then_some(own);
+        Ok([other(encoding, database.encoding.as_deref()), other(collation, database.locale.as_deref())])
+    }
+
     /// Rights in MySQL cover a whole database, whoever made its tables.
     async fn prepare_database(&mut self, _: &str, _: &[&str]) -> Result<()> {
         Ok(())

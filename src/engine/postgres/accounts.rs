@@ -135,6 +135,19 @@ impl accounts::Session for Session {
         Ok(row.try_get(0)?)
     }
 
+    async fn other_encoding_and_locale(&mut self, database: &LogicalDatabase) -> Result<[Option<String>; 2]> {
+        let sql = "SELECT CASE WHEN encoding <> pg_char_to_encoding($2::text::name) THEN pg_encoding_to_char(encoding)::text END, \
+                   datcollate::text FROM pg_database WHERE datname = $1";
+        let Some(row) = self.client.query_opt(sql, &[&database.name, &database.encoding]).await? else {
+            return Ok([None, None]);
+        };
+        // C.UTF-8 is C.utf8, and POSIX is C.
+        let plain = |name: &str| name.to_lowercase().replace('-', "").replace("posix", "c");
+        let locale: String = row.try_get(1)?;
+        let is_other = database.locale.as_ref().is_some_and(|wanted| plain(wanted) != plain(&locale));
+        Ok([row.try_get(0)?, is_other.then_some(locale)])
+    }
+
     async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()> {
         let (writers, readers) = (group("write", name), group("read", name));
         for role in [&writers, &readers] {

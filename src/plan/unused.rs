@@ -1,0 +1,55 @@
+//! Takes a snapshot, and gives the parts of the spec that are valid and have no effect.
+//!
+//! What a person asked for and can't have is a refusal. What another field or the storage makes idle is only named.
+
+use super::conditions::Verdict;
+use super::replication::Cluster;
+use super::{Snapshot, storage};
+use crate::api::{DatabaseStatus, Refusal, is_older};
+
+/// A claim keeps the storage class that it was made with.
+pub fn refuse_classes(snapshot: &Snapshot) -> impl Iterator<Item = Refusal> {
+    let (spec, names) = (&snapshot.database.spec, snapshot.names());
+    let refuse = |field: &str, name: String, wanted: Option<&String>, cure: &str| {
+        let claim = snapshot.children.claims.get(&name).filter(|claim| !storage::is_deleted(claim))?;
+        let class = claim.spec.as_ref()?.storage_class_name.as_ref()?;
+        let problem = format!("the claim {name} has the class {class}, which can't change; {cure}");
+        (class != wanted?).then(|| Refusal::invalid(field, problem))
+    };
+    let cure = "while other members serve, delete that claim and its pod; or create the Database again with that class";
+    let data = (0..snapshot.desired.replicas)
+        .find_map(|ordinal| refuse("storageClassName", names.claim(ordinal), spec.storage_class_name.as_ref(), cure));
+    let volume = spec.backup.as_ref().filter(|backup| backup.s3.is_none()).and_then(|backup| backup.volume.as_ref());
+    let wanted = volume.and_then(|volume| volume.storage_class_name.as_ref());
+    let cure = "set it back, or copy the backups away and delete that claim";
+    data.into_iter().chain(refuse("backup.volume.storageClassName", names.backup(), wanted, cure))
+}
+
+/// `None` when every field has its effect.
+pub fn observe(snapshot: &Snapshot, cluster: &Cluster, status: &DatabaseStatus) -> Option<Verdict> {
+    let idle = [backup_volume(snapshot), version(snapshot, cluster, status), auto_grow(snapshot, cluster)];
+    let message = idle.into_iter().flatten().collect::<Vec<_>>().join(". ");
+    (!message.is_empty()).then(|| Verdict::new(true, "NoEffect", message))
+}
+
+fn backup_volume(snapshot: &Snapshot) -> Option<String> {
+    let backup = snapshot.database.spec.backup.as_ref()?;
+    (backup.s3.is_some() && backup.volume.is_some())
+        .then(|| "spec.backup.volume: the backups go to spec.backup.s3; remove one of the two".into())
+}
+
+fn version(snapshot: &Snapshot, cluster: &Cluster, status: &DatabaseStatus) -> Option<String> {
+    let (spec, running) = (&snapshot.database.spec, status.version.as_ref()?);
+    let is_rolled_out = status.is(super::conditions::READY) && !cluster.settings.hibernating;
+    let differs = is_older(&spec.version, running) || is_older(running, &spec.version);
+    (spec.image.is_some() && is_rolled_out && differs)
+        .then(|| format!("spec.version: spec.image decides what runs, and it holds {running}; make the two agree"))
+}
+
+fn auto_grow(snapshot: &Snapshot, cluster: &Cluster) -> Option<String> {
+    snapshot.desired.auto_grow?;
+    let claim = storage::shared_claim(snapshot, cluster)?;
+    Some(format!(
+        "spec.storageAutoGrow: the claim {claim} shares a larger file system, so its use can't be told; remove the field"
+    ))
+}
