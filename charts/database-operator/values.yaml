@@ -17,7 +17,8 @@ resources:
 watchNamespaces: []
 # Manage only the Databases that match this label selector.
 selector: ""
-# Read Nodes, so that a primary leaves a cordoned node before it is drained. This needs a ClusterRole.
+# Read Nodes, so that a primary leaves a cordoned node before it is drained, and StorageClasses, so that backups
+# avoid one that retains its volumes. This needs a ClusterRole.
 watchNodes: true
 # Set no user or group on database pods: true, false, or auto, which looks for OpenShift's API.
 openshift: auto

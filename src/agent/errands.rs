@@ -16,10 +16,11 @@ use tokio::time::{sleep, timeout};
 use super::{Options, Shared};
 use crate::backup::access::{self, ARCHIVE_FILE, Destination, RESTORE_FILE};
 use crate::engine::process::{Meaning, Process, kill_strays};
-use crate::engine::{self, Result};
+use crate::engine::{self, Paths, Result};
 use crate::protocol::{ArchiveState, MemberState, Record, RestoreState};
-use crate::util::{Task, remove_path};
+use crate::util::{Task, remove_path, write_atomically};
 
+const CONFIRMED_FILE: &str = "archive-id";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(5);
 /// How long a pod that is stopping waits for the last of its log to be archived.
@@ -32,7 +33,22 @@ fn access_file(options: &Options, name: &str) -> PathBuf {
 /// Where this record's logs go, if anywhere.
 pub fn destination(options: &Options, record: &Record) -> Option<Destination> {
     let destination = access::read::<Destination>(&access_file(options, ARCHIVE_FILE)).ok().flatten();
-    destination.filter(|destination| destination.archive == record.archive)
+    destination.filter(|destination| destination.archive == record.archive_id())
+}
+
+/// Notes which archive the operator has named to this pod. The note outlasts a restart of the container.
+pub fn confirm_archive(paths: &Paths, archive_id: &str) {
+    if !is_confirmed(paths, archive_id)
+        && let Err(error) = write_atomically(&paths.run_dir.join(CONFIRMED_FILE), archive_id)
+    {
+        tracing::warn!("can't note which archive is ours: {error}");
+    }
+}
+
+/// A copy of the volumes and the Secrets starts up just like its original, and would write to the original's
+/// archive. Only the operator can tell the two apart, so a new pod archives once it has heard from it.
+pub fn is_confirmed(paths: &Paths, archive_id: &str) -> bool {
+    std::fs::read_to_string(paths.run_dir.join(CONFIRMED_FILE)).is_ok_and(|noted| noted == archive_id)
 }
 
 /// Runs one of our subcommands to its end. `feed` gets its input, and `hear` each line of its output.

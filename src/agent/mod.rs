@@ -116,6 +116,7 @@ impl Shared {
     fn receive(&self, orders: Orders) {
         *lock(&self.addresses) = orders.addresses;
         *lock(&self.proposal) = orders.proposal;
+        orders.archive_id.inspect(|archive_id| errands::confirm_archive(&self.paths, archive_id));
         if let Some(new) = orders.assignment {
             // An operator that has lost its lease may still be talking.
             self.offered.send_if_modified(|offered| {

@@ -24,6 +24,8 @@ pub const KEYS_ANNOTATION: &str = "db.example.com/annotations";
 pub const DEFAULT_TLS_MODE_ANNOTATION: &str = "db.example.com/default-tls-mode";
 /// On a StatefulSet: when it was last asked to try again to make a pod.
 pub const NUDGED_AT_ANNOTATION: &str = "db.example.com/nudged-at";
+/// On the CronJob: the last backup that the operator started by itself.
+pub const UNSCHEDULED_ANNOTATION: &str = "db.example.com/unscheduled-backup";
 /// On a child: a hash of what the operator last wrote.
 pub const RENDERED_ANNOTATION: &str = "db.example.com/rendered";
 /// On a member pod: a hash of the settings that only a new pod can change.

@@ -10,6 +10,8 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::Parameters;
+
 /// For backup Jobs: a `Destination`.
 pub const BACKUP_FILE: &str = "backup.json";
 /// For members: a `Destination` that can encrypt, and not decrypt.
@@ -57,6 +59,9 @@ pub struct Destination {
     /// No other is written or pruned.
     pub archive: String,
     pub keys: Keys,
+    /// The Database's, for the server that verifies a backup.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
 }
 
 /// What a Database is restored from.
@@ -70,6 +75,9 @@ pub struct Origin {
     pub archive: Option<String>,
     pub keys: Keys,
     pub target: Target,
+    /// The new Database's, for the server that replays the logs.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

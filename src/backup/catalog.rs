@@ -48,6 +48,11 @@ impl Manifest {
     pub fn own_file(&self) -> String {
         manifest_file(&self.name)
     }
+
+    /// An empty file, which is there if the logs from the previous backup to this one failed their verification.
+    pub fn damage_file(&self) -> String {
+        format!("{BACKUPS}/{}/logs-damaged", self.name)
+    }
 }
 
 fn manifest_file(backup: &str) -> String {
@@ -108,6 +113,8 @@ pub struct Catalog {
     pub unusable: BTreeMap<String, String>,
     /// The files of each that has none.
     pub unfinished: BTreeMap<String, Vec<String>>,
+    /// The backups that have a `Manifest::damage_file`.
+    pub after_damage: BTreeSet<String>,
     pub pieces: Vec<Piece>,
     pub forks: BTreeMap<Epoch, Head>,
 }
@@ -152,6 +159,8 @@ impl Catalog {
                 Err(error) => return Err(error),
             }
         }
+        let damaged = self.backups.iter().filter(|backup| files.contains_key(&backup.damage_file()));
+        self.after_damage = damaged.map(|backup| backup.name.clone()).collect();
         self.backups.sort_by_key(|manifest| std::cmp::Reverse((manifest.ended, manifest.name.clone())));
         Ok(())
     }

@@ -91,8 +91,9 @@ impl<'a> History<'a> {
 
     /// The latest stretch of time of which every moment can be restored, in whole seconds.
     pub fn window(&self) -> Option<Window> {
-        let mut spans =
-            self.runs().filter(|run| run.backup.ended <= run.until).map(|run| (run.backup.ended, run.until));
+        let damaged = self.catalog.backups.iter().find(|backup| self.catalog.after_damage.contains(&backup.name));
+        let sound = self.runs().filter(|run| damaged.is_none_or(|damaged| run.backup.ended >= damaged.ended));
+        let mut spans = sound.filter(|run| run.backup.ended <= run.until).map(|run| (run.backup.ended, run.until));
         let latest = spans.next()?;
         let (from, to) = spans.fold(latest, |(from, to), (start, end)| (if end >= from { start } else { from }, to));
         let window = Window { from: from.trunc_subsecs(0) + TimeDelta::seconds(1), to: to.trunc_subsecs(0) };

@@ -10,11 +10,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::access::{self, Destination};
 use super::catalog::{BACKUPS, Catalog, FORMAT, Manifest};
 use super::codec::{self, Encoder};
+use super::rehearsal::{self, Rehearsal};
 use super::report::{self, Report};
 use super::store::Store;
 use super::unpack::Unpacker;
 use super::{Error, Result, blocking, retention, watchdog};
 use crate::api::{BackupStatus, Engine};
+use crate::engine::process::kill_strays;
 use crate::engine::recovery::{Probe, Recoverable};
 use crate::engine::{self, Paths, on_engine};
 use crate::tls::Identity;
@@ -46,6 +48,12 @@ pub struct Options {
     /// Don't start a server on the backup to check it
     #[arg(long)]
     pub no_verify: bool,
+    /// The archive is known to have a gap, so don't try to replay the logs since the previous backup
+    #[arg(long)]
+    pub after_gap: bool,
+    /// Before those logs are replayed, wait at most so long for the last of them to be archived
+    #[arg(long, default_value = "60")]
+    pub archive_seconds: u32,
     /// Give up when no data has moved for so long
     #[arg(long, default_value = "900")]
     pub stall_seconds: u32,
@@ -59,9 +67,20 @@ pub struct Options {
 pub async fn run(options: Options) -> Result<()> {
     let mut report = Report::default();
     let result = run_and_list(&options, &mut report).await;
+    if let Err(error) = clear_scratch(&options.paths) {
+        tracing::warn!("can't remove the copy of the data from the scratch volume: {error}");
+    }
     report.error = result.as_ref().err().map(|error| truncate(&error.to_string(), report::LONGEST_ERROR).into());
     std::fs::write(&options.report, serde_json::json!(report).to_string())?;
     result
+}
+
+/// The copies there are not encrypted, and the volume outlasts this program.
+fn clear_scratch(paths: &Paths) -> std::io::Result<()> {
+    [paths.staging(), paths.scratch()].iter().try_for_each(|directory| {
+        kill_strays(directory);
+        remove_path(directory)
+    })
 }
 
 async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
@@ -77,19 +96,38 @@ async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
     }
 
     let name = format!("{}-{}", Utc::now().format(NAME_TIME), truncate(&random_id(), 4));
-    let result = tokio::select! {
-        result = async { on_engine!(options.engine, &options.paths, |server| job.back_up(server, &name).await) } => result,
-        () = termination()? => Err(Error::Interrupted),
-        () = watchdog::stalled(Duration::from_secs(options.stall_seconds.into())) => Err(Error::Hung(options.stall_seconds)),
-    };
-    if result.is_err() {
-        job.store.settle().await;
-        if let Err(error) = job.discard(&name).await {
-            tracing::warn!("a later run will remove what this one leaves: {error}");
+    let backing_up = async { on_engine!(options.engine, &options.paths, |server| job.back_up(server, &name).await) };
+    let manifest = match watched(options, backing_up).await {
+        Ok(manifest) => manifest,
+        Err(error) => {
+            job.store.settle().await;
+            if let Err(error) = job.discard(&name).await {
+                tracing::warn!("a later run will remove what this one leaves: {error}");
+            }
+            return Err(error);
         }
-        return result;
+    };
+    // The backup counts already. Bad logs before it make it all the more needed.
+    if !options.no_verify
+        && !options.after_gap
+        && let Err(error) = watched(options, job.verify_logs(&manifest)).await
+    {
+        tracing::warn!("the logs before this backup can't be replayed: {error}");
+        report.unsound_logs = Some(truncate(&error.to_string(), report::LONGEST_ERROR).into());
+        if rehearsal::is_damage(&error) {
+            job.store.put(&manifest.damage_file(), Vec::new()).await?;
+        }
     }
     job.prune(lock.is_some(), report).await
+}
+
+/// Ends `work` if it hangs, or if the pod is told to stop.
+async fn watched<T>(options: &Options, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        result = work => result,
+        () = termination()? => Err(Error::Interrupted),
+        () = watchdog::stalled(Duration::from_secs(options.stall_seconds.into())) => Err(Error::Hung(options.stall_seconds)),
+    }
 }
 
 struct Job<'a> {
@@ -99,7 +137,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    async fn back_up(&self, mut server: impl Recoverable, name: &str) -> Result<()> {
+    async fn back_up(&self, mut server: impl Recoverable, name: &str) -> Result<Manifest> {
         Identity::read(&self.options.paths.tls_dir)?.write(&self.options.paths.private_tls())?;
         let mut manifest = self.copy(&server, name).await.map_err(|error| match error {
             Error::Engine(_) | Error::Io(_) => Error::Copy(error.into()),
@@ -111,7 +149,7 @@ impl Job<'_> {
         }
         self.store.put(&manifest.own_file(), format!("{:#}\n", serde_json::json!(manifest)).into()).await?;
         tracing::info!("the backup {name} holds {} bytes", manifest.size);
-        Ok(())
+        Ok(manifest)
     }
 
     async fn copy(&self, server: &impl Recoverable, name: &str) -> Result<Manifest> {
@@ -149,10 +187,20 @@ impl Job<'_> {
         tracing::info!("verifying it");
         let copy = self.options.paths.staging();
         remove_path(&copy)?;
-        let keys = self.destination.keys.clone();
-        Unpacker { store: self.store.clone(), keys, progress: Default::default() }.backup(manifest, &copy).await?;
-        server.verify(&copy, manifest.from).await?;
+        self.unpacker().backup(manifest, &copy).await?;
+        server.verify(&copy, manifest.from, &self.destination.parameters).await?;
         Ok(remove_path(&copy)?)
+    }
+
+    async fn verify_logs(&self, manifest: &Manifest) -> Result<()> {
+        let (options, parameters) = (self.options, &self.destination.parameters);
+        let patience = Duration::from_secs(options.archive_seconds.into());
+        let rehearsal = Rehearsal { unpacker: self.unpacker(), parameters, paths: &options.paths, patience };
+        on_engine!(options.engine, &options.paths, |server| rehearsal.run(&mut { server }, manifest).await)
+    }
+
+    fn unpacker(&self) -> Unpacker {
+        Unpacker { store: self.store.clone(), keys: self.destination.keys.clone(), progress: Default::default() }
     }
 
     /// The manifest goes first: writing it may have succeeded without our hearing so.
@@ -179,7 +227,8 @@ impl Job<'_> {
         for backup in &expired.backups {
             tracing::info!("removing the expired backup {}", backup.name);
             self.store.remove([backup.own_file()]).await?;
-            self.store.remove([backup.data_file()]).await?;
+            let damage = catalog.after_damage.contains(&backup.name).then(|| backup.damage_file());
+            self.store.remove(damage.into_iter().chain([backup.data_file()])).await?;
         }
         self.store.remove(expired.pieces.iter().map(|piece| piece.file())).await
     }

@@ -8,6 +8,7 @@ pub mod catalog;
 mod codec;
 pub mod history;
 pub mod job;
+mod rehearsal;
 pub mod report;
 pub mod restore;
 pub mod retention;

@@ -22,6 +22,9 @@ pub struct Report {
     /// Why this run failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Why the logs between the previous backup and this run's couldn't be replayed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsound_logs: Option<String>,
 }
 
 impl Report {

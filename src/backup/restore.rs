@@ -18,7 +18,7 @@ use super::{Error, Options, Result, tell_agent};
 use crate::api::Engine;
 use crate::engine::recovery::{Recoverable, Replay};
 use crate::engine::{Paths, on_engine};
-use crate::protocol::RestoreState;
+use crate::protocol::{Parameters, RestoreState};
 use crate::util::remove_path;
 
 pub async fn run(options: Options) -> Result<()> {
@@ -62,18 +62,22 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
         }
     };
     let result = tokio::select! {
-        result = build(&mut server, &unpacker, &run, before, &options.paths) => result,
+        result = build(&mut server, &unpacker, &run, before, &origin.parameters, &options.paths) => result,
         never = reporting => never,
     };
     state.percent = percent();
-    result
+    result?;
+    // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
+    Ok(nix::unistd::syncfs(File::open(options.paths.staging())?).map_err(std::io::Error::from)?)
 }
 
-async fn build(
+/// Leaves the data in the staging directory.
+pub(super) async fn build(
     server: &mut impl Recoverable,
     unpacker: &Unpacker,
     run: &Run<'_>,
     before: Option<chrono::DateTime<chrono::Utc>>,
+    parameters: &Parameters,
     paths: &Paths,
 ) -> Result<()> {
     let data = paths.staging();
@@ -90,10 +94,8 @@ async fn build(
         .boxed_local()
     };
     let spans: Vec<_> = run.pieces.iter().map(|piece| piece.from..piece.to).collect();
-    server.restore(&data, (!spans.is_empty()).then_some(Replay { spans, before, fetch: &fetch })).await?;
+    server.restore(&data, (!spans.is_empty()).then_some(Replay { spans, before, fetch: &fetch }), parameters).await?;
     remove_path(&paths.scratch())?;
-    // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
-    nix::unistd::syncfs(File::open(&data)?).map_err(std::io::Error::from)?;
     Ok(())
 }
 

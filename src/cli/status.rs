@@ -282,7 +282,13 @@ fn next_step(found: &Found, members: &[Member], reason: &str) -> String {
         "Electing" | "SwitchingOver" | "PrimaryStarting" | "Waking" | "WaitingForMembers" => {
             format!("it goes on by itself: {}", found.command("status", "--watch"))
         }
+        "LogsDamaged" => {
+            format!("find what alters the store; this ends with the next backup: {}", found.command("backup", ""))
+        }
         "BackupFailed" => format!("mend the cause, then: {}", found.command("backup", "")),
+        "ArchiveGap" if found.database.spec.backup.as_ref().is_some_and(|backup| !backup.suspend) => {
+            format!("it goes on by itself: {}", found.command("status", "--watch"))
+        }
         "BackupOverdue" | "ArchiveGap" => found.command("backup", ""),
         "ArchivingFailed" | "ArchivingBehind" => "mend the store or spec.backup.s3; archiving goes on by itself".into(),
         _ => do_so.into(),

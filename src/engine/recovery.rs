@@ -10,7 +10,7 @@ use futures::future::LocalBoxFuture;
 
 use super::process::Process;
 use super::{Error, Result, Server};
-use crate::protocol::{Epoch, Position};
+use crate::protocol::{Epoch, Parameters, Position};
 
 /// Where a member's data ends.
 #[derive(Clone, Copy, Debug)]
@@ -67,9 +67,10 @@ pub(crate) trait Recoverable: Server {
     /// Writes a tar archive of a consistent data directory of the server at `host`. The sink may block.
     async fn write_backup<W: Write + Send + 'static>(&self, host: &str, sink: W) -> Result<W>;
     /// Starts a server on an unpacked backup, and checks that it reaches `position` and that all its pages are sound.
-    async fn verify(&mut self, data: &Path, position: Position) -> Result<()>;
-    /// Makes an unpacked backup the data of a new database. It syncs nothing.
-    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<()>;
+    async fn verify(&mut self, data: &Path, position: Position, parameters: &Parameters) -> Result<()>;
+    /// Makes an unpacked backup the data of a new database. It syncs nothing. Of the Database's `parameters`, both
+    /// use those on which the outcome of a recovery may depend.
+    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<()>;
     fn into_log_reader(self) -> impl LogReader;
 }
 

@@ -13,12 +13,35 @@ pub const CLAIM: &str = "/backups";
 /// A finished pod keeps its scratch volume.
 const KEPT_SECONDS: u32 = 3600;
 
+/// Where a Job unpacks a copy of the data.
+#[derive(Debug, PartialEq)]
+pub enum Scratch {
+    /// A volume of its own, of this storage class or else of the default one.
+    Volume(Option<String>),
+    NodeDisk,
+}
+
+/// A Job that no schedule has made, from what `render` gave.
+pub fn job(desired: &Desired, cron_job: &Value, name: &str, is_after_gap: bool) -> Value {
+    let mut spec = cron_job["spec"]["jobTemplate"]["spec"].clone();
+    if let Some(flags) = spec["template"]["spec"]["containers"][0]["args"].as_array_mut() {
+        flags.extend(is_after_gap.then(|| "--after-gap".into()));
+    }
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": owned_metadata(desired, name, BACKUP),
+        "spec": spec,
+    })
+}
+
 pub fn render(
     desired: &Desired,
     backup: &DesiredBackup,
     members: &PodSettings,
     agent: &AgentImage,
     data_bytes: u64,
+    scratch: &Scratch,
 ) -> Value {
     let names = &desired.names;
     let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
@@ -36,11 +59,15 @@ pub fn render(
         "command": [pod::BINARY, "backup"],
         "args": flags.chain(pod::path_flags()).collect::<Value>(),
     });
-    let scratch = if backup.spec.verify || engine::backup_needs_scratch(desired.engine) {
-        let spec = claims::spec(data_bytes, desired.storage_class.as_deref());
-        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
-    } else {
-        json!({"name": "scratch", "emptyDir": {}})
+    let scratch = match scratch {
+        _ if !backup.spec.verify && !engine::backup_needs_scratch(desired.engine) => {
+            json!({"name": "scratch", "emptyDir": {}})
+        }
+        Scratch::Volume(class) => {
+            let spec = claims::spec(data_bytes, class.as_deref());
+            json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
+        }
+        Scratch::NodeDisk => json!({"name": "scratch", "emptyDir": {"sizeLimit": claims::quantity(data_bytes)}}),
     };
     let (mount, store) = pod::store(names, &[BACKUP_FILE]);
     let (mut mounts, mut volumes) =

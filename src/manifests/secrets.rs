@@ -32,7 +32,9 @@ pub fn identity(desired: &Desired, name: &str, identity: &Identity) -> Value {
 
 /// The files of `backup::access`. One that asks for nothing is empty.
 pub fn store(desired: &Desired, files: &[(&str, String)]) -> Value {
-    let metadata = retained_metadata(desired, &desired.names.store_secret(), STORE);
+    let mut metadata = retained_metadata(desired, &desired.names.store_secret(), STORE);
+    // With this Secret, a copied CronJob could write to the original's archive before an operator has seen the copy.
+    metadata["labels"]["velero.io/exclude-from-backup"] = "true".into();
     secret(metadata, files.iter().map(|(name, text)| (*name, text.as_str())))
 }
 

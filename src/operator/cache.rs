@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Resource;
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::core::DeserializeGuard;
@@ -31,6 +32,7 @@ struct Contents {
     /// The Databases that came into the shard later, each with a count of the changes to its children since.
     unlisted: HashMap<Names, u64>,
     nodes: HashMap<String, NodeTrouble>,
+    storage_classes: ByName<StorageClass>,
 }
 
 #[derive(Clone)]
@@ -216,6 +218,19 @@ impl Cache {
         let contents = lock(&self.0);
         let names = children.pods.values().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref());
         names.filter_map(|name| Some((name.clone(), *contents.nodes.get(name)?))).collect()
+    }
+
+    pub fn storage_classes(&self) -> ByName<StorageClass> {
+        lock(&self.0).storage_classes.clone()
+    }
+
+    pub fn set_storage_classes(&self, classes: &ByName<StorageClass>) -> Vec<Names> {
+        let mut contents = lock(&self.0);
+        if contents.storage_classes == *classes {
+            return Vec::new();
+        }
+        contents.storage_classes = classes.clone();
+        contents.databases.keys().cloned().collect()
     }
 
     pub fn set_node(&self, name: &str, trouble: Option<NodeTrouble>) -> Vec<Names> {

@@ -94,7 +94,7 @@ pub struct Options {
     /// The most requests a second to the API server, apart from those for the Lease
     #[arg(long, default_value = "100")]
     pub api_requests_per_second: NonZeroU32,
-    /// Don't read Nodes. A primary then doesn't leave a node that is only cordoned
+    /// Read neither Nodes nor StorageClasses. A primary then doesn't leave a node that is only cordoned
     #[arg(long)]
     pub no_watch_nodes: bool,
     /// Set no user or group on database pods, since OpenShift assigns them

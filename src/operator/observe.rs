@@ -61,6 +61,7 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
         database: Arc::new(database.clone()),
         now: Utc::now(),
         nodes: context.cache.troubled_nodes(&children),
+        storage_classes: context.cache.storage_classes(),
         accounts: context.accounts.progress(names, primary),
         fresh_archive: random_id(),
         agent_image: AgentImage {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DynamicObject, ListParams, PartialObjectMeta, WatchEvent, WatchParams};
 use kube::core::NamespaceResourceScope;
 use kube::runtime::watcher::{self, Event};
@@ -23,7 +24,7 @@ use super::client::{call, resource};
 use super::queue::Lane;
 use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, MANAGED_BY_LABEL, Names, OPERATOR};
-use crate::plan::{Kind, NodeTrouble};
+use crate::plan::{ByName, Kind, NodeTrouble};
 use crate::protocol::ROUTING_PAUSE;
 use crate::util::{Task, backoff, describe};
 
@@ -53,6 +54,7 @@ pub fn watch_all(context: &Arc<Context>) -> Vec<Task> {
     }
     if !options.no_watch_nodes {
         tasks.push(Task::spawn(nodes(Arc::clone(context))));
+        tasks.push(Task::spawn(storage_classes(Arc::clone(context))));
     }
     tasks
 }
@@ -232,6 +234,22 @@ async fn notice_secrets(
         // A server that is stopping ends each watch at once.
         sleep(Duration::from_millis(100)).await;
     }
+}
+
+/// No pass waits for these, so that a missing permission holds up no failover.
+async fn storage_classes(context: Arc<Context>) {
+    let mut classes = ByName::new();
+    follow(Api::<StorageClass>::all(context.clients.reader.clone()), None, |event| {
+        match event {
+            Event::Init => return classes.clear(),
+            Event::InitApply(class) => return drop(classes.insert(class.name_any(), Arc::new(class))),
+            Event::Apply(class) => drop(classes.insert(class.name_any(), Arc::new(class))),
+            Event::Delete(class) => drop(classes.remove(&class.name_any())),
+            Event::InitDone => {}
+        }
+        context.queue.add_all(context.cache.set_storage_classes(&classes));
+    })
+    .await;
 }
 
 fn node_trouble(node: &Node) -> Option<NodeTrouble> {

@@ -3,11 +3,12 @@
 use kube::ResourceExt;
 
 use super::replication::Cluster;
-use super::{Kind, Snapshot, Step, secret_text};
+use super::{Kind, Snapshot, Step, restore, secret_text};
 use crate::api::Refusal;
 use crate::api::names::{COMPONENT_LABEL, USER};
 use crate::engine::accounts::{Accounts, Login};
 use crate::manifests::secrets::{PASSWORD_KEY, USER_ANNOTATION};
+use crate::protocol::Record;
 use crate::util::short_hash;
 
 /// What the operator knows of its latest attempt.
@@ -36,7 +37,9 @@ pub(super) fn plan(
     let progress = &snapshot.accounts;
     let is_current = progress.digest.as_ref() == Some(&digest);
     if (!is_current || progress.due)
-        && cluster.leader(record).is_some_and(|leader| leader.open && !leader.is_stalled())
+        && cluster
+            .leader(record)
+            .is_some_and(|leader| (leader.open || restore::is_staged(cluster)) && !leader.is_stalled())
         && let Some(primary) = record.primary_ordinal().and_then(|ordinal| snapshot.addresses().remove(&ordinal))
     {
         steps.push(Step::SyncAccounts { primary, accounts, digest: digest.clone() });
@@ -54,6 +57,13 @@ pub(super) fn plan(
         steps.extend(former_secrets(snapshot));
     }
     (is_applied && is_whole).then_some(digest)
+}
+
+/// Whether every declared user has its own password, and every other managed one is locked.
+pub(super) fn are_logins_in_force(snapshot: &Snapshot, record: &Record) -> bool {
+    let ((accounts, digest), progress) = (wanted(snapshot, &record.archive), &snapshot.accounts);
+    let Some(Ok(refused)) = progress.outcome.as_ref().filter(|_| progress.digest == Some(digest)) else { return false };
+    accounts.untouched.is_empty() && !refused.iter().any(|refusal| refusal.message.starts_with("spec.users["))
 }
 
 /// Only a password that is safely in its Secret goes to the server. The digest holds no trace of it.

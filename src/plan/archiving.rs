@@ -48,7 +48,10 @@ fn health(snapshot: &Snapshot, state: &ArchiveState) -> Verdict {
             "the archive is over a minute behind; the store is slow or doesn't answer",
         )
     } else if state.has_gap {
-        let cure = format!("take a backup: kubectl create job NAME --from cronjob/{}", snapshot.names().backup());
+        let cure = match snapshot.database.spec.backup.as_ref().is_some_and(|backup| backup.suspend) {
+            true => format!("take a backup: kubectl create job NAME --from cronjob/{}", snapshot.names().backup()),
+            false => "a new backup starts by itself".into(),
+        };
         Verdict::new(
             false,
             "ArchiveGap",

@@ -9,7 +9,7 @@ use super::conditions::{BACKUP_HEALTHY, Verdict};
 use super::drift::converge;
 use super::replication::Cluster;
 use super::snapshot::utc;
-use super::{Kind, Snapshot, Step, diagnosis, hibernation, storage, stores, template};
+use super::{Kind, Snapshot, Step, diagnosis, hibernation, scratch, storage, stores, template, unscheduled_backup};
 use crate::api::names::{BACKUP, COMPONENT_LABEL};
 use crate::api::{BackupStatus, Refusal, Truth};
 use crate::backup::report::Report;
@@ -17,6 +17,8 @@ use crate::manifests::{claims, cron_job};
 
 /// How late a backup may start before it is overdue.
 const LATENESS: TimeDelta = TimeDelta::minutes(10);
+
+const LOGS_DAMAGED: &str = "LogsDamaged";
 
 /// In seconds: how long a pod may run on after its backup before its Job counts as ended.
 const LINGERING: i64 = 10;
@@ -50,7 +52,7 @@ fn is_spent(snapshot: &Snapshot, job: &Job) -> bool {
 }
 
 /// When the Job ended, and whether it failed.
-fn outcome(snapshot: &Snapshot, job: &Job) -> Option<(Option<DateTime<Utc>>, bool)> {
+pub(super) fn outcome(snapshot: &Snapshot, job: &Job) -> Option<(Option<DateTime<Utc>>, bool)> {
     let own = ending(job).map(|ending| (ending.last_transition_time.as_ref().map(utc), ending.type_ == "Failed"));
     own.or_else(|| lingering(snapshot, job).map(|end| (end.finished_at.as_ref().map(utc), end.exit_code != 0)))
 }
@@ -59,7 +61,8 @@ fn schedule(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>)
     let (desired, children, name) = (&snapshot.desired, &snapshot.children, snapshot.names().backup());
     if !desired.wants_backups {
         let live = children.cron_jobs.get(&name);
-        return live.and_then(|cron_job| Step::delete(Kind::CronJob, &cron_job.metadata)).into_iter().collect();
+        let jobs = unscheduled_backup::own_jobs(snapshot).filter_map(|job| Step::delete(Kind::Job, &job.metadata));
+        return jobs.chain(live.and_then(|cron_job| Step::delete(Kind::CronJob, &cron_job.metadata))).collect();
     }
     let (Some(backup), Some(record), Some(settings)) =
         (&desired.backup, cluster.trusted_record(), template::pod_settings(snapshot))
@@ -84,11 +87,16 @@ fn schedule(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>)
             return vec![Step::Create(Kind::PersistentVolumeClaim, claims::backups(desired, &backup.spec, size))];
         }
     };
-    let mut rendered = cron_job::render(desired, backup, &settings, &snapshot.agent_image, data_size);
+    let scratch = scratch::choose(desired.storage_class.as_deref(), &snapshot.storage_classes);
+    let mut rendered = cron_job::render(desired, backup, &settings, &snapshot.agent_image, data_size, &scratch);
     if hibernation::stage(snapshot).is_some() {
         rendered["spec"]["suspend"] = true.into();
     }
-    claim.into_iter().chain(converge(Kind::CronJob, rendered, &children.cron_jobs)).collect()
+    let rest = match converge(Kind::CronJob, rendered.clone(), &children.cron_jobs) {
+        Some(write) => vec![write],
+        None => unscheduled_backup::steps(snapshot, cluster, &rendered),
+    };
+    claim.into_iter().chain(rest).collect()
 }
 
 /// What the status says about backups.
@@ -121,7 +129,7 @@ pub fn observe(snapshot: &Snapshot, archive: Option<&str>) -> Backups {
     Backups { running, location, latest, health }
 }
 
-fn jobs(snapshot: &Snapshot) -> impl Iterator<Item = &Job> {
+pub(super) fn jobs(snapshot: &Snapshot) -> impl Iterator<Item = &Job> {
     let all = snapshot.children.jobs.values().map(|job| &**job);
     all.filter(|job| job.labels().get(COMPONENT_LABEL).is_some_and(|own| own == BACKUP))
 }
@@ -149,10 +157,26 @@ fn health(snapshot: &Snapshot, last: Option<DateTime<Utc>>, running: bool) -> Ve
         let message = format!("the backup that was due at {due} is missing; see the events of the CronJob {cron_job}");
         return Verdict::new(false, "BackupOverdue", message);
     }
+    if let Some(message) = unsound_logs(snapshot, last) {
+        return Verdict::new(false, LOGS_DAMAGED, message);
+    }
     match last {
         Some(last) => Verdict::new(true, "BackupSucceeded", format!("the last backup ended at {last}")),
         None => Verdict::new(Truth::Unknown, "NoBackupYet", "no backup has run yet"),
     }
+}
+
+/// What the run that made the last backup found wrong with the logs before it.
+fn unsound_logs(snapshot: &Snapshot, last: Option<DateTime<Utc>>) -> Option<String> {
+    let is_of_last = |report: &Report| report.backups.first().map(|backup| backup.time) == last;
+    let reports = snapshot.children.pods.values().filter_map(|pod| Report::of_pod(pod));
+    let reported = reports.filter(is_of_last).find_map(|report| report.unsound_logs).map(|cause| {
+        format!("the last backup is good, but the moments between it and the one before may not be restorable: {cause}")
+    });
+    // The report goes with its Job.
+    let known =
+        snapshot.status().filter(|status| status.last_backup == last).and_then(|own| own.condition(BACKUP_HEALTHY));
+    reported.or_else(|| known.filter(|known| known.reason == LOGS_DAMAGED).map(|known| known.message.clone()))
 }
 
 /// Why the last run failed, if no backup has succeeded since.

@@ -20,6 +20,7 @@ mod referenced;
 pub mod replication;
 mod requests;
 mod restore;
+mod scratch;
 mod snapshot;
 mod status;
 mod step;
@@ -27,6 +28,7 @@ mod storage;
 mod stores;
 mod template;
 mod tls_mode;
+mod unscheduled_backup;
 mod unused;
 
 pub use events::{Event, events};
@@ -60,6 +62,9 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     let decision = match replication::decide(&cluster) {
         Decision::Write(_) if cluster.record.is_none() && parameters.is_open => {
             Decision::Wait(Blocked::CheckingParameters)
+        }
+        Decision::Write(next) if restore::awaits_accounts(snapshot, &cluster, &next) => {
+            Decision::Wait(Blocked::PrimaryStarting(next.primary_ordinal().unwrap_or_default()))
         }
         decision => decision,
     };
@@ -108,5 +113,6 @@ fn orders(snapshot: &Snapshot, cluster: &Cluster, parameters: &parameters::Choic
         assignment: record.map(|record| Assignment { record: record.clone(), settings: cluster.settings.clone() }),
         addresses: snapshot.addresses(),
         proposal: parameters.proposal.clone(),
+        archive_id: cluster.trusted_record().map(|record| record.archive_id().into()),
     }
 }

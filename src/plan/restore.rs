@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::replication::{Beginning, Cluster};
-use super::{Kind, Snapshot, Step, diagnosis, members, stores};
+use super::{Kind, Snapshot, Step, accounts, diagnosis, members, stores};
 use crate::api::names::{COMPONENT_LABEL, Names, RENDERED_ANNOTATION, RESTORE};
 use crate::api::{Database, Refusal, Restore, RestoreProgress, RestoreStatus};
 use crate::backup::access::{Bucket, Keys, Origin, Place, Target};
 use crate::manifests::restore_job;
+use crate::protocol::Record;
 use crate::util::short_hash;
 
 const NO_LOGS: &str = "a backup claim has no archived logs; use restore.backup instead";
@@ -91,7 +92,7 @@ fn target(restore: &Restore) -> Result<Target, Refusal> {
 }
 
 /// `None` if nothing is to be restored, or not yet.
-pub fn origin(snapshot: &Snapshot) -> Result<Option<Origin>, Refusal> {
+pub fn origin(snapshot: &Snapshot, cluster: &Cluster) -> Result<Option<Origin>, Refusal> {
     let Some(restore) = pending(snapshot) else { return Ok(None) };
     let (Source { bucket, claim, database, archive, keys }, target) = (source(snapshot, restore)?, target(restore)?);
     let place = match bucket {
@@ -99,7 +100,19 @@ pub fn origin(snapshot: &Snapshot) -> Result<Option<Origin>, Refusal> {
         None if restore.time.is_some() => return Err(Refusal::invalid("restore.time", NO_LOGS)),
         None => claim_server(snapshot, &claim)?.map(Place::Served),
     };
-    Ok(place.map(|place| Origin { place, database, archive, keys, target }))
+    let parameters = cluster.settings.parameters.clone();
+    Ok(place.map(|place| Origin { place, database, archive, keys, target, parameters }))
+}
+
+/// Whether the restored server runs, and is still closed to clients.
+pub fn is_staged(cluster: &Cluster) -> bool {
+    let record = cluster.trusted_record().filter(|record| record.initialising && record.from_backup);
+    record.and_then(|record| cluster.leader(record)).is_some_and(|leader| leader.marker.is_some())
+}
+
+/// Whether `next` would admit clients to restored data that still takes the source's passwords.
+pub fn awaits_accounts(snapshot: &Snapshot, cluster: &Cluster, next: &Record) -> bool {
+    is_staged(cluster) && !next.initialising && !accounts::are_logins_in_force(snapshot, next)
 }
 
 /// The address of the Job's pod, once it is ready.
@@ -171,6 +184,12 @@ pub fn observe(snapshot: &Snapshot, cluster: &Cluster) -> (Option<RestoreStatus>
     };
     let status = match &failure {
         Some(message) => status(RestoreProgress::Failed, agent.percent, message),
+        None if is_staged(cluster) => {
+            let failure = snapshot.accounts.outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
+            let retry = failure.map(|error| format!(" (will retry: {error})")).unwrap_or_default();
+            let message = format!("no client is admitted until this Database's own users are in force{retry}");
+            status(RestoreProgress::Running, agent.percent, &message)
+        }
         None if agent.backup.is_some() => {
             status(RestoreProgress::Running, agent.percent, "the backup is being restored")
         }

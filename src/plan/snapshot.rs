@@ -10,6 +10,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::Referenced;
@@ -28,6 +29,8 @@ pub struct Snapshot {
     pub agents: BTreeMap<Ordinal, Contact>,
     /// The nodes of this Database's pods that are in trouble.
     pub nodes: BTreeMap<String, NodeTrouble>,
+    /// Empty if the operator may read nothing outside its namespaces.
+    pub storage_classes: ByName<StorageClass>,
     pub certificates: Certificates,
     /// Each account's password: the referenced one, else the stored one, else a new one.
     pub passwords: BTreeMap<String, Result<Password, Refusal>>,

@@ -42,9 +42,9 @@ pub fn report(snapshot: &Snapshot, plan: &Plan, refused: &[Refusal], failed: Opt
         return status;
     }
 
-    let backups = backups::observe(snapshot, record.map(|record| record.archive.as_str()));
+    let backups = backups::observe(snapshot, record.map(|record| record.archive_id()));
     if let Some(record) = record {
-        status.archive_id = Some(record.archive.clone());
+        status.archive_id = Some(record.archive_id().into());
         status.last_backup = backups.latest.first().map(|backup| backup.time);
         (status.backups, status.backup_location) = (backups.latest, backups.location);
     }

@@ -9,6 +9,7 @@ use super::{Kind, Snapshot, Step, read_referenced, restore, secret_text};
 use crate::api::{Backup, Refusal, S3, SecretKey};
 use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Bucket, Destination, Keys, Place, RESTORE_FILE};
 use crate::manifests::{cron_job, secrets};
+use crate::protocol::{Parameters, Record};
 
 /// A file that is refused keeps what it holds.
 pub fn secret(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal>) -> Option<Step> {
@@ -20,18 +21,31 @@ pub fn secret(snapshot: &Snapshot, cluster: &Cluster, refusals: &mut Vec<Refusal
     let (backup, archive) = match wanted.and_then(|wanted| wanted.map_err(|refusal| refusals.push(refusal)).ok()?) {
         Some(destination) => {
             let keys = Keys { identities: Vec::new(), ..destination.keys.clone() };
-            let archive =
-                matches!(destination.place, Place::S3(_)).then(|| Destination { keys, ..destination.clone() });
+            // A change of this file starts the archiver anew, so it has only what that needs.
+            let archive = matches!(destination.place, Place::S3(_)).then(|| Destination {
+                keys,
+                parameters: Parameters::new(),
+                ..destination.clone()
+            });
             (text(serde_json::json!(destination)), text(serde_json::json!(archive)))
         }
-        None if desired.wants_backups => (kept(BACKUP_FILE), kept(ARCHIVE_FILE)),
+        None if desired.wants_backups && holds_own_archive(snapshot, cluster) => {
+            (kept(BACKUP_FILE), kept(ARCHIVE_FILE))
+        }
         None => Default::default(),
     };
     // What a person no longer asks for must not be restored, so this one isn't kept.
-    let origin = restore::origin(snapshot).map_err(|refusal| refusals.push(refusal)).ok().flatten();
+    let origin = restore::origin(snapshot, cluster).map_err(|refusal| refusals.push(refusal)).ok().flatten();
     let files = [(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, text(serde_json::json!(origin)))];
     let is_needed = stored.is_some() || files.iter().any(|(_, text)| !text.is_empty());
     converge(Kind::Secret, secrets::store(desired, &files), &snapshot.children.secrets).filter(|_| is_needed)
+}
+
+/// The Secret may have come with adopted volumes, and then leads to the archive of another Database.
+fn holds_own_archive(snapshot: &Snapshot, cluster: &Cluster) -> bool {
+    let stored = cluster.members.values().filter_map(|member| member.state.as_ref()?.record.as_ref());
+    let mut own = cluster.record.iter().chain(stored).filter(|record| record.uid == cluster.uid);
+    in_force(snapshot).is_some_and(|destination| own.any(|record| record.archive_id() == destination.archive))
 }
 
 /// Where a backup would go now.
@@ -52,7 +66,8 @@ pub(super) fn destination(
     };
     let keys = keys(snapshot, "backup.encryptionSecretRef", backup.encryption_secret_ref.as_ref())?;
     let database = snapshot.names().to_string();
-    Ok(cluster.trusted_record().map(|record| Destination { place, database, archive: record.archive.clone(), keys }))
+    let (archive, parameters) = (cluster.trusted_record().map(Record::archive_id), cluster.settings.parameters.clone());
+    Ok(archive.map(|archive| Destination { place, database, archive: archive.into(), keys, parameters }))
 }
 
 pub(super) fn bucket(snapshot: &Snapshot, field: &str, s3: &S3) -> Result<Bucket, Refusal> {

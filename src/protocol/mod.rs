@@ -73,4 +73,6 @@ pub struct Orders {
     pub addresses: BTreeMap<Ordinal, IpAddr>,
     /// Parameters that no server has run with yet. The agent gives its verdict on them.
     pub proposal: Option<Parameters>,
+    /// The archive that this Database writes to. It is sent also while a pause holds the assignment back.
+    pub archive_id: Option<String>,
 }

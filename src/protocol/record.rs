@@ -116,6 +116,10 @@ pub struct Record {
     pub uid: String,
     /// Names the data's history. Members of different archives never mix.
     pub archive: String,
+    /// The name under which backups and logs are stored, once another Database has adopted the data. The earlier
+    /// one may live on elsewhere, and go on writing under its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_as: Option<String>,
     pub epoch: Epoch,
     pub revision: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,6 +149,11 @@ pub struct Record {
 impl Record {
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, revision: self.revision }
+    }
+
+    /// The directory of its backups and logs, which is `status.archiveID`.
+    pub fn archive_id(&self) -> &str {
+        self.adopted_as.as_ref().unwrap_or(&self.archive)
     }
 
     pub fn primary_ordinal(&self) -> Option<Ordinal> {

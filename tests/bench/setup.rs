@@ -33,7 +33,7 @@ async fn setup() {
             let mut users = vec![json!({"name": "app", "privileges": "readwrite"}), json!({"name": "reporter"})];
             let started = Instant::now();
             db.apply(
-                json!({"replicas": 3, "users": users, "backup": {"schedule": "0 2 * * *"}, "deletionPolicy": "Delete"}),
+                json!({"replicas": 3, "users": users, "backup": {"schedule": "0 2 * * *", "suspend": true}, "deletionPolicy": "Delete"}),
             )
             .await;
             db.await_ready().await;

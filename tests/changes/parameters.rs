@@ -31,7 +31,6 @@ async fn they_are_reloaded_refused_or_rolled_out(engine: Engine) {
     assert_eq!(db.status().await.epoch, Some(1), "the first start has them");
     holds(fixed, "150").await;
     holds(if engine == Mysql { "report_user" } else { "app.text" }, TEXT).await;
-    db.kubectl("create job now --from cronjob/db-backup").await;
     db.await_status("there is a backup", 180, |status| status.last_backup.is_some()).await;
     assert_eq!(subject.change(json!({"parameters": {reloaded: 77}})).await, 0);
     holds(reloaded, "77").await;

@@ -48,7 +48,7 @@ fn valid(engine: Engine, is_long: bool) -> Vec<(&'static str, Value)> {
         ("storageSize", json!(["1280Mi", "1536Mi", "2Gi"])),
         ("storageAutoGrow", json!([null, {"limit": "4Gi"}])),
         ("replication", json!([null, {"durability": "Preferred"}, {"failoverTimeoutSeconds": 5}])),
-        ("backup", json!([null, {"schedule": "@yearly"}])),
+        ("backup", json!([null, {"schedule": "@yearly", "suspend": true}])),
         ("hibernate", json!([true])),
         ("paused", json!([true])),
     ];

@@ -55,20 +55,21 @@ async fn data_and_passwords_outlive_pods_and_the_database(engine: Engine) {
     db.await_status("the status shows it", 30, |status| !status.is("Ready") || status.ready_replicas < 3).await;
     add_row(&db, &app, &secret, 3).await;
 
+    let mut archives = vec![first.archive_id.clone()];
     for (cascade, rows) in [("foreground", 4), ("background", 5)] {
         db.kubectl(&format!("delete db db --cascade={cascade} --timeout 120s")).await;
         db.apply(spec.clone()).await;
         add_row(&db, &app, &secret, rows).await;
-        assert_eq!(
-            (db.secret("credentials").await, db.status().await.archive_id),
-            (secret.clone(), first.archive_id.clone())
-        );
+        assert_eq!(db.secret("credentials").await, secret);
+        let archive = db.status().await.archive_id;
+        assert!(!archives.contains(&archive), "each object has an archive of its own");
+        archives.push(archive);
     }
 
     db.patch(json!({"deletionPolicy": "Delete", "replicas": 1})).await;
     db.kubectl("delete db db --timeout 60s").await;
     db.apply(json!({})).await;
-    assert_ne!(db.await_ready().await.archive_id, first.archive_id);
+    assert!(!archives.contains(&db.await_ready().await.archive_id));
     let renewed = db.secret("credentials").await;
     assert_ne!(renewed["password"], secret["password"]);
     app.sql(&renewed, "CREATE TABLE t (n int)").await;
@@ -76,7 +77,8 @@ async fn data_and_passwords_outlive_pods_and_the_database(engine: Engine) {
 }
 
 async fn children_that_are_edited_or_deleted_are_repaired(engine: Engine) {
-    let db = Db::ready(engine, "repair", json!({"replicas": 2, "backup": {"schedule": "@yearly"}})).await;
+    let db =
+        Db::ready(engine, "repair", json!({"replicas": 2, "backup": {"schedule": "@yearly", "suspend": true}})).await;
     let (app, secret) = fill(&db).await;
     for (object, patch, field) in [
         (
@@ -89,7 +91,7 @@ async fn children_that_are_edited_or_deleted_are_repaired(engine: Engine) {
         ("svc/db-replicas", json!({"spec": {"type": "NodePort"}}), ".spec.type"),
         ("svc/db-members", json!({"metadata": {"labels": null}}), ".metadata.labels"),
         ("pdb/db", json!({"spec": {"maxUnavailable": 2}}), ".spec.maxUnavailable"),
-        ("cronjob/db-backup", json!({"spec": {"suspend": true}}), ".spec.suspend"),
+        ("cronjob/db-backup", json!({"spec": {"schedule": "@monthly"}}), ".spec.schedule"),
         ("secret/db-credentials", json!({"stringData": {"host": "wrong"}}), ".data"),
         ("pod/db-1", json!({"metadata": {"labels": {"db.example.com/role": "primary"}}}), ".metadata.labels"),
     ] {

@@ -54,7 +54,7 @@ async fn await_answer(pod: &str) {
 async fn the_operator_rests_hands_over_and_can_be_removed() {
     let _alone = crate::OPERATOR_USE.write().await;
     let values = helm(&format!("get values {OPERATOR} -o json"), "").await.unwrap();
-    let spec = json!({"replicas": 2, "users": [{"name": "a"}], "backup": {"schedule": "@yearly"}, "resources": {"requests": {"cpu": "0.1"}}});
+    let spec = json!({"replicas": 2, "users": [{"name": "a"}], "backup": {"schedule": "@yearly", "suspend": true}, "resources": {"requests": {"cpu": "0.1"}}});
     let (postgresql, mysql) = tokio::join!(
         Db::ready(Engine::Postgresql, "operator", spec.clone()),
         Db::ready(Engine::Mysql, "operator", spec)

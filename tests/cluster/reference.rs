@@ -23,6 +23,7 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
     let app = App::start(&db).await;
     db.kubectl("wait db/my-production-db --for condition=Ready --timeout 240s").await;
 
+    db.await_status("the first backup is taken by itself", 300, |status| status.is("BackupHealthy")).await;
     let status = db.await_ready().await;
     let truths: Vec<_> =
         status.conditions.iter().map(|condition| (condition.kind.as_str(), condition.status)).collect();
@@ -33,7 +34,7 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
         ("Reconciling", no),
         ("Stalled", no),
         ("Degraded", no),
-        ("BackupHealthy", Truth::Unknown),
+        ("BackupHealthy", yes),
     ];
     assert_eq!(truths, expected);
     assert_eq!((status.replicas, status.ready_replicas, status.replication.as_ref().unwrap().acks), (3, 3, 1));
@@ -44,6 +45,8 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
     db.await_event("PhaseChanged", "Initializing to Running").await;
 
     let labels = "db.example.com/database=my-production-db,app.kubernetes.io/managed-by=database-operator";
+    // The backup's pod goes with its Job.
+    db.kubectl("delete jobs --all --cascade=foreground --timeout 60s").await;
     let children = db
         .kubectl(&format!("get sts,pod,pvc,svc,secret,cronjob,pdb -l {labels} -o name"))
         .await

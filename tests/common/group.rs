@@ -321,7 +321,13 @@ fn lead(
             }
             let assignment =
                 cluster.record.clone().map(|record| Assignment { record, settings: cluster.settings.clone() });
-            let new = Orders { assignment, addresses: addresses.clone(), proposal: proposal.lock().unwrap().clone() };
+            let archive_id = cluster.record.as_ref().map(|record| record.archive_id().into());
+            let new = Orders {
+                assignment,
+                archive_id,
+                addresses: addresses.clone(),
+                proposal: proposal.lock().unwrap().clone(),
+            };
             orders.send_if_modified(|sent| std::mem::replace(sent, new) != *sent);
         }
     }));

@@ -32,7 +32,13 @@ pub struct Vault(pub Destination);
 
 impl Vault {
     pub fn new(place: Place, keys: Keys) -> Self {
-        Self(Destination { place, database: "test/m".into(), archive: "archive".into(), keys })
+        Self(Destination {
+            place,
+            database: "test/m".into(),
+            archive: "archive".into(),
+            keys,
+            parameters: Default::default(),
+        })
     }
 
     /// In a directory that lasts as long as the group.
@@ -49,8 +55,8 @@ impl Vault {
     }
 
     pub fn origin(&self, target: Target) -> Origin {
-        let Destination { place, database, keys, .. } = self.0.clone();
-        Origin { place, database, archive: None, keys, target }
+        let Destination { place, database, keys, parameters, .. } = self.0.clone();
+        Origin { place, database, archive: None, keys, target, parameters }
     }
 
     /// Has the group's primaries archive here.
@@ -64,7 +70,7 @@ impl Vault {
         publish(&access, json!(self.0));
         let hosts: Vec<_> = group.addresses.values().map(ToString::to_string).collect();
         let mut command = group.command("backup", "job", Holder::Backup);
-        command.args(["--hosts", &hosts.join(","), "--retention-days", "7"]);
+        command.args(["--hosts", &hosts.join(","), "--retention-days", "7", "--archive-seconds", "0"]);
         command.arg("--access").arg(access).arg("--report").arg(&report);
         (command, report)
     }
@@ -80,7 +86,11 @@ impl Vault {
     /// Gives its name.
     pub async fn back_up(&self, group: &Group) -> String {
         let report = self.try_back_up(group).await;
-        assert!(report.error.is_none() && report.backups[0].verified, "{report:?}\n{}", group.log("job"));
+        assert!(
+            report.error.is_none() && report.unsound_logs.is_none() && report.backups[0].verified,
+            "{report:?}\n{}",
+            group.log("job")
+        );
         report.backups[0].name.clone()
     }
 }

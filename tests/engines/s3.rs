@@ -186,7 +186,11 @@ async fn an_outage_fills_nothing_and_leaves_a_gap_that_shows(s3: &S3, group: &Gr
     let state = await_archive(group, "the gap shows", |state| state.has_gap && state.problem.is_none()).await;
     assert!(state.window.unwrap().to < began);
     refused(try_restore(group, &vault.origin(Target::End)).await, &["are missing"]).unwrap();
-    vault.back_up(group).await;
+    let report = vault.try_back_up(group).await;
+    assert_eq!(
+        (report.error, report.unsound_logs.as_deref()),
+        (None, Some("some of the logs are missing from the store"))
+    );
     let state = await_window_past(group, Utc::now()).await;
     assert!(!state.has_gap && state.window.unwrap().from > began);
 }

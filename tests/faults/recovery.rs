@@ -48,7 +48,6 @@ async fn comes_back(engine: Engine, s3: &S3) {
 
     let source = Subject::new(db).await;
     let (db, ledger) = (&source.db, source.ledger().await);
-    db.kubectl("create job now --from cronjob/db-backup").await;
     db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
     let before = db.status().await;
     assert!(before.backups[0].verified && !db.kubectl("get pvc -o name").await.contains("db-backup"));

@@ -191,7 +191,7 @@ impl Cluster {
         let create = async |Names { namespace, name }| {
             let spec = json!({
                 "engine": "postgresql", "version": "17.6", "storageSize": "10Gi", "replicas": 3,
-                "users": [{"name": "app", "privileges": "readwrite"}], "backup": {"schedule": "@yearly"},
+                "users": [{"name": "app", "privileges": "readwrite"}], "backup": {"schedule": "@yearly", "suspend": true},
             });
             self.create::<Database>(&namespace, json!({"metadata": {"name": name}, "spec": spec})).await;
         };

@@ -81,7 +81,6 @@ async fn start(engine: Engine, s3: &S3) -> Subject {
     db.apply(json!({"replicas": 3, "storageClassName": "sized", "storageSize": "1Gi", "parameters": parameters, "backup": backup})).await;
     assert_eq!(health(&db).await, "Progressing");
     db.await_ready().await;
-    db.kubectl("create job now --from cronjob/db-backup").await;
     db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
     db.await_ready().await;
     assert_eq!(health(&db).await, "Healthy");

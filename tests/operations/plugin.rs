@@ -79,7 +79,7 @@ async fn every_command_works(engine: Engine) {
     db.put_secret("own", json!({"password": PASSWORD})).await;
     let reader =
         json!({"name": "reader", "privileges": "readonly", "passwordSecretRef": {"name": "own", "key": "password"}});
-    db.apply(json!({"replicas": 3, "users": [reader], "backup": {"schedule": "@yearly"}})).await;
+    db.apply(json!({"replicas": 3, "users": [reader], "backup": {"schedule": "@yearly", "suspend": true}})).await;
     db.await_ready().await;
     let subject = Subject::new(db).await;
     let db = &subject.db;

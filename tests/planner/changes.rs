@@ -120,6 +120,8 @@ fn a_restart_for_parameters_waits_for_every_member_s_word_and_for_the_last_one_t
     let (mut world, wanted) = (configured(3), Parameters::from([("max_connections".into(), "200".into())]));
     edit(&mut world, json!({"parameters": wanted}));
     configure(&mut world, 0, &wanted, true);
+    assert_eq!(world.steps(), ["update Secret db-store"], "backups are verified with the parameters");
+    world.pass();
     assert_eq!((world.steps(), world.status().replication.unwrap().change), (Vec::new(), None));
     [1, 2].into_iter().for_each(|ordinal| configure(&mut world, ordinal, &wanted, true));
     assert_eq!(world.steps(), ["delete Pod db-2"]);

@@ -52,7 +52,7 @@ fn each_change_gets_its_steps_and_no_others() {
         ("a child is deleted", |w| w.0.children.budgets.clear(), &["create PodDisruptionBudget db"]),
         (
             "a field is edited",
-            |w| put(&mut w.0.children.cron_jobs, "db-backup", json!({"spec": {"suspend": true}})),
+            |w| put(&mut w.0.children.cron_jobs, "db-backup", json!({"spec": {"suspend": false}})),
             &["update CronJob db-backup"],
         ),
         (
@@ -237,6 +237,7 @@ fn the_status_follows_from_what_is_observed() {
 fn backups_are_unhealthy_when_failed_or_overdue_until_one_succeeds() {
     let reason = |world: &World| world.status().condition("BackupHealthy").unwrap().reason.clone();
     let mut world = World::healthy(1);
+    world.edit(json!({"spec": {"backup": {"suspend": false}}}));
     assert_eq!(reason(&world), "NoBackupYet");
     job(&mut world, Some("Failed"), json!(null));
     world.pass();

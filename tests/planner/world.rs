@@ -27,6 +27,7 @@ pub fn record(size: u8) -> Record {
     Record {
         uid: "uid".into(),
         archive: "archive".into(),
+        adopted_as: None,
         epoch: Epoch(1),
         revision: 9,
         primary: Some(id(0)),
@@ -84,13 +85,13 @@ pub fn put<K: Serialize + DeserializeOwned>(objects: &mut ByName<K>, name: &str,
 pub struct World(pub Snapshot);
 
 impl World {
-    /// A Database that has just been applied.
+    /// A Database that has just been applied. Its backups are suspended, so that none starts by itself.
     pub fn new(replicas: u8) -> Self {
         let database: Database = serde_json::from_value(json!({
             "metadata": {"name": "db", "namespace": "ns", "uid": "uid", "generation": 1},
             "spec": {
                 "engine": "postgresql", "version": "17.6", "storageSize": "1Gi", "replicas": replicas,
-                "users": [{"name": "app"}], "backup": {"schedule": "0 2 * * *"},
+                "users": [{"name": "app"}], "backup": {"schedule": "0 2 * * *", "suspend": true},
             },
         }))
         .unwrap();
@@ -105,6 +106,7 @@ impl World {
             children: Children::default(),
             agents: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            storage_classes: BTreeMap::new(),
             certificates: Certificates { authority, operator, member, backup, refusal: None },
             passwords: passwords.into(),
             referenced: BTreeMap::new(),

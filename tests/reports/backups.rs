@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::common::kube::{Db, image, kubectl, pods, try_kubectl};
 use crate::common::lab::{CLIENT_NODE, OUR_PROGRAM, SERVERS, Subject, processes, signal};
 use crate::common::s3::{BUCKET, KEY_ID, Network, S3, SECRET_KEY};
-use crate::common::{eventually, same};
+use crate::common::sql::Target;
+use crate::common::{LOGIN_REFUSED, eventually, refused, same};
 use crate::replication::churn;
 
 crate::on_both_engines!(
@@ -15,7 +16,8 @@ crate::on_both_engines!(
     they_go_on_beside_a_sidecar_that_never_exits,
     a_full_claim_is_named_and_growing_it_is_the_cure,
     a_damaged_one_never_becomes_an_empty_database,
-    a_small_volume_outlasts_an_absent_store
+    a_small_volume_outlasts_an_absent_store,
+    adopted_volumes_get_their_own_archive_and_the_earlier_one_restores
 );
 
 /// Starts a backup, and signals some of its processes once it is verifying its stored file.
@@ -53,7 +55,6 @@ async fn directory(db: &Db) -> String {
 
 async fn one_that_is_killed_or_hangs_leaves_nothing(engine: Engine) {
     let db = Db::ready(engine, "killed", json!({"backup": {"schedule": "@yearly"}})).await;
-    db.kubectl("create job first --from cronjob/db-backup").await;
     let first = db.await_status("there is a backup", 180, |status| status.last_backup.is_some()).await;
 
     strike(&db, "killed", OUR_PROGRAM, SIGKILL).await;
@@ -128,7 +129,6 @@ async fn a_full_claim_is_named_and_growing_it_is_the_cure(engine: Engine) {
     let volume = json!({"size": "1Mi", "storageClassName": "sized"});
     let db =
         Db::ready(engine, "full", json!({"backup": {"schedule": "@yearly", "volume": volume, "verify": false}})).await;
-    db.kubectl("create job first --from cronjob/db-backup").await;
     let failure = db.await_condition("BackupHealthy", Truth::False, "BackupFailed").await;
     assert!(failure.message.contains("the backup claim is full; raise spec.backup.volume.size"), "{}", failure.message);
     db.patch(json!({"backup": {"volume": {"size": "100Mi"}}})).await;
@@ -139,7 +139,8 @@ async fn a_full_claim_is_named_and_growing_it_is_the_cure(engine: Engine) {
 }
 
 async fn a_damaged_one_never_becomes_an_empty_database(engine: Engine) {
-    let source = Subject::start(engine, "damaged", json!({"backup": {"schedule": "@yearly", "verify": false}})).await;
+    let backup = json!({"schedule": "@yearly", "verify": false, "suspend": true});
+    let source = Subject::start(engine, "damaged", json!({"backup": backup})).await;
     let (db, copy) = (&source.db, source.db.neighbour("copy"));
     source.user.run("CREATE TABLE t (n int); INSERT INTO t VALUES (7)").await.unwrap();
     db.kubectl("create job first --from cronjob/db-backup").await;
@@ -172,7 +173,6 @@ async fn a_small_volume_outlasts_an_absent_store(engine: Engine) {
     db.await_ready().await;
     let subject = Subject::new(db).await;
     let db = &subject.db;
-    db.kubectl("create job first --from cronjob/db-backup").await;
     db.await_status("all is archived", 180, |status| status.is("BackupHealthy") && status.is("ArchivingHealthy")).await;
 
     s3.network.send_replace(Network::Down);
@@ -180,7 +180,50 @@ async fn a_small_volume_outlasts_an_absent_store(engine: Engine) {
     db.await_condition("ArchivingHealthy", Truth::False, "ArchivingFailed").await;
     s3.network.send_replace(Network::Fine);
     db.await_condition("ArchivingHealthy", Truth::False, "ArchiveGap").await;
-    db.kubectl("create job second --from cronjob/db-backup").await;
+    db.await_status("a backup closes it", 240, |status| status.backups.len() == 2).await;
     db.await_condition("ArchivingHealthy", Truth::True, "Archiving").await;
     assert_eq!(db.await_ready().await.epoch, Some(1));
+}
+
+async fn adopted_volumes_get_their_own_archive_and_the_earlier_one_restores(engine: Engine) {
+    let (s3, db) = tokio::join!(S3::start(CLIENT_NODE.into()), Db::prepare(engine, "adopted"));
+    db.put_secret("own", json!({"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY})).await;
+    let bucket = json!({"bucket": BUCKET, "endpoint": s3.endpoint(false), "credentialsSecretRef": {"name": "own"}});
+    let backup = json!({"schedule": "@yearly", "s3": bucket});
+    db.apply(json!({"backup": backup})).await;
+    let first = db.await_status("a backup starts by itself", 300, |status| status.is("BackupHealthy")).await;
+    let source = Subject::new(db).await;
+    let db = &source.db;
+    source.user.run("CREATE TABLE t (n int); INSERT INTO t VALUES (1)").await.unwrap();
+    db.kubectl("delete db db --cascade=foreground --timeout 120s").await;
+
+    // The claims exist already, so this class would serve only for scratch space.
+    let class = json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": db.namespace},
+        "provisioner": "lab/directory", "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Retain",
+    });
+    db.apply_object(&class).await;
+    db.apply(json!({"backup": backup, "storageClassName": db.namespace})).await;
+    let second = db.await_status("it has a backup of its own", 300, |status| status.is("BackupHealthy")).await;
+    kubectl(&format!("delete storageclass {}", db.namespace)).await;
+    assert!(second.archive_id != first.archive_id && second.backups.len() == 1 && second.backups != first.backups);
+    assert!(!db.kubectl("get pvc -o jsonpath={.items[*].spec.storageClassName}").await.contains(&db.namespace));
+    eventually("it takes a row", 30, async || source.user.run("INSERT INTO t VALUES (2)").await).await;
+
+    // A user whose password is missing holds the restored server at the point where it has the source's passwords.
+    let (copy, earlier) = (db.neighbour("copy"), json!({"name": "db", "archiveID": first.archive_id}));
+    let users = json!([{"name": "late", "passwordSecretRef": {"name": "late", "key": "password"}}]);
+    copy.apply(json!({"restore": {"s3": bucket, "source": earlier}, "users": users})).await;
+    let is_held =
+        |status: &DatabaseStatus| status.restore.as_ref().is_some_and(|own| own.message.contains("no client"));
+    copy.await_status("it waits for its users", 240, is_held).await;
+    let host = db.kubectl("get pod copy-0 -o jsonpath={.status.podIP}").await;
+    let with_old_password =
+        Target { host, ca: Some(copy.secret("credentials").await["ca.crt"].clone()), ..source.user.clone() };
+    refused(with_old_password.run("SELECT 1").await, &["rejects connection", "offline mode", "Access denied"]).unwrap();
+    db.put_secret("late", json!({"password": "at last"})).await;
+    copy.await_ready().await;
+    refused(with_old_password.run("SELECT 1").await, LOGIN_REFUSED).unwrap();
+    let copy = Subject::new(copy).await;
+    eventually("it has the first object's rows", 30, async || same(copy.user.run("SELECT n FROM t").await?, "1")).await;
 }

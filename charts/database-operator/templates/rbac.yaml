@@ -17,6 +17,7 @@
 {{- end }}
 {{- define "operator.nodeRules" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 {{- end }}
 {{- $name := include "operator.globalName" . }}
 apiVersion: v1

@@ -41,7 +41,8 @@ impl<S: Server> Driver<S> {
         let (destination, own) = (errands::destination(&self.options, record), self.shared.state.borrow().clone());
         // The last commits before a hibernation are archived when the agent stops.
         let goes_on = self.archiver.is_some() && self.mind.is_hibernating();
-        let wanted = destination.clone().filter(|_| own.leads(record) && (own.open || goes_on));
+        let is_ours = errands::is_confirmed(&self.options.paths, record.archive_id());
+        let wanted = destination.clone().filter(|_| is_ours && own.leads(record) && (own.open || goes_on));
         self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
         if let Some(wanted) = wanted {
             let start = || Archiver::start(Arc::clone(&self.shared), self.options.clone(), wanted, record.clone());

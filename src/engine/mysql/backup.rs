@@ -15,7 +15,7 @@ use super::{MySql, config, gtid, meaning};
 use crate::engine::process::Process;
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result, resolve};
-use crate::protocol::{Epoch, Position};
+use crate::protocol::{Epoch, Parameters, Position};
 use crate::tls::Identity;
 use crate::util::remove_path;
 
@@ -50,8 +50,8 @@ impl Recoverable for MySql {
         Ok(packing.await.map_err(io::Error::other)??)
     }
 
-    async fn verify(&mut self, data: &Path, position: Position) -> Result<()> {
-        let mut server = self.recover(data).await?;
+    async fn verify(&mut self, data: &Path, position: Position, parameters: &Parameters) -> Result<()> {
+        let mut server = self.recover(data, parameters).await?;
         check_reached(self.executed().await?, position)?;
         let tables = "SELECT table_schema, table_name FROM information_schema.tables WHERE engine = 'InnoDB'";
         for (database, table) in self.query::<(String, String)>(tables).await? {
@@ -69,8 +69,8 @@ impl Recoverable for MySql {
         Ok(())
     }
 
-    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<()> {
-        let mut server = self.recover(data).await?;
+    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<()> {
+        let mut server = self.recover(data, parameters).await?;
         // A replica's backup knows its source.
         self.execute("RESET REPLICA ALL").await?;
         if let Some(replay) = replay {
@@ -137,9 +137,9 @@ impl Batch {
 
 impl MySql {
     /// Gives a server that only we can reach.
-    async fn recover(&mut self, data: &Path) -> Result<Process> {
+    async fn recover(&mut self, data: &Path, parameters: &Parameters) -> Result<Process> {
         remove_path(&self.socket().with_added_extension("lock"))?;
-        let options = config::recovery(&self.paths, data, &self.socket());
+        let options = config::recovery(&self.paths, data, &self.socket(), parameters);
         let mut server = Process::spawn(&mut self.mysqld("recovery.cnf", &options)?, meaning)?;
         self.connection = None;
         await_recovery(&mut server, async || self.execute("DO 1").await.is_ok()).await?;

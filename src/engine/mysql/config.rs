@@ -107,10 +107,19 @@ pub fn recipient(paths: &Paths, data: &Path, socket: &Path) -> String {
     format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{RECIPIENT}", initial(paths, data, socket))
 }
 
-/// For a server on an unpacked backup.
-pub fn recovery(paths: &Paths, data: &Path, socket: &Path) -> String {
+/// The beginnings of the parameters that a recovery does without. They size a member's memory, which a backup's pod
+/// may lack; or they are about clients and query logs; or the log gives their value with each statement.
+const NOT_FOR_RECOVERY: &str = "\
+    character_set_server collation_server general_log innodb_buffer_pool_ innodb_dedicated_server innodb_log_ \
+    innodb_redo_log_ key_buffer_size large_pages max_connections performance_schema_ slow_query_log wait_timeout";
+
+/// For a server on an unpacked backup. It runs the log's statements again, and what they make depends on parameters:
+/// the words in a full-text index, for one.
+pub fn recovery(paths: &Paths, data: &Path, socket: &Path, parameters: &Parameters) -> String {
+    let mut kept = parameters.clone();
+    kept.retain(|name, _| !NOT_FOR_RECOVERY.split(' ').any(|start| name.starts_with(start)));
     // An applier skips the events that carry its own id. No member has the highest.
-    format!("{}{PLUGINS}{ENGINES}{RECOVERY}server_id = {}\n", common(paths, data, socket), u32::MAX)
+    format!("{}{PLUGINS}{ENGINES}{}{RECOVERY}server_id = {}\n", common(paths, data, socket), options(&kept), u32::MAX)
 }
 
 pub fn member(

@@ -22,11 +22,21 @@ use super::{Postgres, config, meaning, timelines};
 use crate::engine::process::{self, Meaning, Process};
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result};
-use crate::protocol::{Epoch, Position};
+use crate::protocol::{Epoch, Parameters, Position};
 use crate::util::{random_id, remove_path};
 
 /// The server asks us for each file through two pipes, with nothing but the shell's own commands.
 const RESTORE_COMMAND: &str = r#"echo %f %p >"$PIPES/wanted" && read code <"$PIPES/answer" && exit $code"#;
+
+/// The parameters that a recovery needs, beside those of libraries. A library may have written log that only it can
+/// replay, commit times are erased by a server that doesn't track them, and the rest make room for what the data holds.
+const FOR_RECOVERY: [&str; 5] = [
+    "shared_preload_libraries",
+    "dynamic_library_path",
+    "track_commit_timestamp",
+    "max_locks_per_transaction",
+    "max_active_replication_origins",
+];
 
 impl Recoverable for Postgres {
     async fn probe(&self, host: &str) -> Result<Probe> {
@@ -67,8 +77,8 @@ impl Recoverable for Postgres {
         }
     }
 
-    async fn verify(&mut self, data: &Path, position: Position) -> Result<()> {
-        let server = self.recover(data, None).await?;
+    async fn verify(&mut self, data: &Path, position: Position, parameters: &Parameters) -> Result<()> {
+        let server = self.recover(data, None, parameters).await?;
         check_reached(self.end_of_log().await?, position)?;
         for row in self.query("SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2").await?
         {
@@ -79,10 +89,10 @@ impl Recoverable for Postgres {
         process::run(self.program("pg_checksums").args(["--check", "--pgdata"]).arg(data)).await
     }
 
-    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<()> {
+    async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<()> {
         let last = replay.as_ref().filter(|replay| replay.before.is_none()).and_then(|all| all.spans.last().cloned());
         let is_timed = replay.as_ref().is_some_and(|replay| replay.before.is_some());
-        let server = self.recover(data, replay).await?;
+        let server = self.recover(data, replay, parameters).await?;
         // Recovery stops only at a commit, and DROP DATABASE does its work before its own.
         let half_dropped = "SELECT datname::text FROM pg_database WHERE datconnlimit = -2 \
                             OR (pg_stat_file('base/' || oid || '/PG_VERSION', true)).size IS NULL";
@@ -122,14 +132,18 @@ impl Postgres {
     }
 
     /// Gives a server that has ended its recovery, and that only we can reach.
-    async fn recover(&mut self, data: &Path, replay: Option<Replay<'_>>) -> Result<Process> {
+    async fn recover(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<Process> {
         // A replica's backup has the signal.
         remove_path(&data.join("standby.signal"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
         timelines::drop_unused(data)?;
         // There must be room for the source's prepared transactions, also if it allowed more after the backup.
         let prepared = self.floor(data)?.remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
-        let mut settings = vec![("max_prepared_transactions", prepared.unwrap_or_default().to_string())];
+        let kept = parameters.iter().filter(|(name, _)| name.contains('.') || FOR_RECOVERY.contains(&name.as_str()));
+        let mut settings: Vec<_> = kept.map(|(name, value)| (name.as_str(), value.clone())).collect();
+        settings.push(("max_prepared_transactions", prepared.unwrap_or_default().to_string()));
+        // A library's worker would run its scheduled jobs, and a subscription's would take the source's changes.
+        settings.extend([("max_worker_processes", "0".into()), ("max_logical_replication_workers", "0".into())]);
         let mut supplier = None;
         if let Some(replay) = replay {
             if let Some(time) = replay.before {

@@ -23,10 +23,15 @@ pub fn without_record(cluster: &Cluster) -> Decision {
     if holders.iter().any(|(_, state)| !state.record.as_ref().is_some_and(of_newest)) {
         return Decision::Wait(Blocked::MixedData(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
     }
+    // The volumes may be copies, whose original still archives. Two that write to one archive would spoil it.
+    let adopted_as = newest.and_then(|newest| match newest.uid == cluster.uid {
+        true => newest.adopted_as.clone(),
+        false => Some(cluster.fresh_archive.clone()),
+    });
     let Some(newest) = newest.filter(|newest| !newest.initialising || !holders.is_empty()) else {
         // An agent that is still initialising under the lost record keeps that archive's name.
         let archive = newest.map_or(&cluster.fresh_archive, |newest| &newest.archive);
-        return first(cluster, &seen, epoch, archive);
+        return first(cluster, &seen, epoch, archive, adopted_as);
     };
 
     let is_own = newest.uid == cluster.uid;
@@ -34,7 +39,7 @@ pub fn without_record(cluster: &Cluster) -> Decision {
         return Decision::Wait(Blocked::DataExists(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
     }
     let from_backup = newest.from_backup && is_own;
-    let adopted = Record { uid: cluster.uid.clone(), size: 0, from_backup, ..newest.clone() };
+    let adopted = Record { uid: cluster.uid.clone(), size: 0, from_backup, adopted_as, ..newest.clone() };
     let is_held = |id: &MemberId| holders.iter().any(|(_, state)| state.id == *id);
     let lost: Vec<_> = newest.voters.iter().filter(|(id, _)| !is_held(id)).map(|(_, ordinal)| *ordinal).collect();
     if !lost.is_empty() {
@@ -65,10 +70,11 @@ pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Deci
     let waiting = Decision::Wait(Blocked::PrimaryStarting(record.primary_ordinal().unwrap_or_default()));
     let Some(seen) = see_all(cluster).ok().filter(|_| cluster.is_gone(record, primary)) else { return waiting };
     let holders: Seen = seen.iter().copied().filter(|(_, state)| state.has_data).collect();
+    let again = |among| first(cluster, among, record.epoch.next(), &record.archive, record.adopted_as.clone());
     match holders.as_slice() {
-        [] => first(cluster, &seen, record.epoch.next(), &record.archive),
+        [] => again(&seen),
         // It initialised under an earlier epoch, and a stale view then named the member that it had replaced.
-        [(_, holder)] if belongs(holder, record) => first(cluster, &holders, record.epoch.next(), &record.archive),
+        [(_, holder)] if belongs(holder, record) => again(&holders),
         _ => waiting,
     }
 }
@@ -85,13 +91,14 @@ fn see_all(cluster: &Cluster) -> Result<Seen<'_>, Blocked> {
     if unseen.is_empty() { Ok(seen) } else { Err(Blocked::Unseen(unseen)) }
 }
 
-fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str) -> Decision {
+fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str, adopted_as: Option<String>) -> Decision {
     let Some((ordinal, state)) = seen.first() else {
         return Decision::Wait(Blocked::Unseen(vec![0]));
     };
     Decision::Write(Record {
         uid: cluster.uid.clone(),
         archive: archive.into(),
+        adopted_as,
         epoch,
         revision: 1,
         primary: Some(state.id),
