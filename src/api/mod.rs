@@ -3,6 +3,7 @@
 mod backup;
 pub mod crd;
 mod engine;
+pub mod extensions;
 pub mod names;
 mod network;
 mod parameters;
@@ -16,7 +17,7 @@ mod validate;
 pub use backup::*;
 pub use engine::{Engine, Profile, is_older};
 pub use network::*;
-pub use parameters::{ParameterValue, refuse_parameter, size_in_bytes};
+pub use parameters::{ParameterValue, is_reserved_parameter, refuse_parameter, size_in_bytes};
 pub use schedule::Schedule;
 pub use spec::*;
 pub use status::*;

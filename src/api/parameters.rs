@@ -74,15 +74,19 @@ pub(super) fn canonical(engine: Engine, typed: &BTreeMap<String, ParameterValue>
     Ok(parameters)
 }
 
+pub fn is_reserved_parameter(engine: Engine, name: &str) -> bool {
+    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+    engine.profile().reserved_parameters.split(' ').any(matches)
+}
+
 fn check_name(engine: Engine, name: &str) -> Result<(), String> {
     let is_word = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_lowercase())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
-    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
     if name.len() > LONGEST_NAME || !name.split('.').all(is_word) {
         Err("is not a parameter's name; use letters, digits, _ and dots".into())
-    } else if engine.profile().reserved_parameters.split(' ').any(matches) {
+    } else if is_reserved_parameter(engine, name) {
         Err("is reserved, since the operator depends on it; remove it".into())
     } else {
         Ok(())

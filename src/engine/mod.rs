@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 
 pub(crate) use mysql::MySql;
+pub(crate) use mysql::admin_port::{ADMIN_PORT as MYSQL_ADMIN_PORT, POD_ADDRESS_VARIABLE};
 pub(crate) use postgres::Postgres;
 use process::Process;
 pub(crate) use tuning::{Tuned, Tuning};
@@ -47,6 +48,8 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+const PRIVATE_TLS: &str = "tls";
+
 /// The directories of an agent or a backup.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Paths {
@@ -77,7 +80,7 @@ impl Paths {
 
     /// The private copy of `tls_dir` that the engines' programs read.
     pub fn private_tls(&self) -> PathBuf {
-        self.run_dir.join("tls")
+        self.run_dir.join(PRIVATE_TLS)
     }
 }
 
@@ -135,13 +138,14 @@ pub(crate) trait Server {
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()>;
     /// Commits the marker. It may wait for replicas without end, so it runs beside the other calls.
     fn mark(&self, stamp: Stamp) -> BoxFuture<'static, Result<()>>;
-    /// Changes whenever the image may sort text differently. `None` if the engine brings its own collations.
-    async fn collator(&mut self) -> Result<Option<String>> {
-        Ok(None)
-    }
-    /// Names the collations in use that this image has in another version than the data recorded.
-    async fn changed_collations(&mut self) -> Result<Vec<String>> {
+    /// Names the collations in use by which this image may sort differently than the data's last image did.
+    /// `collator` is what `keep_collations` last gave on this volume.
+    async fn changed_collations(&mut self, _collator: Option<&str>) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+    /// Makes this image the data's last, and gives a name for how it sorts. `None` if the engine brings its own collations.
+    async fn keep_collations(&mut self) -> Result<Option<String>> {
+        Ok(None)
     }
     async fn open(&mut self, writable: bool) -> Result<()>;
     /// Admits no more clients, and ends their sessions.
@@ -210,7 +214,11 @@ pub async fn sync_accounts(
         Engine::Postgresql => {
             accounts::sync(postgres::accounts::Session::connect(primary, operator).await?, wanted).await
         }
-        Engine::Mysql => accounts::sync(mysql::accounts::Session::connect(primary, operator).await?, wanted).await,
+        Engine::Mysql => {
+            let session = mysql::accounts::Session::connect(primary, operator).await?;
+            mysql::admin_port::admit_our_accounts(primary, operator).await?;
+            accounts::sync(session, wanted).await
+        }
     }
 }
 

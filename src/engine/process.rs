@@ -68,14 +68,18 @@ pub async fn run(command: &mut Command) -> Result<()> {
 /// Kills whatever still works in `directory`. PostgreSQL's children leave their process group, and a busy one
 /// outlives its parent.
 pub fn kill_strays(directory: &Path) {
-    let Ok(directory) = directory.canonicalize() else { return };
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = entry.file_name().to_str().and_then(|name| name.parse().ok());
-        if let Some(pid) = pid.filter(|_| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == directory)) {
-            // It may have ended meanwhile.
-            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-        }
+    for pid in working_in(directory) {
+        // It may have ended meanwhile.
+        let _ = kill(pid, Signal::SIGKILL);
     }
+}
+
+/// The processes whose working directory is `directory`.
+pub fn working_in(directory: &Path) -> Vec<Pid> {
+    let Ok(directory) = directory.canonicalize() else { return Vec::new() };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let inside = entries.filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == directory));
+    inside.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect()
 }
 
 impl Process {

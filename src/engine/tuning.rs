@@ -14,6 +14,8 @@ pub struct Tuning {
     /// Without it, the engine's own settings for memory and connections apply.
     pub memory_bytes: Option<u64>,
     pub parameters: Parameters,
+    /// Those that the declared extensions need preloaded.
+    pub libraries: Vec<String>,
     pub requires_tls: bool,
 }
 

@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{AgentImage, PodSettings, labels, member_selector, owned_metadata, pod};
-use crate::api::Desired;
 use crate::api::names::{
     AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER,
 };
+use crate::api::{Desired, Engine};
 use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
+use crate::engine::{MYSQL_ADMIN_PORT, POD_ADDRESS_VARIABLE};
 
 pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, pods: u8, claim_spec: Value) -> Value {
     let names = &desired.names;
@@ -65,16 +66,16 @@ fn container(desired: &Desired, settings: &PodSettings) -> Value {
         format!("--store-dir={}", pod::STORE),
     ];
     let memory = settings.memory_bytes().map(|bytes| format!("--memory-bytes={bytes}"));
+    let from_pod = |name: &str, field: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+    let port = |name: &str, number: u16| json!({"name": name, "containerPort": number});
+    let mut ports = vec![port("database", profile.port), port("agent", AGENT_PORT), port("metrics", METRICS_PORT)];
+    ports.extend((desired.engine == Engine::Mysql).then(|| port("admin", MYSQL_ADMIN_PORT)));
     json!({
         "name": SERVER_CONTAINER,
         "command": [pod::BINARY, "agent"],
         "args": flags.into_iter().chain(pod::path_flags()).chain(memory).collect::<Value>(),
-        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
-        "ports": [
-            {"name": "database", "containerPort": profile.port},
-            {"name": "agent", "containerPort": AGENT_PORT},
-            {"name": "metrics", "containerPort": METRICS_PORT},
-        ],
+        "env": [from_pod("POD_NAME", "metadata.name"), from_pod(POD_ADDRESS_VARIABLE, "status.podIP")],
+        "ports": ports,
         "readinessProbe": {
             "httpGet": {"path": "/readyz", "port": "metrics"},
             "periodSeconds": 1,

@@ -6,7 +6,7 @@ use database_operator::protocol::{Objection, Parameters, digest};
 use crate::common::group::Group;
 use crate::common::{eventually, same};
 
-fn parameters(pairs: &[(&str, &str)]) -> Parameters {
+pub fn parameters(pairs: &[(&str, &str)]) -> Parameters {
     pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
 }
 
@@ -20,7 +20,7 @@ async fn verdict(group: &Group, proposal: &Parameters) -> String {
 }
 
 /// Gives whether a restart is needed.
-async fn take_up(group: &Group, wanted: &Parameters) -> bool {
+pub async fn take_up(group: &Group, wanted: &Parameters) -> bool {
     group.cluster.lock().unwrap().settings.parameters = wanted.clone();
     let taken = async || same(group.state(0).configuration.unwrap().parameters, Some(digest(wanted)));
     eventually("the server has taken them up", 30, taken).await;
@@ -41,12 +41,14 @@ pub async fn the_server_judges_them_and_takes_up_what_it_can(group: &Group) {
         (("max_connections", "999999999"), "max_connections: the server refuses the value"),
     ];
     cases.extend(if is_mysql {
-        [
+        vec![
             (("slow_query_log", "maybe"), "slow_query_log: the server refuses"),
             (("innodb_io_capacity", "1"), "innodb_io_capacity: the server refuses"),
         ]
     } else {
-        [
+        vec![
+            (("pg_stat_statement.max", "200"), "the nearest is pg_stat_statements.max"),
+            (("pg_stat_statements.maxx", "200"), "the nearest is pg_stat_statements.max"),
             (("shared_preload_libraries", "nothing"), "shared_preload_libraries: the server can't load them"),
             (("log_statement", "x"), "none, ddl, mod, all"),
         ]

@@ -102,6 +102,7 @@ impl<S: Server> Driver<S> {
             storage_bytes: settings.storage_bytes,
             memory_bytes: self.options.memory_bytes,
             parameters: settings.parameters,
+            libraries: Vec::new(),
             requires_tls: settings.requires_tls,
         }
     }
@@ -345,15 +346,16 @@ impl<S: Server> Driver<S> {
         Ok(())
     }
 
-    /// Collations are checked only under a new image. A recorded version may be stale, and no restart may fail for that.
+    /// Under another order of text, an index would hide rows and let duplicates in.
     async fn open(&mut self, writable: bool) -> Result<(), Error> {
-        let collator = self.server.collator().await?;
-        if collator != self.volume.stored.collator {
-            let is_accepted = self.mind.assignment.as_ref().is_some_and(|own| own.settings.accepts_collation_change);
-            let changes = if is_accepted { Vec::new() } else { self.server.changed_collations().await? };
+        if !self.mind.assignment.as_ref().is_some_and(|own| own.settings.accepts_collation_change) {
+            let changes = self.server.changed_collations(self.volume.stored.collator.as_deref()).await?;
             if !changes.is_empty() {
                 return Err(Error::Collation(truncate(&changes.join("; "), 600).into()));
             }
+        }
+        let collator = self.server.keep_collations().await?;
+        if collator != self.volume.stored.collator {
             self.volume.save(|stored| stored.collator = collator)?;
         }
         Ok(self.server.open(writable).await?)

@@ -2,18 +2,22 @@
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{ClientIdentity, Conn, OptsBuilder, Row, SslOpts, Value};
 
-use crate::engine::{Error, Result};
+use super::admin_port::{self, ADMIN_PORT, MAIN_PORT, TOO_MANY_CONNECTIONS};
+use crate::engine::{Error, PRIVATE_TLS, Result, within};
 use crate::tls::{Holder, Identity};
 
 pub const OPERATOR_USER: &str = "dbop_operator";
+pub const AGENT_USER: &str = "dbop_agent";
 pub const CLONE_USER: &str = "dbop_clone";
 pub const BACKUP_USER: &str = "dbop_backup";
 
 const NO_SUCH_THREAD: u16 = 1094;
+const ADMIN_PORT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -53,18 +57,41 @@ fn options(user: &str, logged: bool) -> OptsBuilder {
 
 /// Unless `logged`, what the session changes stays on this server, and needs no acknowledgement.
 pub async fn local(socket: &Path, logged: bool) -> Result<Conn> {
-    Ok(Conn::new(options("root", logged).socket(Some(socket.to_string_lossy()))).await?)
+    let connected =
+        Conn::new(options("root", logged).socket(Some(socket.to_string_lossy()))).await.map_err(Error::from);
+    match is_full(&connected).then(|| admin_port::address(socket)).flatten() {
+        Some(address) => {
+            let identity = Identity::read(&socket.with_file_name(PRIVATE_TLS))?;
+            with_certificate(options(AGENT_USER, logged), (address, ADMIN_PORT), &identity).await
+        }
+        None => connected,
+    }
 }
 
-/// Logs in by certificate.
 pub async fn remote(address: IpAddr, user: &str, identity: &Identity) -> Result<Conn> {
+    let connected = at_port((address, MAIN_PORT), user, identity).await;
+    // If the other port is closed to us too, the first error says more.
+    if is_full(&connected) { at_port((address, ADMIN_PORT), user, identity).await.or(connected) } else { connected }
+}
+
+pub async fn at_port(place: (IpAddr, u16), user: &str, identity: &Identity) -> Result<Conn> {
+    with_certificate(options(user, true), place, identity).await
+}
+
+fn is_full(connected: &Result<Conn>) -> bool {
+    connected.as_ref().is_err_and(|error| server_code(error) == Some(TOO_MANY_CONNECTIONS))
+}
+
+async fn with_certificate(options: OptsBuilder, (address, port): (IpAddr, u16), identity: &Identity) -> Result<Conn> {
     let pem = |text: &str| text.as_bytes().to_vec().into();
     let tls = SslOpts::default()
         .with_disable_built_in_roots(true)
         .with_root_certs(vec![pem(&identity.server_ca())])
         .with_client_identity(Some(ClientIdentity::new(pem(&identity.certificate), pem(&identity.key))))
         .with_danger_tls_hostname_override(Some(identity.server_host()?));
-    Ok(Conn::new(options(user, true).ip_or_hostname(address.to_string()).ssl_opts(tls)).await?)
+    let connecting = Conn::new(options.ip_or_hostname(address.to_string()).tcp_port(port).ssl_opts(tls));
+    // A network policy that doesn't know the port drops what we send.
+    if port == ADMIN_PORT { within(ADMIN_PORT_PATIENCE, connecting).await } else { Ok(connecting.await?) }
 }
 
 /// Unlike the driver's own, it doesn't panic on a row of another shape.

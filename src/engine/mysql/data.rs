@@ -6,6 +6,7 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use tokio::process::Command;
 
+use super::admin_port::{ADMIN_PORT, MAIN_PORT};
 use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, literal, subject};
 use super::{MySql, config, meaning};
 use crate::engine::process::Process;
@@ -91,7 +92,12 @@ async fn receive(socket: &Path, user: &str, host: &str, into: &Path, identity: &
             Err(_) => tokio::time::sleep(RETRY).await,
         }
     };
-    let mut donor = within(STATEMENT_TIMEOUT, client::remote(resolve(host).await?, user, identity)).await?;
+    // A clone opens more connections as it goes, so it takes the port that always has room, if it can.
+    let address = resolve(host).await?;
+    let (mut donor, port) = match client::at_port((address, ADMIN_PORT), user, identity).await {
+        Ok(donor) => (donor, ADMIN_PORT),
+        Err(_) => (within(STATEMENT_TIMEOUT, client::at_port((address, MAIN_PORT), user, identity)).await?, MAIN_PORT),
+    };
     // The recipient must match the donor in these.
     for name in ["collation_server", "character_set_filesystem"] {
         let value: Vec<String> =
@@ -99,10 +105,12 @@ async fn receive(socket: &Path, user: &str, host: &str, into: &Path, identity: &
         connection.query_drop(format!("SET GLOBAL {name} = {}", literal(&value.concat()))).await?;
     }
     donor.disconnect().await?;
-    connection.query_drop(format!("SET GLOBAL clone_valid_donor_list = {}", literal(&format!("{host}:3306")))).await?;
+    connection
+        .query_drop(format!("SET GLOBAL clone_valid_donor_list = {}", literal(&format!("{host}:{port}"))))
+        .await?;
     let (user, host, directory) = (literal(user), literal(host), literal(&into.to_string_lossy()));
     let clone =
-        format!("CLONE INSTANCE FROM {user}@{host}:3306 IDENTIFIED BY '' DATA DIRECTORY = {directory} REQUIRE SSL");
+        format!("CLONE INSTANCE FROM {user}@{host}:{port} IDENTIFIED BY '' DATA DIRECTORY = {directory} REQUIRE SSL");
     loop {
         match connection.query_drop(&clone).await {
             Err(error) if error.to_string().contains(DONOR_BUSY) => remove_path(into)?,

@@ -1,6 +1,7 @@
 //! MySQL: lossless semi-synchronous replication with GTIDs, and a timeout that never expires.
 
 pub(super) mod accounts;
+pub(super) mod admin_port;
 mod backup;
 mod binlog;
 mod client;
@@ -8,6 +9,7 @@ mod config;
 mod data;
 mod gtid;
 mod logs;
+mod overrides;
 mod parameters;
 mod query_logs;
 pub(super) mod statistics;
@@ -68,6 +70,10 @@ pub struct MySql {
     in_force: Parameters,
     /// The parameters that the running server turned out not to take.
     fixed: BTreeSet<String>,
+    /// How the server showed the user's parameters after we last set any.
+    shown: overrides::Shown,
+    /// How many replicas a commit waits for. None unless it is a primary.
+    acks: u8,
     /// The most bytes that the binary logs may take.
     log_budget: u64,
     relay: Option<Task>,
@@ -78,6 +84,7 @@ struct Replica {
     receiver: String,
     applying: bool,
     receiver_error: u32,
+    port: u16,
     applier_error: u32,
     retrieved: String,
     offset: u64,
@@ -108,6 +115,8 @@ impl MySql {
             epoch: Epoch::default(),
             in_force: Parameters::new(),
             fixed: BTreeSet::new(),
+            shown: overrides::Shown::new(),
+            acks: 0,
             log_budget: u64::MAX,
             relay: None,
         })
@@ -159,6 +168,7 @@ impl MySql {
             receiver: column(&row, "Replica_IO_Running")?,
             applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
             receiver_error: column(&row, "Last_IO_Errno")?,
+            port: column(&row, "Source_Port")?,
             applier_error: column(&row, "Last_SQL_Errno")?,
             retrieved: column(&row, "Retrieved_Gtid_Set")?,
             offset: column(&row, "Read_Source_Log_Pos")?,
@@ -177,6 +187,7 @@ impl MySql {
     }
 
     async fn become_read_only(&mut self, gently: bool) -> Result<()> {
+        self.acks = 0;
         self.query_within::<Row>(BLOCKED, "SET GLOBAL offline_mode = ON").await?;
         // This blocks while a commit waits. Ending the wait in any other way would let it commit on no replica.
         let patience = if gently { BLOCKED * 5 } else { BLOCKED / 4 };
@@ -229,8 +240,10 @@ impl Server for MySql {
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&self.socket().with_added_extension("lock"))?;
         (self.in_force, self.fixed) = (parameters::wanted(tuning, &self.version), BTreeSet::new());
+        (self.shown, self.acks) = (overrides::Shown::new(), 0);
         self.relay.get_or_insert_with(|| Task::spawn(query_logs::relay(self.paths.clone())));
-        let options = config::member(&self.paths, &self.socket(), id, self.listen, tuning, &self.in_force);
+        let options = config::member(&self.paths, &self.socket(), id, self.listen, tuning, &self.in_force)
+            + &admin_port::prepare(&self.socket(), self.listen)?;
         Process::spawn(&mut self.mysqld("my.cnf", &options)?, meaning)
     }
 
@@ -242,6 +255,8 @@ impl Server for MySql {
                 seen.streaming = replica.receiver == "Yes" && replica.applying;
                 seen.received = replica.offset;
                 seen.gave_up = replica.receiver == "No" || !replica.applying;
+                seen.gave_up |=
+                    replica.receiver != "Yes" && admin_port::is_turned_away(replica.port, replica.receiver_error);
                 seen.broken = replica.applier_error != 0
                     || (self.following && SOURCE_CANT_SERVE.contains(&replica.receiver_error));
                 if seen.streaming && !self.has_connected {
@@ -281,9 +296,10 @@ impl Server for MySql {
 
     async fn follow(&mut self, host: &str, id: MemberId, epoch: Epoch) -> Result<()> {
         self.execute(&format!("SET GLOBAL replica_net_timeout = {READ_TIMEOUT_SECONDS}")).await?;
+        let port = admin_port::after(self.replica().await?.map(|replica| replica.receiver_error));
         let file = |name: &str| literal(&self.paths.private_tls().join(name).to_string_lossy());
         self.execute(&format!(
-            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = 3306, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
+            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {port}, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
              SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 1000000000, \
              SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
             literal(host),
@@ -328,15 +344,17 @@ impl Server for MySql {
             let subject = client::subject(Holder::Member);
             self.execute(&format!("CREATE USER IF NOT EXISTS {accounts} REQUIRE SUBJECT {subject}")).await?;
             // CONNECTION_ADMIN lets them in while the server is closed to clients.
-            self.execute(&format!("GRANT REPLICATION SLAVE, CONNECTION_ADMIN, SYSTEM_USER ON *.* TO {accounts}"))
-                .await?;
+            let rights = "REPLICATION SLAVE, CONNECTION_ADMIN, SERVICE_CONNECTION_ADMIN, SYSTEM_USER";
+            self.execute(&format!("GRANT {rights} ON *.* TO {accounts}")).await?;
         }
         self.execute(&format!(
             "SET GLOBAL rpl_semi_sync_source_wait_for_replica_count = {}, GLOBAL rpl_semi_sync_source_enabled = {}",
             quorum.acks.max(1),
             u8::from(quorum.acks > 0)
         ))
-        .await
+        .await?;
+        self.acks = quorum.acks;
+        Ok(())
     }
 
     fn mark(&self, Stamp { epoch, revision }: Stamp) -> BoxFuture<'static, Result<()>> {

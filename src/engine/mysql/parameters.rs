@@ -15,6 +15,8 @@ use crate::util::{random_id, remove_path, write_atomically};
 /// A wrong value, and an unknown character set, collation, storage engine, time zone or locale.
 const WRONG_VALUE: [u16; 6] = [1231, 1115, 1273, 1286, 1298, 1649];
 const POOL_IS_RESIZING: u16 = 3174;
+/// No parameter can have this value, since it has a line end.
+const OVERRIDDEN: &str = "\n";
 /// In MiB: what the server needs whatever its cache and its sessions take, with the agent and the archiver.
 const BASE_MEMORY: u64 = 384;
 /// In MiB. The server rounds its cache up to a multiple of this for each instance.
@@ -69,9 +71,13 @@ const SMALL_STATISTICS: [(&str, &str); 6] = [
     ("performance_schema_max_memory_classes", "0"),
 ];
 
+/// The running server's name for an option.
+fn variable(name: &str) -> &str {
+    if name == "default_time_zone" { "time_zone" } else { name }
+}
+
 /// As an option file has it, a value is also a size or a boolean in spellings that SET doesn't take.
 fn assignment(name: &str, value: Option<&String>) -> String {
-    let name = if name == "default_time_zone" { "time_zone" } else { name };
     let value = value.map_or("DEFAULT".into(), |text| match text.trim().to_lowercase().as_str() {
         "true" => "ON".into(),
         "false" => "OFF".into(),
@@ -82,7 +88,7 @@ fn assignment(name: &str, value: Option<&String>) -> String {
         }
         size => size_in_bytes(size, 1).map_or_else(|| literal(text), |bytes| bytes.to_string()),
     });
-    let name = name.split('.').map(super::client::identifier).collect::<Vec<_>>().join(".");
+    let name = variable(name).split('.').map(super::client::identifier).collect::<Vec<_>>().join(".");
     format!("SET GLOBAL {name} = {value}")
 }
 
@@ -90,16 +96,26 @@ impl MySql {
     pub(super) async fn set_parameters(&mut self, tuning: &Tuning) -> Result<Tuned> {
         self.log_budget = tuning.storage_bytes / 4;
         let wanted = wanted(tuning, &self.version);
+        let shown = self.set_since_start().await?;
+        self.restore_durability(&shown).await?;
+        // A value that was set by hand is no longer ours, and so is set again.
+        let is_spec = |name: &String| tuning.parameters.contains_key(name) || name == "require_secure_transport";
+        let is_overridden = |name: &String| shown.get(variable(name)) != self.shown.get(variable(name));
+        self.in_force.iter_mut().filter(|(name, _)| is_spec(name) && is_overridden(name)).for_each(|(_, value)| {
+            *value = OVERRIDDEN.into();
+        });
         // Those that go come first, since setting a collation or a character set also sets the other.
         let gone = self.in_force.keys().filter(|name| !wanted.contains_key(*name));
         let changed = wanted.keys().filter(|name| wanted.get(*name) != self.in_force.get(*name));
         let mut outcome = Tuned::InForce;
+        let mut any_set = false;
         for name in gone.chain(changed).cloned().collect::<Vec<_>>() {
             let value = wanted.get(&name);
             if self.fixed.contains(&name) {
                 outcome = Tuned::NeedsRestart;
                 continue;
             }
+            any_set = true;
             match self.execute(&assignment(&name, value)).await {
                 Ok(()) => drop(match value {
                     Some(value) => self.in_force.insert(name, value.clone()),
@@ -116,6 +132,11 @@ impl MySql {
                     }
                 },
             }
+        }
+        if any_set {
+            let mut shown = self.set_since_start().await?;
+            shown.retain(|shown, _| wanted.keys().any(|name| is_spec(name) && variable(name) == shown));
+            self.shown = shown;
         }
         Ok(outcome)
     }

@@ -1,18 +1,22 @@
 //! Connections to PostgreSQL, and the two ways in which text enters its SQL.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, NoTls, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::engine::{Paths, Result};
+use crate::engine::{Error, POLL, Paths, Result};
 use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
 pub const SUPERUSER: &str = "postgres";
 pub const BACKUP_USER: &str = "dbop_backup";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// No setting of a database or a role can make us run a user's function, or put a statement into the log.
 const OPTIONS: &str = "-c search_path=pg_catalog,pg_temp -c role=none -c default_transaction_read_only=off \
@@ -25,7 +29,7 @@ const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c lock
 
 fn config(user: &str, database: &str) -> Config {
     let mut config = Config::new();
-    config.user(user).dbname(database).application_name("database-operator").connect_timeout(Duration::from_secs(5));
+    config.user(user).dbname(database).application_name("database-operator").connect_timeout(CONNECT_TIMEOUT);
     config.options(if user == SUPERUSER { format!("{SESSION} {OPTIONS}") } else { SESSION.into() });
     config
 }
@@ -35,9 +39,35 @@ pub async fn local(paths: &Paths) -> Result<Client> {
 }
 
 pub async fn local_to(paths: &Paths, database: &str) -> Result<Client> {
-    let (client, connection) = config(SUPERUSER, database).host_path(&paths.run_dir).connect(NoTls).await?;
-    tokio::spawn(connection);
-    Ok(client)
+    let mut config = config(SUPERUSER, database);
+    config.host_path(&paths.run_dir);
+    connect(&config, NoTls).await
+}
+
+/// A client holds one of the connections that are reserved for us while it logs in, and is only then turned away. So
+/// when many keep trying, we need several tries too.
+async fn connect<T>(config: &Config, tls: T) -> Result<Client>
+where
+    T: MakeTlsConnect<Socket, Stream: Send + 'static> + Clone,
+{
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
+    loop {
+        match config.connect(tls.clone()).await {
+            Ok((client, connection)) => {
+                tokio::spawn(connection);
+                return Ok(client);
+            }
+            Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) && Instant::now() < deadline => {
+                tokio::time::sleep(POLL).await;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Whether the server refused a statement for a value in it.
+pub fn is_bad_value(error: &Error) -> bool {
+    matches!(error, Error::Postgres(error) if error.code().is_some_and(|code| code.code().starts_with("22")))
 }
 
 /// Logs in by certificate.
@@ -45,9 +75,7 @@ pub async fn remote(address: IpAddr, user: &str, database: &str, identity: &Iden
     let mut config = config(user, database);
     config.hostaddr(address).host(identity.server_host()?).ssl_mode(SslMode::Require);
     config.keepalives_idle(Duration::from_secs(10));
-    let (client, connection) = config.connect(MakeRustlsConnect::new(identity.database_client_config()?)).await?;
-    tokio::spawn(connection);
-    Ok(client)
+    connect(&config, MakeRustlsConnect::new(identity.database_client_config()?)).await
 }
 
 /// A connection string by which PostgreSQL's own programs log in with our certificate.

@@ -1,47 +1,176 @@
-//! Takes a running server, and gives the collations in use whose version isn't the one that its data recorded.
+//! Takes a running server, and gives the collations in use that its image sorts by differently than the data's last did.
 //!
-//! Collations come from the image's libraries. Under another version an index may be out of order, which hides rows
-//! and lets duplicates in.
+//! Collations come from the image's libraries. Under another order an index hides rows and lets duplicates in. A version
+//! number doesn't always show that, so we also sort sample strings, and keep the result with the data.
 
-use super::client;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Postgres;
+use super::client::{self, identifier};
 use crate::api::is_older;
-use crate::engine::{Paths, Result, STATEMENT_TIMEOUT, within};
+use crate::engine::{Result, STATEMENT_TIMEOUT, within};
+use crate::util::write_atomically;
 
-/// The server's build names its distribution and C library.
-pub const COLLATOR: &str = "SELECT concat_ws(', ', version(), \
-                            (SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu' \
-                             AND collnamespace = 'pg_catalog'::regnamespace))";
+/// In the data directory, so that clones and backups have it too.
+const FILE: &str = "database_operator.collations";
+
+/// The server's build names its distribution and C library. Volumes hold this text, so it must not change.
+const COLLATOR: &str = "SELECT concat_ws(', ', version(), \
+                        (SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu' \
+                         AND collnamespace = 'pg_catalog'::regnamespace))";
 /// One that was left half dropped has a limit of -2.
-pub const DATABASES: &str = "SELECT datname::text FROM pg_database \
-                             WHERE datallowconn AND datconnlimit <> -2 AND datname NOT IN ('postgres', 'template1')";
+const DATABASES: &str = "SELECT datname::text FROM pg_database \
+                         WHERE datallowconn AND datconnlimit <> -2 AND datname NOT IN ('postgres', 'template1')";
+/// The C library's locales, each with a collation that sorts by it here. An image may have hundreds, so those that
+/// databases use come first. ICU needs no samples: its version changes whenever its order does.
+const LOCALES: &str = "\
+    SELECT locale, min(name) FROM (\
+      SELECT lower(replace(collcollate, '-', '')), collname::text FROM pg_collation \
+      WHERE collprovider = 'c' AND collencoding = pg_char_to_encoding('UTF8') \
+      AND collnamespace = 'pg_catalog'::regnamespace UNION ALL \
+      SELECT lower(replace(datcollate, '-', '')), 'default' FROM pg_database WHERE datname = current_database()\
+    ) known (locale, name) GROUP BY locale \
+    ORDER BY locale NOT IN (SELECT lower(replace(datcollate, '-', '')) FROM pg_database), locale LIMIT 8";
+/// Characters from every plane, and the pairs by which languages and libraries differ. The stored orders are of these
+/// very strings, so they must not change.
+const SAMPLES: &str = "\
+    SELECT chr(n) FROM generate_series(1, 591) n UNION ALL \
+    SELECT chr(n) FROM generate_series(592, 131071, 97) n WHERE n NOT BETWEEN 55296 AND 57343 UNION ALL \
+    SELECT chr(n) FROM generate_series(131072, 1114109, 4999) n UNION ALL \
+    SELECT a || b || c FROM regexp_split_to_table(' -_.1aAchlsz', '') a, regexp_split_to_table(' -_.1aAchlsz', '') b, \
+      unnest(ARRAY['', 'a', 'B']) c";
 
-const OF_OBJECTS: &str = "oid IN (SELECT refobjid FROM pg_depend WHERE refclassid = 'pg_collation'::regclass)";
-const OWN_DATABASE: &str = "FROM pg_database WHERE datname = current_database()";
-
-/// Its rows are a name, the recorded version and the image's.
-fn versions_in_use(version: &str) -> String {
-    let named = "SELECT collname::text, collversion, pg_collation_actual_version(oid) FROM pg_collation WHERE";
-    // Before 15 a database has no version of its own, but the collation of the same locale has.
-    let plain = |name| format!("lower(replace({name}, '-', ''))");
-    let own = match is_older(version, "15") {
-        true => format!(
-            "{named} collprovider = 'c' AND {} = (SELECT {} {OWN_DATABASE})",
-            plain("collcollate"),
-            plain("datcollate")
-        ),
-        false => format!("SELECT 'default', datcollversion, pg_database_collation_actual_version(oid) {OWN_DATABASE}"),
-    };
-    format!("{named} {OF_OBJECTS} UNION ALL {own}")
+/// How an image sorts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sorting {
+    pub collator: String,
+    /// For each locale, a digest of the order of the samples.
+    orders: BTreeMap<String, String>,
 }
 
-pub async fn changed(paths: &Paths, version: &str, database: &str) -> Result<Vec<String>> {
-    // Some C libraries give no version.
-    let sql = format!(
-        "SELECT format('the collation %s of the database %s was %s, and is %s', name, current_database(), \
-         coalesce(recorded, 'unversioned'), coalesce(actual, 'unversioned')) \
-         FROM ({}) AS own (name, recorded, actual) WHERE recorded IS DISTINCT FROM actual",
-        versions_in_use(version)
-    );
-    let asking = async { Result::Ok(client::local_to(paths, database).await?.query_typed(&sql, &[]).await?) };
-    within(STATEMENT_TIMEOUT, asking).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+impl Sorting {
+    /// Whether the two sort differently by a locale of the C library.
+    fn differs(&self, other: &Self, locale: &str) -> bool {
+        if let Some((own, others)) = self.orders.get(locale).zip(other.orders.get(locale)) {
+            return own != others;
+        }
+        // Without samples, the builds tell of two changes that no version shows. Before Debian 12, C.UTF-8 didn't sort
+        // by code point. And musl sorts every locale so.
+        let builds: &[_] = match locale {
+            "" | "c" | "posix" => &[],
+            "c.utf8" => &[".pgdg90+", ".pgdg100+", ".pgdg110+"],
+            _ => &["-musl"],
+        };
+        let is_of_them = |sorting: &Self| builds.iter().any(|build| sorting.collator.contains(build));
+        !self.collator.is_empty() && is_of_them(self) != is_of_them(other)
+    }
+}
+
+impl Postgres {
+    /// The image can't change while we run, so it is asked once.
+    async fn sorting(&mut self) -> Result<Sorting> {
+        if let Some(known) = &self.sorting {
+            return Ok(known.clone());
+        }
+        let mut sorting = Sorting { collator: self.row(COLLATOR).await?.try_get(0)?, ..Sorting::default() };
+        for row in self.query(LOCALES).await? {
+            let order = format!(
+                "SELECT encode(sha256(convert_to(string_agg(s, '' ORDER BY s COLLATE {}), 'UTF8')), 'hex') \
+                 FROM ({SAMPLES}) samples (s)",
+                identifier(row.try_get(1)?)
+            );
+            match self.row(&order).await {
+                Ok(order) => drop(sorting.orders.insert(row.try_get(0)?, order.try_get(0)?)),
+                // The catalog names the locales of the image that made it, and this one may lack some.
+                Err(error) if client::is_bad_value(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.sorting.insert(sorting).clone())
+    }
+
+    fn stored_sorting(&self) -> Option<Sorting> {
+        serde_json::from_slice(&std::fs::read(self.paths.data().join(FILE)).ok()?).ok()
+    }
+
+    /// `collator` counts for data that has no stored sorting.
+    pub(super) async fn compare_sorting(&mut self, collator: Option<&str>) -> Result<Vec<String>> {
+        let now = self.sorting().await?;
+        let by_name = || Sorting { collator: collator.unwrap_or_default().into(), ..Sorting::default() };
+        let before = self.stored_sorting().unwrap_or_else(by_name);
+        // A version in the catalog may be stale, and no restart on the same image may fail for that.
+        if before.collator == now.collator && !now.orders.keys().any(|locale| before.differs(&now, locale)) {
+            return Ok(Vec::new());
+        }
+        let (sql, mut changes) = (in_use(&self.version), Vec::new());
+        for row in self.query(DATABASES).await? {
+            let database: &str = row.try_get(0)?;
+            let asking =
+                async { Result::Ok(client::local_to(&self.paths, database).await?.query_typed(&sql, &[]).await?) };
+            for row in within(STATEMENT_TIMEOUT, asking).await? {
+                let text = |column| row.try_get::<_, String>(column);
+                let (name, locale, recorded, actual, indexes) = (text(0)?, text(1)?, text(2)?, text(3)?, text(4)?);
+                let change = match recorded == actual {
+                    false => format!("was {recorded}, and is {actual}"),
+                    true if before.differs(&now, &locale) => "gives another order".into(),
+                    true => continue,
+                };
+                changes.push(format!("the collation {name} of the database {database} {change}{indexes}"));
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Notes that the data is now served under this image, and gives its collator.
+    pub(super) async fn store_sorting(&mut self) -> Result<String> {
+        let now = self.sorting().await?;
+        // A full volume must still open. The next start compares with what was there.
+        if self.stored_sorting().as_ref() != Some(&now)
+            && let Err(error) = write_atomically(&self.paths.data().join(FILE), serde_json::json!(now).to_string())
+        {
+            tracing::warn!("can't note how this image sorts: {error}");
+        }
+        Ok(now.collator)
+    }
+}
+
+/// The statement of collations.sql, for this version.
+fn in_use(version: &str) -> String {
+    // Before 15 a database has no version of its own, but the collation of the same locale has.
+    let default = match is_older(version, "15") {
+        true => {
+            "SELECT datcollate::text, collversion, pg_collation_actual_version(same.oid) \
+             FROM pg_database LEFT JOIN LATERAL (SELECT oid, collversion FROM pg_collation WHERE collprovider = 'c' \
+             AND lower(replace(collcollate, '-', '')) = lower(replace(datcollate, '-', '')) LIMIT 1) same ON true"
+        }
+        false => {
+            "SELECT CASE datlocprovider WHEN 'c' THEN datcollate END, datcollversion, \
+             pg_database_collation_actual_version(oid) FROM pg_database"
+        }
+    };
+    let own = format!("{default} WHERE datname = current_database()");
+    format!("WITH own (locale, recorded, actual) AS ({own}),\n{}", include_str!("collations.sql"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sorting;
+
+    #[test]
+    fn without_samples_the_builds_tell_which_locales_changed() {
+        let [bullseye, bookworm, alpine, unknown] = [
+            "PostgreSQL 15.2 (Debian 15.2-1.pgdg110+1) on x86_64-pc-linux-gnu",
+            "PostgreSQL 15.8 (Debian 15.8-1.pgdg120+1) on x86_64-pc-linux-gnu",
+            "PostgreSQL 15.8 on x86_64-pc-linux-musl",
+            "",
+        ]
+        .map(|collator| Sorting { collator: collator.into(), ..Sorting::default() });
+        assert!(bullseye.differs(&bookworm, "c.utf8") && bookworm.differs(&bullseye, "c.utf8"));
+        assert!(alpine.differs(&bookworm, "en_us.utf8") && !alpine.differs(&bookworm, "c.utf8"));
+        assert!(!bullseye.differs(&alpine, "c") && !bullseye.differs(&bullseye, "c.utf8"));
+        assert!(!unknown.differs(&bullseye, "c.utf8") && !unknown.differs(&alpine, "en_us.utf8"));
+    }
 }

@@ -6,10 +6,14 @@ mod client;
 mod collations;
 mod config;
 mod data;
+mod libraries;
 mod logs;
+mod memory;
+mod overrides;
 mod parameters;
 pub(super) mod statistics;
 mod timelines;
+mod waiting_commits;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -29,7 +33,7 @@ use super::{
     Archiving, Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within,
 };
 use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
-use crate::util::remove_path;
+use crate::util::{Task, remove_path};
 use client::literal;
 use config::{Config, Upstream};
 use parameters::Floor;
@@ -56,6 +60,9 @@ pub struct Postgres {
     wait: Wait,
     /// Where replay was first seen to rest short of what was received, and when.
     resting: Option<(u64, Instant)>,
+    sorting: Option<collations::Sorting>,
+    commit_guard: Option<Task>,
+    memory_guard: Option<Task>,
 }
 
 /// Whether commits wait for standbys. The checkpointer tells the other processes so, and `SHOW` doesn't prove it.
@@ -75,7 +82,19 @@ impl Postgres {
 
     fn new(paths: Paths, programs: PathBuf, version: String, listen: Option<IpAddr>) -> Self {
         let (config, booted) = (Config::new(listen), Parameters::new());
-        Self { paths, programs, version, config, booted, client: None, wait: Wait::Off, resting: None }
+        Self {
+            paths,
+            programs,
+            version,
+            config,
+            booted,
+            client: None,
+            wait: Wait::Off,
+            resting: None,
+            sorting: None,
+            commit_guard: None,
+            memory_guard: None,
+        }
     }
 
     fn program(&self, name: &str) -> Command {
@@ -92,8 +111,12 @@ impl Postgres {
             crate::util::write_atomically(&data.join("standby.signal"), "")?;
         }
         let floor = if data.join("standby.signal").try_exists()? { self.floor(&data)? } else { Floor::new() };
-        self.config = Config { upstream, floor, tuning: tuning.clone(), ..Config::new(self.config.listen) };
-        self.booted = self.config.parameters();
+        let tuning = libraries::with_preloads(tuning, &self.programs);
+        self.memory_guard = tuning.memory_bytes.map(|bytes| Task::spawn(memory::guard(data.clone(), bytes)));
+        self.commit_guard = None;
+        self.config = Config { upstream, floor, tuning, ..Config::new(self.config.listen) };
+        let overridden = self.undo_overrides()?.kept;
+        self.booted = self.config.parameters().into_iter().filter(|(name, _)| !overridden.contains(name)).collect();
         (self.client, self.wait, self.resting) = (None, Wait::SetAtBoot, None);
         let file = self.config.write(&self.paths)?;
         Process::spawn(
@@ -271,6 +294,8 @@ impl Server for Postgres {
         let listed = format!("ARRAY[{}]::name[]", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(","));
         if quorum.acks == 0 {
             self.wait = Wait::Off;
+        } else {
+            self.commit_guard.get_or_insert_with(|| Task::spawn(waiting_commits::guard(self.paths.clone())));
         }
         self.configure(|config| config.quorum = quorum.clone()).await?;
         if quorum.acks > 0 && self.wait != Wait::InForce {
@@ -300,16 +325,12 @@ impl Server for Postgres {
         .boxed()
     }
 
-    async fn collator(&mut self) -> Result<Option<String>> {
-        Ok(Some(self.row(collations::COLLATOR).await?.try_get(0)?))
+    async fn changed_collations(&mut self, collator: Option<&str>) -> Result<Vec<String>> {
+        self.compare_sorting(collator).await
     }
 
-    async fn changed_collations(&mut self) -> Result<Vec<String>> {
-        let mut changes = Vec::new();
-        for database in self.query(collations::DATABASES).await? {
-            changes.extend(collations::changed(&self.paths, &self.version, database.try_get(0)?).await?);
-        }
-        Ok(changes)
+    async fn keep_collations(&mut self) -> Result<Option<String>> {
+        self.store_sorting().await.map(Some)
     }
 
     async fn open(&mut self, _: bool) -> Result<()> {
@@ -341,6 +362,7 @@ impl Server for Postgres {
     }
 
     async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned> {
+        let tuning = &libraries::with_preloads(tuning, &self.programs);
         let paused = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END";
         let paused: Option<bool> = self.row(paused).await?.try_get(0)?;
         let floor = match paused {
@@ -353,6 +375,10 @@ impl Server for Postgres {
             self.query("SELECT pg_wal_replay_resume()").await?;
         }
         self.configure(|config| (config.tuning, config.floor) = (tuning.clone(), floor)).await?;
+        if self.undo_overrides()?.any_removed {
+            self.config.is_loaded = false;
+            self.configure(|_| {}).await?;
+        }
         // The server's flag stays set when a parameter is added and removed again.
         let wanted = self.config.parameters();
         let changed =

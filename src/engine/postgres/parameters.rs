@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::config::{self, line};
-use super::{Postgres, client, meaning};
+use super::{Postgres, client, libraries, meaning};
 use crate::engine::process::{self, Process};
 use crate::engine::tuning::{MIB, blame, objection, output_of};
 use crate::engine::{Error, Paths, Result, Tuning};
@@ -77,8 +77,11 @@ impl Postgres {
         std::fs::create_dir(&home.0)?;
         self.paths = Paths { volume: home.0.clone(), run_dir: home.0.clone(), ..self.paths };
         let complaint = |parameters| self.complaint(parameters);
-        match blame(&tuning.parameters, complaint, self.known_names()).await? {
-            None => self.try_libraries(&tuning.parameters).await,
+        let blamed = blame(&tuning.parameters, complaint, self.known_names()).await?;
+        // The extension that has one of these libraries loaded may be declared later, or not have reached us yet.
+        let tuning = Tuning { libraries: libraries::concerned(&tuning.parameters), ..tuning };
+        match blamed.or_else(|| libraries::misspelt_prefix(&tuning.parameters, &self.programs)) {
+            None => self.try_libraries(&libraries::with_preloads(&tuning, &self.programs).parameters).await,
             objection => Ok(objection),
         }
     }
