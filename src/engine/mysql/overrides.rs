@@ -31,10 +31,11 @@ const RESTED_ON: [(&str, &str); 15] = [
 pub type Shown = BTreeMap<String, String>;
 
 impl MySql {
-    /// The settings that anyone has set since the server started.
+    /// The settings that anyone has set since the server started, and one that `read_only` turns off with itself.
     pub(super) async fn set_since_start(&mut self) -> Result<Shown> {
         let sql = "SELECT variable_name, coalesce(variable_value, '') FROM performance_schema.global_variables \
-                   JOIN performance_schema.variables_info USING (variable_name) WHERE variable_source = 'DYNAMIC'";
+                   JOIN performance_schema.variables_info USING (variable_name) \
+                   WHERE variable_source = 'DYNAMIC' OR variable_name = 'super_read_only'";
         Ok(self.query::<(String, String)>(sql).await?.into_iter().collect())
     }
 
