@@ -17,7 +17,7 @@ pub struct Backup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub time_zone: Option<String>,
-    /// Skips scheduled backups while true. Backups on demand and the archiving of logs go on.
+    /// Skips scheduled backups, and those that the operator starts, while true. Backups on demand and the archiving of logs go on.
     #[serde(default)]
     pub suspend: bool,
     /// The days that stay restorable. The newest backup before those days is kept too.
@@ -30,7 +30,7 @@ pub struct Backup {
     /// A bucket for the backups. With one, the log is archived too, and any moment can be restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3>,
-    /// Whether each backup is read back, and a server started on it and checked, before it counts.
+    /// Whether each backup is read back and checked by a server before it counts, and the logs before it are replayed.
     #[serde(default = "yes")]
     pub verify: bool,
     /// age identities, as age-keygen writes them. The first encrypts backups and logs, and all decrypt.

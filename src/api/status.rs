@@ -46,7 +46,7 @@ pub struct DatabaseStatus {
     /// The latest few backups, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backups: Vec<BackupStatus>,
-    /// Names this data's history, and the directory of its backups. It is new at each initialisation or restore.
+    /// Names this data's history, and the directory of its backups. It is new at each initialisation, restore or adoption.
     #[serde(default, rename = "archiveID", skip_serializing_if = "Option::is_none")]
     pub archive_id: Option<String>,
     /// Where the backups are.

@@ -9,6 +9,7 @@ mod escalation;
 mod guards;
 mod metrics;
 mod parameters;
+mod replay;
 mod replication;
 mod s3;
 mod text;

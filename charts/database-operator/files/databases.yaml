@@ -184,8 +184,8 @@ spec:
                   suspend:
                     default: false
                     description: >-
-                      Skips scheduled backups while true. Backups on demand and the archiving of logs
-                      go on.
+                      Skips scheduled backups, and those that the operator starts, while true.
+                      Backups on demand and the archiving of logs go on.
                     type: boolean
                   timeZone:
                     description: "The schedule's time zone, such as Europe/Berlin. Default: UTC."
@@ -195,8 +195,8 @@ spec:
                   verify:
                     default: true
                     description: >-
-                      Whether each backup is read back, and a server started on it and checked,
-                      before it counts.
+                      Whether each backup is read back and checked by a server before it counts, and
+                      the logs before it are replayed.
                     type: boolean
                   volume:
                     description: >-
@@ -2078,7 +2078,7 @@ spec:
               archiveID:
                 description: >-
                   Names this data's history, and the directory of its backups. It is new at each
-                  initialisation or restore.
+                  initialisation, restore or adoption.
                 nullable: true
                 type: string
               backupLocation:
