@@ -1,6 +1,7 @@
 //! A bank on a Database of three members that archives to S3, with the checks that the soak and the upgrade share.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use database_operator::api::{DatabaseStatus, Engine};
@@ -10,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::bank::{self, Bank, Moment};
-use super::faults::{Fault, Load};
+use super::faults::{Fault, Load, Trial};
 use super::kube::{Db, OPERATOR, try_kubectl};
 use super::lab::Subject;
 use super::s3::{BUCKET, KEY_ID, S3, SECRET_KEY};
@@ -54,6 +55,13 @@ impl ArchivedBank {
         backup.name
     }
 
+    /// To be called just before a fault.
+    pub async fn trial(&self) -> Trial<'_, Bank> {
+        let trial = Trial::begin(&self.subject, &self.bank).await;
+        self.bank.rush(Duration::from_secs(2)).await;
+        trial
+    }
+
     /// Fails unless `fault` explains each change of primary and each rebuild since the last call.
     pub async fn account_for(&self, fault: Option<Fault>) {
         let now = Standing::of(&self.subject.db.status().await);
@@ -65,7 +73,7 @@ impl ArchivedBank {
     pub async fn recover_from(&self, fault: Option<Fault>) -> Moment {
         self.bank.await_commits(180).await;
         await_whole(&self.subject.db).await;
-        self.bank.await_commits(60).await;
+        self.bank.rush(Duration::from_millis(500)).await;
         let moment = self.bank.moment();
         self.bank.await_commits(60).await;
         self.bank.verify(&self.subject).await;

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::chores::{Chore, Scale};
 use crate::common::archived::ArchivedBank;
 use crate::common::bank::Moment;
-use crate::common::faults::{Fault, Trial, aim, break_surroundings, repair_surroundings};
+use crate::common::faults::{Fault, aim, break_surroundings, repair_surroundings};
 use crate::common::lab::CLIENT_NODE;
 use crate::common::s3::S3;
 use crate::schedule::{self, Round};
@@ -145,7 +145,7 @@ impl Soak {
     }
 
     async fn strike(&self, fault: Fault, node: &str) {
-        let trials = join_all(self.sites.iter().map(|site| Trial::begin(&site.subject, &site.bank))).await;
+        let trials = join_all(self.sites.iter().map(ArchivedBank::trial)).await;
         let enduring = async {
             break_surroundings(fault, node).await;
             join_all(trials.iter().map(|trial| trial.endure(fault))).await;

@@ -13,7 +13,7 @@ use chrono::Utc;
 use common::app::App;
 use common::archived::ArchivedBank;
 use common::bank::{self, Moment};
-use common::faults::{Fault, Trial};
+use common::faults::Fault;
 use common::kube::{OPERATOR, kubectl, pods, program, version};
 use common::lab::{CLIENT_NODE, SERVERS, processes};
 use common::s3::S3;
@@ -40,7 +40,8 @@ async fn upgrade_from(release: &str, values: &str, new_image: &str) {
     assert_ne!(operator_image().await, new_image, "the release is the same program as the working tree");
 
     let (s3, began) = (S3::start(Ipv4Addr::from(CLIENT_NODE).into()).await, Utc::now());
-    let start = |engine| ArchivedBank::start(engine, "upgrade", json!({"version": version(engine)}), &s3, 1);
+    let basis = |engine| json!({"version": version(engine), "storageClassName": "sized"});
+    let start = |engine| ArchivedBank::start(engine, "upgrade", basis(engine), &s3, 1);
     let sites = join_all([Engine::Postgresql, Engine::Mysql].map(start)).await;
     let story = async {
         stage("it takes backups, and archives through a failover");
@@ -146,7 +147,7 @@ async fn life_goes_on(site: &ArchivedBank, past: &Past, new_image: &str) {
 
 /// Gives a moment after the fault.
 async fn suffer(site: &ArchivedBank, fault: Fault) -> Moment {
-    Trial::begin(&site.subject, &site.bank).await.endure(fault).await;
+    site.trial().await.endure(fault).await;
     site.recover_from(Some(fault)).await
 }
 

@@ -1,7 +1,7 @@
 //! The bank's clients, which run for as long as it is open. Each connects anew after any error, as a pool would.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use database_operator::api::Engine;
@@ -17,13 +17,16 @@ use crate::common::sql::{Session, Target};
 
 /// A client gives up on a statement after this long. That also makes commits whose outcome is unknown.
 const PATIENCE: Duration = Duration::from_secs(5);
-const PAUSE: Duration = Duration::from_millis(100);
+/// Between a client's statements. Two cores must have room for six servers and their faults.
+const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Books {
     pub record: Mutex<Record>,
     /// Each transfer holds it to read. Whoever holds it to write knows that no teller is at work.
     pub counter: RwLock<()>,
+    /// Until then tellers don't pause between transfers.
+    pub rush_until: Mutex<Option<Instant>>,
     pub audits: Mutex<Audits>,
     /// For a failure's report. One that repeats is noted once.
     pub errors: Mutex<Vec<(chrono::DateTime<Utc>, String)>>,
@@ -65,7 +68,9 @@ impl Books {
         }
         loop {
             self.transfer(teller, random, &mut session).await?;
-            sleep(PAUSE).await;
+            if lock(&self.rush_until).is_none_or(|end| end < Instant::now()) {
+                sleep(PAUSE).await;
+            }
         }
     }
 

@@ -10,7 +10,7 @@ pub mod table;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use database_operator::util::{Task, lock};
@@ -82,6 +82,12 @@ impl Bank {
         let is_audited = async || same(lock(&bank.books.audits).right > 0, true);
         eventually("the read Service answers", 30, is_audited).await;
         bank
+    }
+
+    /// The tellers work flat out for a moment, so that whatever comes next meets commits in flight.
+    pub async fn rush(&self, length: Duration) {
+        *lock(&self.books.rush_until) = Some(Instant::now() + length);
+        self.await_commits(180).await;
     }
 
     pub fn moment(&self) -> Moment {
@@ -167,7 +173,7 @@ impl Bank {
 impl Load for Bank {
     async fn await_commits(&self, seconds: u64) {
         let count = || lock(&self.books.record).acknowledged;
-        let wanted = count() + 10;
+        let wanted = count() + 6;
         eventually("transfers go on", seconds, async || same(count().min(wanted), wanted)).await;
     }
 }
