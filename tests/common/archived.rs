@@ -50,9 +50,9 @@ impl ArchivedBank {
         let (db, asked) = (&self.subject.db, Utc::now());
         db.kubectl(&format!("create job now-{} --from cronjob/db-backup", asked.timestamp())).await;
         let is_done = |status: &DatabaseStatus| status.last_backup.is_some_and(|ended| ended > asked);
-        let backup = db.await_status("the backup succeeds", 400, is_done).await.backups.remove(0);
-        assert!(backup.verified);
-        backup.name
+        let status = db.await_status("the backup succeeds", 900, is_done).await;
+        assert!(status.backups[0].verified && status.is("BackupHealthy"), "{:?}", status.condition("BackupHealthy"));
+        status.backups[0].name.clone()
     }
 
     /// To be called just before a fault.

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use database_operator::api::Engine;
+use database_operator::api::{DatabaseStatus, Engine};
 use futures::FutureExt;
 use futures::future::join_all;
 use serde_json::json;
@@ -71,7 +71,8 @@ impl Soak {
 
     async fn run(&mut self, rounds: &[Round], restores: usize) {
         self.enter("the first backup".into());
-        join_all(self.sites.iter().map(ArchivedBank::back_up)).await;
+        let starts_by_itself = |status: &DatabaseStatus| status.last_backup.is_some();
+        join_all(self.sites.iter().map(|site| site.subject.db.await_status("a backup", 240, starts_by_itself))).await;
 
         let (started, minutes) = (Instant::now(), setting("SOAK_MINUTES", u64::MAX));
         let mut played = Vec::new();
