@@ -1602,6 +1602,13 @@ spec:
                     minimum: 2.0
                     nullable: true
                     type: integer
+                  maxLagSeconds:
+                    description: "A replica whose rows may be older than so many seconds serves no reads until it has caught up. Default: 30."
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 5.0
+                    nullable: true
+                    type: integer
                 type: object
               resources:
                 description: "The requests and limits of the server's container. Default: modest requests and no limits."

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use super::metrics::Exporter;
-use super::{Options, Shared};
+use super::{Options, Shared, watchdog};
 use crate::protocol::{Orders, Server, wire};
 use crate::tls::Holder;
 use crate::util::{describe, lock};
@@ -36,7 +36,15 @@ pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
 async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::convert::Infallible> {
     let (stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
     let (connection, mut leads) = (rand::random(), false);
-    let ended = wire::exchange(stream, wire::HEARTBEAT, shared.state.subscribe(), |orders: Option<Orders>| {
+    let hung = || io::Error::other("the volume hangs");
+    if watchdog::hangs(shared) {
+        return Err(hung());
+    }
+    let state = if holder == Holder::Member { &shared.state_for_members } else { &shared.state };
+    let ended = wire::exchange(stream, wire::HEARTBEAT, state.subscribe(), |orders: Option<Orders>| {
+        if watchdog::hangs(shared) {
+            return Err(hung());
+        }
         lock(&shared.listeners).insert(connection, (holder, shared.now()));
         if let Some(orders) = orders {
             leads = orders != Orders::default();
@@ -66,7 +74,7 @@ pub async fn serve_http(listener: TcpListener, shared: Arc<Shared>, options: Opt
     };
     let ready = move || {
         let state = shared.state.borrow();
-        let serves = state.open && state.server == Server::Running;
+        let serves = state.open && state.server == Server::Running && !watchdog::hangs(&shared);
         std::future::ready(if serves { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
     let routes = axum::Router::new()

@@ -2,6 +2,7 @@
 
 mod driver;
 mod errands;
+mod freshness;
 mod listener;
 mod lookout;
 mod metrics;
@@ -9,6 +10,7 @@ pub mod mind;
 pub mod reaper;
 mod tuner;
 pub mod volume;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -95,6 +97,11 @@ struct Shared {
     paths: Paths,
     started: Instant,
     state: watch::Sender<MemberState>,
+    /// The same with the time of a primary's marker, which changes too often for the operator.
+    state_for_members: watch::Sender<MemberState>,
+    /// When the driver or the volume last gave a sign of life.
+    last_responsive: Mutex<Duration>,
+    lacks_primary: Mutex<bool>,
     /// The newest assignment that has arrived. The driver stores it before it acts on it.
     offered: watch::Sender<Option<Assignment>>,
     addresses: Mutex<BTreeMap<Ordinal, IpAddr>>,
@@ -116,6 +123,7 @@ impl Shared {
     fn receive(&self, orders: Orders) {
         *lock(&self.addresses) = orders.addresses;
         *lock(&self.proposal) = orders.proposal;
+        *lock(&self.lacks_primary) = orders.lacks_primary;
         orders.archive_id.inspect(|archive_id| errands::confirm_archive(&self.paths, archive_id));
         if let Some(new) = orders.assignment {
             // An operator that has lost its lease may still be talking.
@@ -150,6 +158,7 @@ impl Shared {
             primary: sighting.answer.clone(),
             primary_silence: now.saturating_sub(sighting.last_working),
             hears_operator: is_led && heard(Holder::Operator) > 0,
+            lacks_primary: *lock(&self.lacks_primary),
             listeners: heard(Holder::Member).try_into().unwrap_or(u8::MAX),
         }
     }
@@ -168,12 +177,16 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
     let terminated = termination()?;
     let volume = Volume::open(&options.paths, options.pod_parts().ok_or(Error::PodName)?.1)?;
     let stored = volume.stored.clone();
-    let mind = Mind::new(stored.id, volume.has_data(), stored.assignment, S::WAITING_COMMITS_BLOCK_REPLICAS);
+    let mut mind = Mind::new(stored.id, volume.has_data(), stored.assignment, S::WAITING_COMMITS_BLOCK_REPLICAS);
+    (mind.gaps, mind.set_aside) = (stored.gaps, stored.set_aside);
     tracing::info!(member = %mind.id, has_data = mind.has_data, version = server.version(), "agent started");
     let shared = Arc::new(Shared {
         paths: options.paths.clone(),
         started: Instant::now(),
         state: watch::Sender::new(mind.state(&Surroundings::default())),
+        state_for_members: watch::Sender::new(mind.state(&Surroundings::default())),
+        last_responsive: Mutex::default(),
+        lacks_primary: Mutex::default(),
         offered: watch::Sender::new(None),
         addresses: Mutex::default(),
         proposal: Mutex::default(),
@@ -185,6 +198,7 @@ async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
     });
     let signalled = Arc::clone(&shared);
     let _tasks = [
+        Task::spawn(watchdog::watch(Arc::clone(&shared))),
         Task::spawn(listener::serve_peers(listen(options.listen, AGENT_PORT).await?, Arc::clone(&shared))),
         Task::spawn(listener::serve_http(
             listen(options.listen, METRICS_PORT).await?,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::engine::Paths;
 use crate::engine::process::kill_strays;
-use crate::protocol::{Assignment, Disk, MemberId, Ordinal};
+use crate::protocol::{Assignment, Disk, Gap, MemberId, Ordinal};
 use crate::util::{remove_path, rename_durably, write_atomically};
 
 const FORMAT: u32 = 1;
@@ -34,6 +34,12 @@ pub struct Stored {
     /// `data` is being rewound or removed, and is worth nothing if that is cut short.
     #[serde(default)]
     pub spoiled: bool,
+    /// See `protocol::Gap`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+    /// The data holds commits that a rolled-back primary has lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
     #[serde(default)]
     pub assignment: Option<Assignment>,
 }
@@ -73,6 +79,8 @@ impl Volume {
             version: None,
             collator: None,
             spoiled: false,
+            gaps: Vec::new(),
+            set_aside: false,
             assignment: None,
         };
         let stored = match fs::read(file(paths)) {

@@ -44,6 +44,7 @@ pub struct Desired {
     pub replicas: u8,
     pub durability: Durability,
     pub failover_timeout: Duration,
+    pub max_lag_seconds: Option<u32>,
     /// `None` when the version was refused.
     pub image: Option<String>,
     pub image_pull_secrets: Vec<String>,
@@ -121,6 +122,7 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         engine: spec.engine,
         replicas,
         durability: replication.durability.unwrap_or(default_durability),
+        max_lag_seconds: replication.max_lag_seconds.map(i32::unsigned_abs),
         failover_timeout: Duration::from_secs(replication.failover_timeout_seconds.unwrap_or(3).unsigned_abs().into()),
         image,
         image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),

@@ -24,6 +24,8 @@ pub struct History<'a> {
 pub struct Run<'a> {
     pub backup: &'a Manifest,
     pub pieces: Vec<&'a Piece>,
+    /// Those that lead up to the backup without a gap.
+    pub earlier: Vec<&'a Piece>,
     /// The latest moment that it can restore.
     pub until: DateTime<Utc>,
     /// There are logs after a gap.
@@ -62,15 +64,21 @@ impl<'a> History<'a> {
     }
 
     fn run(&self, backup: &'a Manifest) -> Run<'a> {
-        let mut run = Run { backup, pieces: Vec::new(), until: DateTime::UNIX_EPOCH, is_broken: false };
+        let mut run =
+            Run { backup, pieces: Vec::new(), earlier: Vec::new(), until: DateTime::UNIX_EPOCH, is_broken: false };
         let mut end = backup.from;
         for piece in self.pieces.iter().filter(|_| self.ends.contains_key(&backup.epoch)) {
+            if run.pieces.is_empty() && run.earlier.last().is_some_and(|last| last.to < piece.from) {
+                run.earlier.clear();
+            }
             if piece.from > end {
                 run.is_broken = true;
                 break;
             } else if piece.to > end {
                 run.pieces.push(piece);
                 (end, run.until) = (piece.to, piece.time.max(run.until));
+            } else if run.pieces.is_empty() {
+                run.earlier.push(piece);
             }
         }
         if end <= backup.to {

@@ -154,13 +154,13 @@ impl Job<'_> {
 
     async fn copy(&self, server: &impl Recoverable, name: &str) -> Result<Manifest> {
         let started = Utc::now();
-        let (host, before) = choose_member(server, &self.options.hosts).await?;
+        let (host, primary, before) = choose_member(server, &self.options.hosts).await?;
         tracing::info!("taking the backup {name} from {host}");
         let keys = self.destination.keys.clone();
         let file = format!("data.{}", codec::extension(&keys));
         let upload = self.store.create(&format!("{BACKUPS}/{name}/{file}"), self.options.volume_bytes)?;
         let encoder = server.write_backup(host, blocking(move || Encoder::new(upload, &keys, 2)).await?).await?;
-        let (after, ended) = (server.probe(host).await?, Utc::now());
+        let (after, ended) = (server.probe(host, primary).await?, Utc::now());
         if after.epoch != before.epoch {
             return Err(engine::Error::Unexpected("the primary changed meanwhile".into()).into());
         }
@@ -244,12 +244,16 @@ fn summary(manifest: &Manifest) -> BackupStatus {
 }
 
 /// A member that holds all that was committed before now: a replica if one does, and otherwise the primary.
-async fn choose_member<'a>(server: &impl Recoverable, hosts: &'a [String]) -> engine::Result<(&'a str, Probe)> {
-    let probe = async |host: &'a str| {
-        let answer = timeout(Duration::from_secs(10), server.probe(host)).await;
+/// With a replica comes its primary.
+async fn choose_member<'a>(
+    server: &impl Recoverable,
+    hosts: &'a [String],
+) -> engine::Result<(&'a str, Option<&'a str>, Probe)> {
+    let probe = async |host: &'a str, primary| {
+        let answer = timeout(Duration::from_secs(10), server.probe(host, primary)).await;
         (host, answer.unwrap_or(Err(engine::Error::Stuck)))
     };
-    let answers = join_all(hosts.iter().map(|host| probe(host))).await;
+    let answers = join_all(hosts.iter().map(|host| probe(host, None))).await;
     let answering = || answers.iter().filter_map(|(host, answer)| Some((*host, *answer.as_ref().ok()?)));
     let newest = answering().map(|(_, probe)| probe.epoch).max();
     let current = || answering().filter(|(_, probe)| Some(probe.epoch) == newest);
@@ -257,17 +261,17 @@ async fn choose_member<'a>(server: &impl Recoverable, hosts: &'a [String]) -> en
         let failure = answers.iter().find_map(|(host, answer)| Some(format!(" ({host}: {})", answer.as_ref().err()?)));
         return Err(engine::Error::Unexpected(format!("no primary answers{}", failure.unwrap_or_default())));
     };
-    if let Some((replica, _)) = current().filter(|(_, probe)| !probe.is_primary).max_by_key(|(_, probe)| probe.applied)
-    {
-        let deadline = Instant::now() + CATCH_UP;
-        while let (_, Ok(now)) = probe(replica).await
-            && Instant::now() < deadline
-        {
+    let deadline = Instant::now() + CATCH_UP;
+    let mut replicas: Vec<_> = current().filter(|(_, probe)| !probe.is_primary).map(|(replica, _)| replica).collect();
+    while !replicas.is_empty() && Instant::now() < deadline {
+        for replica in std::mem::take(&mut replicas) {
+            let (_, Ok(now)) = probe(replica, Some(host)).await else { continue };
             if now.epoch == primary.epoch && now.applied >= primary.applied {
-                return Ok((replica, now));
+                return Ok((replica, Some(host), now));
             }
-            sleep(Duration::from_millis(100)).await;
+            replicas.push(replica);
         }
+        sleep(Duration::from_millis(100)).await;
     }
-    Ok((host, primary))
+    Ok((host, None, primary))
 }

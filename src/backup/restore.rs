@@ -85,16 +85,18 @@ pub(super) async fn build(
     tracing::info!("unpacking the backup {}", run.backup.name);
     unpacker.backup(run.backup, &data).await?;
     tracing::info!("recovering, with {} pieces of log", run.pieces.len());
+    let pieces = &[&run.earlier[..], &run.pieces].concat();
     let fetch = |index: usize| {
         async move {
             remove_path(&paths.scratch())?;
-            unpacker.file(&run.pieces[index].file(), &paths.scratch()).await?;
+            unpacker.file(&pieces[index].file(), &paths.scratch()).await?;
             Ok(paths.scratch())
         }
         .boxed_local()
     };
-    let spans: Vec<_> = run.pieces.iter().map(|piece| piece.from..piece.to).collect();
-    server.restore(&data, (!spans.is_empty()).then_some(Replay { spans, before, fetch: &fetch }), parameters).await?;
+    let spans = pieces.iter().map(|piece| piece.from..piece.to).collect();
+    let replay = Replay { spans, first: run.earlier.len(), from: run.backup.from, before, fetch: &fetch };
+    server.restore(&data, (!run.pieces.is_empty()).then_some(replay), parameters).await?;
     remove_path(&paths.scratch())?;
     Ok(())
 }

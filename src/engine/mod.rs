@@ -21,7 +21,7 @@ use process::Process;
 pub(crate) use tuning::{Tuned, Tuning};
 
 use crate::api::{Engine, Refusal};
-use crate::protocol::{Epoch, MemberId, Objection, Position, Quorum, Stamp};
+use crate::protocol::{Beat, GtidSet, MemberId, Objection, Position, Quorum, Record, Stamp};
 use crate::tls::{self, Identity};
 use crate::util::describe;
 
@@ -88,6 +88,9 @@ impl Paths {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
     pub marker: Option<Stamp>,
+    /// The marker's time, and the present on the same scale.
+    pub beat: Beat,
+    pub clock: Beat,
     pub streaming: bool,
     /// It was told to follow, and has stopped trying.
     pub gave_up: bool,
@@ -97,6 +100,25 @@ pub struct Observation {
     pub received: u64,
     /// How many replicas are connected that may acknowledge. Only if waiting commits block replicas.
     pub acknowledgers: u8,
+    /// It is applying log that it has received. Only if that can keep it from receiving more.
+    pub has_backlog: bool,
+}
+
+/// Where the data of a server ends that has stopped receiving.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fence {
+    pub position: Position,
+    /// What it has logged by itself as a replica. The position leaves that out.
+    pub strays: GtidSet,
+}
+
+/// Why a primary's marker is late.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Delay {
+    /// A client's lock or a large transaction holds it up, which a failover wouldn't cure.
+    pub will_pass: bool,
+    /// A clone or a login waits behind commits that wait.
+    pub keeps_replicas_out: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,14 +152,18 @@ pub(crate) trait Server {
     }
     async fn observe(&mut self) -> Result<Observation>;
     /// Stops receiving. Gives the position once all that is on disk has been applied.
-    async fn fence(&mut self) -> Result<Option<Position>>;
-    async fn follow(&mut self, host: &str, id: MemberId, epoch: Epoch) -> Result<()>;
+    async fn fence(&mut self, record: &Record) -> Result<Option<Fence>>;
+    async fn follow(&mut self, host: &str, id: MemberId, record: &Record) -> Result<()>;
+    /// Ends the users' sessions for whose locks a replica's replay waits.
+    async fn end_readers_in_the_way(&mut self) -> Result<()>;
     /// Ends every client session, and then makes the server writable for us alone.
-    async fn promote(&mut self, epoch: Epoch) -> Result<()>;
+    async fn promote(&mut self, record: &Record) -> Result<()>;
     /// Returns once no commit can be acknowledged in any other way.
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()>;
     /// Commits the marker. It may wait for replicas without end, so it runs beside the other calls.
     fn mark(&self, stamp: Stamp) -> BoxFuture<'static, Result<()>>;
+    /// It is asked again and again while the marker is late, and may compare with the time before.
+    async fn delay(&mut self) -> Result<Delay>;
     /// Names the collations in use by which this image may sort differently than the data's last image did.
     /// `collator` is what `keep_collations` last gave on this volume.
     async fn changed_collations(&mut self, _collator: Option<&str>) -> Result<Vec<String>> {
@@ -175,6 +201,11 @@ pub(crate) trait Server {
 /// The name by which a primary knows a member.
 fn replica_name(id: MemberId) -> String {
     format!("dbop_m_{id}")
+}
+
+/// The server runs on this machine, and so on this clock.
+fn clock() -> Beat {
+    Beat(chrono::Utc::now().timestamp_micros())
 }
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(15);

@@ -26,7 +26,7 @@ pub enum Meaning {
     Nothing,
     /// It may explain an exit. Only such lines reach the status, so never one that a session caused.
     Failure,
-    /// The server can't go on from its own data.
+    /// The server says that it can't go on from its own data. Sessions that log at once can splice such a line.
     Broken,
     /// The server has recovered, and should answer at once.
     Recovered,
@@ -113,6 +113,11 @@ impl Process {
 
     pub fn is_broken(&self) -> bool {
         lock(&self.log).broken
+    }
+
+    /// Whether it has said so since the last call.
+    pub fn take_broken(&self) -> bool {
+        std::mem::take(&mut lock(&self.log).broken)
     }
 
     pub fn time_since_recovery(&self) -> Option<Duration> {

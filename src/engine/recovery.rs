@@ -27,6 +27,10 @@ pub struct Probe {
 pub struct Replay<'a> {
     /// Its pieces, in order and without a gap. They may overlap each other and the backup.
     pub spans: Vec<Range<Position>>,
+    /// Those before this index end before `from`. They are needed only if the backup holds less than it says.
+    pub first: usize,
+    /// How much the backup says that it holds.
+    pub from: Position,
     /// Stop before the first commit of this time or later.
     pub before: Option<DateTime<Utc>>,
     /// Gives a directory with the files of one piece, in place of those of the last.
@@ -63,7 +67,8 @@ pub(crate) trait LogReader {
 }
 
 pub(crate) trait Recoverable: Server {
-    async fn probe(&self, host: &str) -> Result<Probe>;
+    /// A replica's position is exact only if its `primary` is named.
+    async fn probe(&self, host: &str, primary: Option<&str>) -> Result<Probe>;
     /// Writes a tar archive of a consistent data directory of the server at `host`. The sink may block.
     async fn write_backup<W: Write + Send + 'static>(&self, host: &str, sink: W) -> Result<W>;
     /// Starts a server on an unpacked backup, and checks that it reaches `position` and that all its pages are sound.

@@ -189,6 +189,10 @@ fn changing(snapshot: &Snapshot, plan: &Plan, status: &DatabaseStatus, degraded:
         Some((Phase::Restoring, cause("Restoring", format!("{}: {}%", restore.message, restore.percent))))
     } else if size == 0 {
         Some((Phase::Initializing, cause("Initializing", progress)))
+    } else if cluster.switchover_waits() {
+        let message =
+            "a switchover waits until a replica can take over within the failover timeout; the primary serves";
+        Some((Phase::Running, cause("ReplicasLag", message)))
     } else if size != cluster.replicas || cluster.members.len() != usize::from(size) {
         Some((Phase::Scaling, cause("Scaling", progress)))
     } else if cluster.members.values().any(|member| member.outdated) || is_held_back || last_pod_is_restarting {

@@ -147,6 +147,7 @@ pub fn activity(cluster: &Cluster, ordinal: Ordinal) -> &'static str {
         Server::Stopped | Server::Starting => "its server is starting",
         Server::Unresponsive => "its server doesn't answer",
         Server::Running if state.is_stalled() => "its commits wait for replicas",
+        Server::Running if state.stale => "its rows are older than spec.replication.maxLagSeconds allows",
         Server::Running => "it is taking up its role",
     }
 }
@@ -186,6 +187,9 @@ pub fn of_blocked(blocked: &Blocked, names: &Names) -> (Refusal, bool) {
         Blocked::PrimaryStarting(pod) => ("PrimaryStarting", format!("waiting for the primary {}", names.pod(*pod))),
         Blocked::HandingOver(pod) => ("SwitchingOver", format!("waiting for {} to step down", names.pod(*pod))),
         Blocked::Fencing => ("Electing", "waiting for the members to apply what they have received".into()),
+        Blocked::SlowFencing { pods, epoch } => {
+            ("Electing", format!("waiting for {} to apply what they have received. {}", list(pods), force(epoch)))
+        }
         Blocked::Suspended => ("Paused", "there is no working primary, and spec.paused holds up the cure".into()),
         Blocked::CheckingParameters => ("Initializing", "the server is checking the parameters".into()),
         Blocked::TooFewVoters { answering, needed, epoch } => (

@@ -27,6 +27,7 @@ pub fn cluster(snapshot: &Snapshot, parameters: &Parameters) -> Cluster {
     let settings = Settings {
         storage_bytes: smallest_claim.or(desired.storage_size).unwrap_or_default(),
         failover_timeout_ms: desired.failover_timeout.as_secs() * 1000,
+        max_lag_seconds: desired.max_lag_seconds,
         parameters: parameters.clone(),
         requires_tls: tls_mode::is_required(snapshot),
         hibernating: matches!(stage, Some(Stage::Stopping | Stage::Stopped)),

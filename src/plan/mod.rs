@@ -102,11 +102,11 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     if is_paused {
         steps = children::route(snapshot, &cluster).into_iter().collect();
     }
-    steps.insert(0, Step::Send(orders(snapshot, &cluster, &parameters).into()));
+    steps.insert(0, Step::Send(orders(snapshot, &cluster, &decision, &parameters).into()));
     Plan { cluster, decision, steps, refusals, applied_accounts, parameters, is_held }
 }
 
-fn orders(snapshot: &Snapshot, cluster: &Cluster, parameters: &parameters::Choice) -> Orders {
+fn orders(snapshot: &Snapshot, cluster: &Cluster, decision: &Decision, parameters: &parameters::Choice) -> Orders {
     let is_paused = snapshot.database.spec.paused;
     let record = cluster.trusted_record().filter(|record| !is_paused || record.change.is_some());
     Orders {
@@ -114,5 +114,6 @@ fn orders(snapshot: &Snapshot, cluster: &Cluster, parameters: &parameters::Choic
         addresses: snapshot.addresses(),
         proposal: parameters.proposal.clone(),
         archive_id: cluster.trusted_record().map(|record| record.archive_id().into()),
+        lacks_primary: decision.lacks_primary(),
     }
 }

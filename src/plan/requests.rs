@@ -21,6 +21,9 @@ pub fn parse(snapshot: &Snapshot, annotation: &str) -> Option<Result<Request, St
 /// Why a request is not being carried out. One for an earlier epoch is spent, and says nothing.
 pub fn refused(snapshot: &Snapshot, cluster: &Cluster, decision: &Decision) -> Option<(ChangeKind, String)> {
     let record = cluster.trusted_record().filter(|_| *decision == Decision::Keep && !cluster.suspended)?;
+    if record.trial.is_some() {
+        return None;
+    }
     let refusal = |annotation: &str, otherwise: &str| match parse(snapshot, annotation)? {
         Err(message) => Some(message),
         Ok(request) if request.epoch < record.epoch => None,

@@ -5,7 +5,9 @@
 
 mod archive;
 mod configuration;
+mod gtid;
 mod record;
+mod rollback;
 mod state;
 pub mod wire;
 
@@ -17,7 +19,9 @@ use serde::{Deserialize, Serialize};
 
 pub use archive::*;
 pub use configuration::*;
+pub use gtid::*;
 pub use record::*;
+pub use rollback::*;
 pub use state::*;
 
 /// A member pod's number in the StatefulSet.
@@ -42,6 +46,8 @@ pub struct Settings {
     /// Bounds the logs that the server keeps.
     pub storage_bytes: u64,
     pub failover_timeout_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_lag_seconds: Option<u32>,
     #[serde(default, skip_serializing_if = "Parameters::is_empty")]
     pub parameters: Parameters,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -56,6 +62,11 @@ pub struct Settings {
 impl Settings {
     pub fn failover_timeout(&self) -> Duration {
         Duration::from_millis(self.failover_timeout_ms)
+    }
+
+    /// A replica whose rows may be older than this admits no clients.
+    pub fn max_lag(&self) -> Duration {
+        Duration::from_secs(self.max_lag_seconds.unwrap_or(30).into())
     }
 
     /// How long a live primary may go without a commit. It is long so that load alone moves nothing.
@@ -75,4 +86,6 @@ pub struct Orders {
     pub proposal: Option<Parameters>,
     /// The archive that this Database writes to. It is sent also while a pause holds the assignment back.
     pub archive_id: Option<String>,
+    /// No member can commit, so a replica that hears from none isn't missing anything.
+    pub lacks_primary: bool,
 }

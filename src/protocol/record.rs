@@ -6,7 +6,7 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::Ordinal;
+use super::{GtidSet, Ordinal};
 
 /// Names a data directory, not a pod. It is new whenever the directory is emptied, cloned or rewound.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ pub struct Stamp {
     pub revision: u32,
 }
 
-/// How much of one primary's log a member has: PostgreSQL's LSN, or the number of MySQL's GTIDs.
+/// How much of one primary's log a member has: PostgreSQL's LSN, or the number of MySQL's GTIDs that aren't strays.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(pub u64);
 
@@ -144,6 +144,18 @@ pub struct Record {
     pub forks: Vec<Fork>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
+    /// Since when a switchover waits for a replica to apply this revision's marker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<DateTime<Utc>>,
+    /// What MySQL members had logged by themselves as replicas when they were elected. It is no part of the history.
+    #[serde(default, skip_serializing_if = "GtidSet::is_empty")]
+    pub strays: GtidSet,
+    /// The primaries of the latest epochs before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_primaries: Vec<(Epoch, MemberId)>,
+    /// Members whose volumes turned out to be older copies. They count as lost, and are cloned.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub rolled_back: BTreeSet<MemberId>,
 }
 
 impl Record {
@@ -154,6 +166,11 @@ impl Record {
     /// The directory of its backups and logs, which is `status.archiveID`.
     pub fn archive_id(&self) -> &str {
         self.adopted_as.as_ref().unwrap_or(&self.archive)
+    }
+
+    pub fn primary_of(&self, epoch: Epoch) -> Option<MemberId> {
+        let current = self.primary.map(|primary| (self.epoch, primary));
+        self.former_primaries.iter().copied().chain(current).find(|(own, _)| *own == epoch).map(|(_, primary)| primary)
     }
 
     pub fn primary_ordinal(&self) -> Option<Ordinal> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveState, Configuration, Disk, Head, MemberId, Record, RestoreState, Stamp};
+use super::{ArchiveState, Beat, Configuration, Disk, Gap, GtidSet, Head, MemberId, Record, RestoreState, Stamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,6 +46,18 @@ pub struct MemberState {
     pub configuration: Option<Configuration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
+    /// While it is fenced: the transactions that it logged by itself as a replica, which its head leaves out.
+    #[serde(default, skip_serializing_if = "GtidSet::is_empty")]
+    pub strays: GtidSet,
+    /// The time of its marker. It changes every second, so the operator is told only while the member is fenced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub beat: Option<Beat>,
+    /// One for each of its agent's latest starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+    /// A replica admits no clients because its rows are too old.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -174,6 +174,15 @@ impl Group {
         }
     }
 
+    /// Freezes the agent, so that its server is as one that somebody set up by hand.
+    pub fn abandon_server(&mut self, ordinal: Ordinal) {
+        kill(Pid::from_raw(self.agents[&ordinal].id().unwrap().cast_signed()), Signal::SIGSTOP).unwrap();
+    }
+
+    pub fn bound_lag(&self, bound: Duration) {
+        self.cluster.lock().unwrap().settings.max_lag_seconds = Some(bound.as_secs().try_into().unwrap());
+    }
+
     pub fn record(&self) -> Record {
         self.cluster.lock().unwrap().record.clone().unwrap()
     }
@@ -325,6 +334,7 @@ fn lead(
             let new = Orders {
                 assignment,
                 archive_id,
+                lacks_primary: replication::decide(&cluster).lacks_primary(),
                 addresses: addresses.clone(),
                 proposal: proposal.lock().unwrap().clone(),
             };

@@ -7,11 +7,14 @@ mod common;
 mod databases;
 mod escalation;
 mod guards;
+mod keeping;
 mod metrics;
 mod parameters;
+mod patience;
 mod replay;
 mod replication;
 mod s3;
+mod strays;
 mod text;
 
 use common::group::Group;
@@ -59,6 +62,26 @@ tests!(replication::a_replica_that_fell_off_the_log_is_cloned:
 tests!(replication::a_lone_replica_is_replaced_while_commits_wait:
     postgresql_replaces_a_lone_replica_while_commits_wait = Postgresql "17.10",
     mysql_replaces_a_lone_replica_while_commits_wait = Mysql "8.4.2",
+);
+tests!(keeping::a_primary_whose_volume_was_rolled_back_never_serves:
+    postgresql_keeps_the_rows_that_a_rolled_back_primary_lacks = Postgresql "18.6",
+    mysql_keeps_the_rows_that_a_rolled_back_primary_lacks = Mysql "8.4.2",
+);
+tests!(keeping::a_reader_in_the_way_is_ended_and_nobody_is_cloned:
+    postgresql_ends_a_reader_in_the_way = Postgresql "17.10",
+    mysql_ends_a_reader_in_the_way = Mysql "8.4.2",
+);
+tests!(patience::lag_holds_up_a_switchover_and_ends_reads:
+    postgresql_waits_for_replicas_that_lag = Postgresql "17.10",
+    mysql_waits_for_replicas_that_lag = Mysql "8.4.2",
+);
+tests!(patience::a_long_lock_moves_no_primary:
+    postgresql_keeps_its_primary_under_a_long_lock = Postgresql "17.10",
+    mysql_keeps_its_primary_under_a_long_lock = Mysql "8.4.2",
+);
+tests!(patience::a_primary_whose_volume_hangs_is_replaced:
+    postgresql_replaces_a_primary_whose_volume_hangs = Postgresql "17.10",
+    mysql_replaces_a_primary_whose_volume_hangs = Mysql "8.4.2",
 );
 tests!(backup::only_a_sound_backup_counts_and_prunes:
     postgresql_counts_only_a_sound_backup = Postgresql "17.10",

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use database_operator::agent::mind::{Action, Mind, Surroundings};
-use database_operator::engine::Observation;
+use database_operator::engine::{Fence, Observation};
 use database_operator::protocol::{
     Assignment, Configuration, MemberId, MemberState, Position, Role, Server, Stamp, digest,
 };
@@ -135,7 +135,14 @@ impl Group {
         let own = &mut self.members[ordinal];
         own.heard_primary = if primary.is_some() { now } else { own.heard_primary };
         let primary_silence = now - own.heard_primary;
-        let around = Surroundings { now, primary, primary_silence, hears_operator: true, listeners: acknowledgers };
+        let around = Surroundings {
+            now,
+            primary,
+            primary_silence,
+            hears_operator: true,
+            lacks_primary: false,
+            listeners: acknowledgers,
+        };
 
         own.data = source.map_or(own.data, |source| data[source]);
         let seen =
@@ -147,6 +154,7 @@ impl Group {
             own.is_waiting = false;
             own.mind.mark_ended(true, now);
         }
+        own.mind.hear(&around);
         let action = own.mind.next(&around);
         if let Some(action) = &action {
             own.act(action, leader.map(|leader| (leader, data[leader])), seen, now);
@@ -182,7 +190,11 @@ impl Member {
             }
             Action::Fence => {
                 self.source = None;
-                self.mind.fenced(self.data.1, Observation { streaming: false, ..seen }, now);
+                self.mind.fenced(
+                    Fence { position: self.data.1, ..Fence::default() },
+                    Observation { streaming: false, ..seen },
+                    now,
+                );
             }
             Action::Follow { .. } => self.source = leader.map(|(ordinal, _)| ordinal),
             Action::Mark(stamp) => (self.data, self.is_waiting) = ((Some(*stamp), Position(self.data.1.0 + 1)), true),

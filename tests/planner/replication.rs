@@ -59,6 +59,12 @@ fn empty(cluster: &mut Cluster, ordinal: Ordinal) {
     };
 }
 
+/// With a trial that began so many seconds ago.
+fn ask_for_switchover(cluster: &mut Cluster, trial: Option<i64>) {
+    cluster.switchover_to = Some(Request { ordinal: 2, epoch: Epoch(1) });
+    cluster.record.as_mut().unwrap().trial = trial.map(|age| cluster.now - chrono::TimeDelta::seconds(age));
+}
+
 fn head(epoch: u32, position: u64) -> Head {
     Head { epoch: Epoch(epoch), position: Position(position) }
 }
@@ -179,11 +185,17 @@ fn fails_over_only_when_the_election_can_finish() {
             |c| c.force_promote = Some(Request { ordinal: 2, epoch: Epoch(1) }),
             "Keep",
         ),
+        ("a switchover", 3, |c| ask_for_switchover(c, Some(0)), "epoch 1 Some(#0) to #2"),
+        ("but a trial comes first", 3, |c| ask_for_switchover(c, None), "epoch 1 Some(#0), "),
+        ("and is repeated if it took too long", 3, |c| ask_for_switchover(c, Some(4)), "epoch 1 Some(#0), "),
         (
-            "a switchover",
+            "and waited for while the target lags",
             3,
-            |c| c.switchover_to = Some(Request { ordinal: 2, epoch: Epoch(1) }),
-            "epoch 1 Some(#0) to #2",
+            |c| {
+                ask_for_switchover(c, Some(4));
+                state(c, 2).marker.as_mut().unwrap().revision -= 1
+            },
+            "Keep",
         ),
         (
             "a switchover to a silent member",
@@ -210,6 +222,20 @@ fn elects_a_member_that_has_every_commit() {
                 (state(c, 1).open, state(c, 1).problem) = (false, Some("can't admit clients".into()))
             },
             "epoch 3 Some(#2)",
+        ),
+        (
+            "a person can end an election that a voter holds up",
+            3,
+            |c| {
+                fenced(c, &[(1, head(1, 5)), (2, head(1, 5))]);
+                state(c, 2).role = Role::None;
+                let since = c.now - chrono::TimeDelta::seconds(10);
+                let kind = database_operator::protocol::ChangeKind::Failover;
+                let change = database_operator::protocol::Change { kind, cause: String::new(), since, target: None };
+                c.record.as_mut().unwrap().change = Some(change);
+                c.force_promote = Some(Request { ordinal: 1, epoch: Epoch(3) })
+            },
+            "epoch 4 None, 0 of 1",
         ),
         ("one report is too few", 3, |c| fenced(c, &[(1, head(1, 5))]), "Wait(TooFewVoters"),
         ("but the previous primary's is enough", 3, |c| fenced(c, &[(0, head(1, 5))]), "epoch 3 Some(#0)"),

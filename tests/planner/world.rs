@@ -40,6 +40,10 @@ pub fn record(size: u8) -> Record {
         size,
         forks: Vec::new(),
         change: None,
+        trial: None,
+        strays: Default::default(),
+        former_primaries: Vec::new(),
+        rolled_back: Default::default(),
     }
 }
 
@@ -62,6 +66,10 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         joined: None,
         configuration: None,
         disk: None,
+        strays: Default::default(),
+        beat: None,
+        gaps: Vec::new(),
+        stale: false,
     }
 }
 

@@ -8,6 +8,7 @@ use database_operator::protocol::{self, Assignment, Epoch, MemberId, MemberState
 
 use crate::check::Checked;
 use crate::operator::FAILOVER_TIMEOUT;
+use crate::rules::BrokenRule;
 use crate::scenario::{Flavour, PODS};
 use crate::server::Server;
 use crate::world::{World, note};
@@ -21,7 +22,7 @@ pub struct Agent {
     pub published: Rc<MemberState>,
     offered: Option<Rc<Assignment>>,
     is_offer_new: bool,
-    around: Surroundings,
+    pub around: Surroundings,
     started: Duration,
     pub operator_heard: Option<Duration>,
     lookout: Option<Lookout>,
@@ -54,7 +55,7 @@ impl Agent {
 
     fn publish(&mut self) {
         let mut state = self.mind.state(&self.around);
-        state.problem = (self.failures >= FAILURES_REPORTED).then(|| "it keeps failing".into());
+        state.problem = state.problem.or((self.failures >= FAILURES_REPORTED).then(|| "it keeps failing".into()));
         if *self.published != state {
             self.published = Rc::new(state);
         }
@@ -75,7 +76,8 @@ impl World {
     pub fn start_agent(&mut self, pod: usize) {
         let volume = self.volume(pod).clone();
         note!(self, "pod {pod} starts as {:?}", volume.id);
-        let mind = Mind::new(volume.id, volume.data.is_some(), volume.assignment, self.flavour == Flavour::MySql);
+        let mut mind = Mind::new(volume.id, volume.data.is_some(), volume.assignment, self.flavour == Flavour::MySql);
+        (mind.gaps, mind.set_aside) = (volume.gaps, volume.set_aside);
         self.pods[pod].agent = Some(Agent {
             published: Rc::new(mind.state(&Surroundings::default())),
             mind,
@@ -110,9 +112,11 @@ impl World {
             self.finish_build(pod, &build);
         } else if agent.has_process {
             let (seen, now) = (self.observe(pod), self.now - agent.started);
+            let delay = agent.mind.is_delayed(now).then(|| self.delay(pod));
             let agent = self.agent(pod);
             let answers = seen.is_some();
             agent.mind.observed(seen, now);
+            delay.into_iter().for_each(|delay| agent.mind.delayed(delay, now));
             if answers && agent.failures > 0 && !agent.mind.is_busy() {
                 agent.failures = 0;
             }
@@ -120,6 +124,7 @@ impl World {
         self.take_news(pod);
         self.look_around(pod);
         for _ in 0..6 {
+            self.hear_and_store(pod);
             let agent = self.agent(pod);
             if agent.mind.may_exit(&agent.around) {
                 note!(self, "pod {pod} exits");
@@ -135,8 +140,20 @@ impl World {
                 break;
             }
         }
+        self.hear_and_store(pod);
         self.agent(pod).publish();
         Ok(())
+    }
+
+    fn hear_and_store(&mut self, number: usize) {
+        let pod = &mut self.pods[number];
+        let (Some(agent), Some(volume)) = (&mut pod.agent, &mut pod.volume) else { return };
+        agent.mind.hear(&agent.around);
+        if self.broken_rule == Some(BrokenRule::TrustEveryVolume) {
+            agent.mind.gaps.clear();
+        }
+        volume.gaps.clone_from(&agent.mind.gaps);
+        volume.set_aside = agent.mind.set_aside;
     }
 
     fn take_news(&mut self, number: usize) {
@@ -261,13 +278,13 @@ impl World {
             }
         };
         // A fence gives no position while there is more to apply.
-        let is_fenced = succeeded && *action == Action::Fence && !self.mishap(4);
-        let fence =
-            if is_fenced { self.data(pod).map(|log| self.history.head(log)).zip(self.observe(pod)) } else { None };
+        let is_fenced = succeeded && *action == Action::Fence && !self.mishap(4) && self.backlog_from(pod).is_none();
+        let record = self.pods[pod].agent.as_ref().and_then(|agent| agent.mind.record()).filter(|_| is_fenced);
+        let fence = record.and_then(|record| self.fence(pod, record).zip(self.observe(pod)));
         let is_gone = self.pods[pod].server.is_none();
         let agent = self.agent(pod);
-        if let Some((head, seen)) = fence {
-            agent.mind.fenced(head.position, seen, agent.around.now);
+        if let Some((fence, seen)) = fence {
+            agent.mind.fenced(fence, seen, agent.around.now);
         }
         if succeeded {
             agent.mind.finish(action, agent.around.now);
@@ -313,6 +330,9 @@ impl World {
                 self.spoil(pod);
             }
             self.set_data(pod, log);
+            if let Some(source) = if let Action::Rebuild { from, .. } = action { self.dial(pod, *from) } else { None } {
+                self.pass_on_strays(source, pod);
+            }
         }
         let (id, data) = (self.volume(pod).id, self.data(pod));
         note!(self, "pod {pod} ends its build as {id:?}, with {:?}", data.map(|log| self.history.head(log)));

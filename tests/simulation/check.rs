@@ -58,7 +58,7 @@ impl World {
     /// The member's log, if it still exists.
     pub fn log_of(&self, id: MemberId, ordinal: Ordinal) -> Option<Log> {
         let volume = self.pods[usize::from(ordinal)].volume.as_ref()?;
-        if volume.id.0 == id.0 { volume.data } else { None }
+        if volume.id.0 == id.0 && !volume.is_old_copy { volume.data } else { None }
     }
 
     /// Acknowledged commits form one log, so whoever holds the last holds them all. A record that was lost is
@@ -146,6 +146,10 @@ impl World {
             version: String::new(),
             problem: None,
             primary_silent: false,
+            strays: Default::default(),
+            beat: None,
+            gaps: Vec::new(),
+            stale: false,
         };
         Member { state: Some(state), ..Member::default() }
     }

@@ -12,6 +12,7 @@ mod search;
 mod server;
 mod settle;
 mod stories;
+mod strays;
 mod world;
 
 use check::Violation;
@@ -53,6 +54,8 @@ fn the_scenarios_exercise_every_way_to_change_the_primary_and_to_rejoin() {
         ("writes refused", 50),
         ("pods replaced", 50),
         ("hibernations", 20),
+        ("bursts of strays", 20),
+        ("volumes rolled back", 3),
     ] {
         assert!(counts.get(what) >= least, "fewer than {least} {what}: {:#?}", counts.0);
     }
@@ -100,4 +103,16 @@ fn catches_a_replica_that_decides_whether_it_acknowledges() {
 #[test]
 fn catches_an_election_in_which_the_previous_primary_does_not_count() {
     assert_caught(BrokenRule::PreviousPrimaryDoesNotCount, |found| matches!(found, Violation::Stuck(_)));
+}
+
+#[test]
+fn catches_counting_strays() {
+    assert_caught(BrokenRule::CountStrays, |found| matches!(found, Violation::PrimaryLacksCommit(_)));
+}
+
+#[test]
+fn catches_trusting_a_volume_that_was_rolled_back() {
+    assert_caught(BrokenRule::TrustEveryVolume, |found| {
+        matches!(found, Violation::ForkedHistory { .. } | Violation::PrimaryLacksCommit(_))
+    });
 }

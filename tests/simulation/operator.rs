@@ -197,6 +197,7 @@ impl World {
             }
             let is_deaf = self.pods[pod].until.deaf > self.round;
             let Some(agent) = &mut self.pods[pod].agent else { continue };
+            agent.around.lacks_primary = self.operators[number].decision.as_ref().is_some_and(Decision::lacks_primary);
             agent.operator_heard = Some(self.now);
             if let Some(orders) = self.operators[number].orders.as_ref().filter(|_| !is_deaf) {
                 agent.receive(orders);

@@ -12,6 +12,10 @@ pub enum BrokenRule {
     /// The model's primary counts whoever streams from it.
     ReplicaDecides,
     PreviousPrimaryDoesNotCount,
+    /// The model's servers give the number of all their transactions as their position.
+    CountStrays,
+    /// The model's agents tell nobody of their gaps.
+    TrustEveryVolume,
 }
 
 pub fn decide(broken: Option<BrokenRule>, cluster: &Cluster) -> Decision {
@@ -19,7 +23,7 @@ pub fn decide(broken: Option<BrokenRule>, cluster: &Cluster) -> Decision {
         Some(BrokenRule::ElectByPositionOnly) => elect_by_position_only(cluster),
         Some(BrokenRule::AdoptFirstRecordFound) => adopt_first_record_found(cluster),
         Some(BrokenRule::PreviousPrimaryDoesNotCount) => ignore_previous_primary(cluster),
-        Some(BrokenRule::EnforceBeforeRecording | BrokenRule::ReplicaDecides) | None => replication::decide(cluster),
+        _ => replication::decide(cluster),
     }
 }
 

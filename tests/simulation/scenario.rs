@@ -85,6 +85,12 @@ pub enum Fault {
     StopPod,
     Cordon,
     LoseVolume,
+    /// The primary's volume is replaced by an older copy.
+    RollBack,
+    /// As many as it has rounds.
+    LogStrays,
+    /// A replica receives and acknowledges, and applies nothing.
+    Lag,
     /// The logs that this replica needs are purged.
     FallOffLog,
     /// From the pods and then the operators whose bits are set.
@@ -125,10 +131,17 @@ impl Scenario {
         };
         let mut events = Vec::new();
         // A few kinds of fault, again and again, reach states that an even mix hardly ever does.
-        let kinds: Vec<_> = (0..dice.pick(&[2, 3, 4, 6, 30])).map(|_| dice.below(114)).collect();
+        let kinds: Vec<_> = (0..dice.pick(&[2, 3, 4, 6, 30])).map(|_| dice.below(126)).collect();
         let mut has_lost_volume = false;
+        let rolls_back = setup.durability == Durability::Required && dice.one_in(8);
         for _ in 0..2 + dice.below(14) {
-            let fault = fault(dice.pick(&kinds), &mut dice);
+            let fault = match fault(dice.pick(&kinds), &mut dice) {
+                // Only the members that hold what a rolled-back primary has lost can tell on it. So none is added or
+                // lost, and commits go on needing them.
+                Fault::LoseVolume | Fault::Scale(_) | Fault::ToggleDurability if rolls_back => Fault::RollBack,
+                _ if rolls_back && dice.one_in(3) => Fault::RollBack,
+                fault => fault,
+            };
             // Nothing can be asked of a run that loses them all.
             if matches!(fault, Fault::LoseVolume) && std::mem::replace(&mut has_lost_volume, true) && !dice.one_in(3) {
                 continue;
@@ -171,6 +184,8 @@ fn fault(kind: usize, dice: &mut Dice) -> Fault {
         99..100 => Fault::ToggleDurability,
         100..108 => Fault::Roll { is_bad: dice.one_in(4) },
         108..112 => Fault::Hibernate,
+        112..118 => Fault::LogStrays,
+        118..124 => Fault::Lag,
         _ => Fault::Pause,
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use database_operator::agent::mind::Action;
-use database_operator::engine::Observation;
+use database_operator::engine::{Delay, Observation};
 use database_operator::protocol::{MemberId, Quorum, Stamp};
 
 use crate::check::{Checked, Violation};
@@ -28,6 +28,8 @@ pub struct Server {
     upstream: Option<IpAddr>,
     streaming: bool,
     broken: bool,
+    /// How far it has applied, while that is less than it has received.
+    applied: Option<Log>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +51,10 @@ enum Commit {
 impl Server {
     pub fn fall_off_log(&mut self) {
         self.broken |= self.upstream.is_some();
+    }
+
+    pub fn follows(&self) -> bool {
+        self.upstream.is_some()
     }
 
     fn close(&mut self) {
@@ -95,11 +101,24 @@ impl World {
             })
     }
 
+    /// How far a replica that lags has applied.
+    pub fn backlog_from(&self, pod: usize) -> Option<Log> {
+        self.running(pod)?.applied.filter(|_| self.pods[pod].until.applying_nothing > self.round)
+    }
+
+    pub fn delay(&self, pod: usize) -> Delay {
+        Delay { will_pass: false, keeps_replicas_out: self.is_blocked_by(pod, |_| true) }
+    }
+
     pub fn observe(&self, pod: usize) -> Option<Observation> {
         let server = self.running(pod)?;
+        let applied = self.backlog_from(pod).or(self.data(pod))?;
         Some(Observation {
             received: 0,
-            marker: Some(self.history.marker(self.data(pod)?)),
+            marker: Some(self.history.marker(applied)),
+            beat: self.history.beat(applied),
+            clock: self.history.clock(),
+            has_backlog: self.flavour == Flavour::MySql && self.backlog_from(pod).is_some(),
             streaming: server.streaming,
             gave_up: server.broken && self.flavour == Flavour::MySql,
             broken: server.broken,
@@ -122,6 +141,7 @@ impl World {
             Action::Promote(_) => {
                 server.close();
                 (server.writable, server.upstream, server.streaming) = (true, None, false);
+                self.volume(pod).strays.own = Default::default();
                 // A new timeline begins before the first marker does.
                 if self.flavour == Flavour::Postgres {
                     self.append(pod, None);
@@ -180,6 +200,10 @@ impl World {
         let Some(source) = source else { return Ok(()) };
         let (Some(own), Some(mut sent)) = (self.data(pod), self.data(source)) else { return Ok(()) };
         if !self.history.holds(sent, own) {
+            // Both engines turn away a replica that has more of the source's own log than the source.
+            if self.volume(source).is_old_copy {
+                return Ok(());
+            }
             self.server(pod).broken = true;
             note!(self, "pod {pod} has diverged from pod {source}, which it follows");
             return if self.flavour == Flavour::MySql { Err(Violation::DivergedReplica { pod }) } else { Ok(()) };
@@ -188,8 +212,12 @@ impl World {
             sent = self.history.cut(sent, self.history.length(own) + self.dice.below(3) as u64);
         }
         self.server(pod).streaming = true;
+        self.pass_on_strays(source, pod);
         if sent != own {
+            let lags = self.pods[pod].until.applying_nothing > self.round;
+            self.server(pod).applied = lags.then(|| self.backlog_from(pod).unwrap_or(own));
             self.set_data(pod, sent);
+            self.note_recovery_of_old_copy(pod, sent);
         }
         if !self.mishap(10) {
             self.server(source).confirmed[pod] = Some((id, sent));

@@ -1,6 +1,7 @@
 //! Takes seeds and gives scenarios with faults in a set order, for cases that random faults seldom reach.
 
 use database_operator::api::Durability;
+use database_operator::protocol::MemberId;
 
 use crate::scenario::{ALL_PODS, Dice, EVERYBODY, Event, Fault, Flavour, Scenario, Setup, Who};
 use crate::search::{Simulator, search};
@@ -106,4 +107,45 @@ fn a_hibernation_stops_every_pod_and_a_pause_holds_up_a_failover() {
     let paused: Vec<_> = trace.iter().take_while(|line| !line.ends_with("the faults end")).collect();
     assert!(paused.iter().any(|line| line.ends_with("Wait(Suspended)")), "{trace:#?}");
     assert!(!paused.iter().any(|line| line.contains("WRITES")), "{trace:#?}");
+}
+
+#[test]
+fn a_switchover_waits_for_replicas_that_lag_while_the_primary_serves() {
+    let steps = [(Fault::Lag, 1, 150, 0), (Fault::Lag, 2, 150, 0), (Fault::Cordon, 0, 150, 100)];
+    for flavour in [Flavour::Postgres, Flavour::MySql] {
+        let trace = Simulator::default().run(&story(flavour, 3, &steps, 0), true).0.trace.unwrap_or_default();
+        let lagging: Vec<_> = trace.iter().take_while(|line| !line.ends_with("the faults end")).collect();
+        assert!(!lagging.iter().any(|line| line.contains("pod 0: ")), "{trace:#?}");
+        assert_eq!(lagging.iter().filter(|line| line.ends_with(": Close")).count(), 2, "{trace:#?}");
+    }
+}
+
+#[test]
+fn a_replica_that_is_cut_off_stops_serving_reads_unless_no_member_commits() {
+    let closes = |steps: &[Step]| {
+        let trace = Simulator::default().run(&story(Flavour::Postgres, 3, steps, 0), true).0.trace.unwrap_or_default();
+        trace.iter().any(|line| line.ends_with("pod 2: Close"))
+    };
+    assert!(closes(&[(Fault::Cut(EVERYBODY), 2, 150, 100)]));
+    assert!(closes(&[(Fault::Cut(ALL_PODS), 2, 150, 100)]));
+    assert!(!closes(&[(Fault::CrashAgent, 0, 150, 0), (Fault::CrashAgent, 1, 150, 100)]));
+}
+
+#[test]
+fn a_rolled_back_primary_that_starts_first_is_replaced_and_alone_is_rebuilt() {
+    let steps = [
+        (Fault::CrashAgent, 1, 40, 0),
+        (Fault::CrashAgent, 2, 40, 0),
+        (Fault::RollBack, 0, 0, 15),
+        (Fault::CrashAgent, 0, 1, 40),
+    ];
+    for flavour in [Flavour::Postgres, Flavour::MySql] {
+        let mut simulator = Simulator::default();
+        for seed in 0..100 {
+            let (world, outcome) = simulator.run(&story(flavour, 3, &steps, seed), false);
+            assert_eq!((outcome, world.counts.get("volumes rolled back")), (Ok(()), 1));
+            let kept: Vec<_> = (0..3).map(|pod| world.log_of(MemberId(u64::from(pod) + 1), pod).is_some()).collect();
+            assert_eq!(kept, [false, true, true], "seed {seed}");
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use database_operator::api::Durability;
 use database_operator::plan::replication::Request;
-use database_operator::protocol::{Assignment, Epoch, MemberId, Ordinal, Record};
+use database_operator::protocol::{Assignment, Epoch, Gap, MemberId, Ordinal, Record};
 
 use crate::agent::Agent;
 use crate::check::Checked;
@@ -15,6 +15,7 @@ use crate::operator::{Api, Operator, Template};
 use crate::rules::BrokenRule;
 use crate::scenario::{Dice, Event, Fault, Flavour, OPERATORS, PODS, Setup, Who};
 use crate::server::Server;
+use crate::strays::Strays;
 
 /// Adds a line to the trace, if one is kept.
 macro_rules! note {
@@ -33,6 +34,11 @@ pub struct Volume {
     pub data: Option<Log>,
     pub assignment: Option<Assignment>,
     pub is_deleted: bool,
+    pub gaps: Vec<Gap>,
+    pub set_aside: bool,
+    pub strays: Strays,
+    /// It was rolled back, so the member of this id is lost although it answers.
+    pub is_old_copy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -56,6 +62,7 @@ pub struct Troubles {
     pub failing: u32,
     pub cordoned: u32,
     pub deaf: u32,
+    pub applying_nothing: u32,
     pub stale: [u32; OPERATORS],
 }
 
@@ -246,7 +253,16 @@ impl World {
     pub fn create_volume(&mut self, pod: usize) {
         self.last_id += 1;
         let id = MemberId(self.last_id);
-        self.pods[pod].volume = Some(Volume { id, data: None, assignment: None, is_deleted: false });
+        self.pods[pod].volume = Some(Volume {
+            id,
+            data: None,
+            assignment: None,
+            is_deleted: false,
+            gaps: Vec::new(),
+            set_aside: false,
+            strays: Strays::default(),
+            is_old_copy: false,
+        });
     }
 
     /// Gives up the data, and takes a new id.
@@ -255,8 +271,44 @@ impl World {
         let id = MemberId(self.last_id);
         let volume = self.volume(pod);
         let former = (std::mem::replace(&mut volume.id, id), volume.data.take());
+        (volume.strays, volume.is_old_copy) = (Strays::default(), false);
         self.departed.extend(former.1.map(|log| (former.0, log)));
         self.is_unchecked = true;
+    }
+
+    /// Puts back a copy of the primary's volume from before a marker that every other voter holds. Where one doesn't,
+    /// a commit has lost both its copies for as long as the others are away, and nothing can be promised.
+    fn roll_back(&mut self, pod: usize) {
+        let Some(record) = self.api.latest().cloned().filter(|record| record.acks > 0 && self.lost_volumes == 0) else {
+            return;
+        };
+        let logs: Option<Vec<_>> = record.voters.iter().map(|(id, ordinal)| self.log_of(*id, *ordinal)).collect();
+        let Some(least) = logs.and_then(|logs| logs.into_iter().min_by_key(|log| self.history.beat(*log))) else {
+            return;
+        };
+        let is_whole = record.size == self.api.database.replicas && record.voters.len() == usize::from(record.size);
+        if !is_whole
+            || record.primary_ordinal() != Some(pod as Ordinal)
+            || self.history.marker(least).epoch != record.epoch
+        {
+            return;
+        }
+        self.end_container(pod);
+        let (copy, volume) = (self.history.before_marker(least), self.volume(pod));
+        let former = (volume.id, volume.data.replace(copy).expect("a voter has data"));
+        volume.is_old_copy = true;
+        self.departed.push(former);
+        self.lost_volumes += 1;
+        self.counts.add("volumes rolled back", 1);
+    }
+
+    /// An old copy that has got back every acknowledged commit is the member that it was.
+    pub fn note_recovery_of_old_copy(&mut self, pod: usize, log: Log) {
+        if self.volume(pod).is_old_copy && self.acknowledged.is_some_and(|all| self.history.holds(log, all)) {
+            let id = self.volume(pod).id;
+            self.departed.retain(|(own, _)| *own != id);
+            self.volume(pod).is_old_copy = false;
+        }
     }
 
     fn destroy_volume(&mut self, pod: usize) {
@@ -320,6 +372,9 @@ impl World {
                 self.create_volume(number);
             }
             Fault::LoseVolume => {}
+            Fault::RollBack => self.roll_back(number),
+            Fault::LogStrays => self.log_strays(number, rounds),
+            Fault::Lag => pod.until.applying_nothing = until,
             Fault::FallOffLog => pod.server.iter_mut().for_each(Server::fall_off_log),
             Fault::Cut(others) => {
                 for other in (0..PODS + OPERATORS).filter(|other| others >> other & 1 == 1 && *other != number) {

@@ -13,6 +13,9 @@ use crate::tls::Identity;
 impl<S: Server> Driver<S> {
     /// A configuration that isn't taken up holds up no other chore.
     pub(super) async fn tend(&mut self) -> Result<(), Error> {
+        if self.mind.is_falling_behind(self.shared.now()) {
+            self.server.end_readers_in_the_way().await?;
+        }
         let tuning = self.tuning();
         let tuned = self.server.tune(&tuning).await.map(|outcome| self.tuner.tuned(tuning, outcome));
         let configured = self.reload_certificate().await.and(tuned.map_err(Error::from));

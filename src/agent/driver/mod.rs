@@ -18,7 +18,7 @@ use super::volume::Volume;
 use super::{Error, Options, Shared, lookout};
 use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Observation, Server, Tuning};
-use crate::protocol::{self, Disk, Epoch, MemberId, MemberState};
+use crate::protocol::{self, Disk, Epoch, MemberId, MemberState, Role};
 use crate::tls::Identity;
 use crate::util::{Task, backoff, lock, truncate};
 
@@ -83,8 +83,10 @@ impl<S: Server> Driver<S> {
     pub async fn run(mut self) {
         loop {
             self.take_news().await;
-            self.publish();
             let around = self.shared.surroundings(&self.mind);
+            self.mind.hear(&around);
+            self.store_findings();
+            self.publish();
             if self.mind.may_exit(&around) {
                 self.archive_the_rest().await;
                 return self.stop_server().await;
@@ -116,13 +118,26 @@ impl<S: Server> Driver<S> {
         self.shared.source(self.mind.record()?)
     }
 
+    /// A full volume must hold up nothing, so this is tried again and again, and not waited for.
+    fn store_findings(&mut self) {
+        let (gaps, set_aside) = (&self.mind.gaps, self.mind.set_aside);
+        if (&self.volume.stored.gaps, self.volume.stored.set_aside) != (gaps, set_aside)
+            && let Err(error) = self.volume.save(|stored| (stored.gaps, stored.set_aside) = (gaps.clone(), set_aside))
+        {
+            tracing::debug!("can't store what this member knows of its markers: {error}");
+        }
+    }
+
     fn publish(&mut self) {
+        let own = self.mind.state(&self.shared.surroundings(&self.mind));
+        let beat = own.beat;
         let state = MemberState {
+            beat: beat.filter(|_| matches!(own.role, Role::Fenced { .. })),
             version: self.server.version().into(),
-            problem: self.problem.clone().filter(|_| self.failures >= FAILURES_REPORTED),
+            problem: own.problem.clone().or(self.problem.clone().filter(|_| self.failures >= FAILURES_REPORTED)),
             configuration: Some(self.tuner.configuration.clone()),
             disk: self.volume.disk(),
-            ..self.mind.state(&self.shared.surroundings(&self.mind))
+            ..own
         };
         // The errands write their own parts.
         let has_changed = self.shared.state.send_if_modified(|shown| {
@@ -130,6 +145,9 @@ impl<S: Server> Driver<S> {
             let state = MemberState { archive, restore: shown.restore.clone(), ..state };
             std::mem::replace(shown, state) != *shown
         });
+        let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };
+        self.shared.state_for_members.send_if_modified(|shown| std::mem::replace(shown, for_members) != *shown);
+        *lock(&self.shared.last_responsive) = self.shared.now();
         if has_changed {
             self.last_change = self.shared.now();
         }
@@ -173,16 +191,16 @@ impl<S: Server> Driver<S> {
         if let Some(ended) = self.marking.as_mut().and_then(|task| (&mut task.0).now_or_never()) {
             self.mark_ended(ended);
         }
-        if self.process.as_ref().is_some_and(Process::is_broken) {
-            self.mind.broke();
+        if self.process.as_ref().is_some_and(Process::take_broken) {
+            self.mind.complained(now);
         }
         if let Some(mut process) = self.process.take_if(Process::has_exited) {
             let was_starting = self.shared.state.borrow().server == protocol::Server::Starting;
             self.server_gone();
             self.publish();
             let error = process.finish().await.err().unwrap_or(engine::Error::Unexpected("it was shut down".into()));
-            if process.is_broken() {
-                self.mind.broke();
+            if process.is_broken() || self.mind.has_complained() {
+                self.mind.complained(now);
             } else if was_starting && !self.is_full() {
                 self.tuner.start_failed(&tuning.parameters, &error);
             }
@@ -274,6 +292,12 @@ impl<S: Server> Driver<S> {
         {
             self.failed("can't start the server", &error);
         }
+        if answers
+            && self.mind.is_delayed(self.shared.now())
+            && let Ok(Ok(delay)) = timeout(OBSERVE_TIMEOUT, self.server.delay()).await
+        {
+            self.mind.delayed(delay, self.shared.now());
+        }
         if answers && !self.mind.is_busy() {
             (self.failures, self.problem) = (0, None);
         }
@@ -318,19 +342,20 @@ impl<S: Server> Driver<S> {
     }
 
     async fn change_server(&mut self, action: &Action) -> Result<(), Error> {
+        let Some(record) = &self.mind.record().cloned() else { return Ok(()) };
         match action {
             Action::Start { as_primary } => self.start(*as_primary)?,
-            Action::Fence => match self.server.fence().await? {
-                Some(position) => {
+            Action::Fence => match self.server.fence(record).await? {
+                Some(fence) => {
                     let seen = self.server.observe().await?;
-                    tracing::info!(position = position.0, "fenced");
-                    self.mind.fenced(position, seen, self.shared.now());
+                    tracing::info!(position = fence.position.0, "fenced");
+                    self.mind.fenced(fence, seen, self.shared.now());
                 }
                 None => self.pause_until = self.shared.now() + Duration::from_millis(10),
             },
-            Action::Follow { address, epoch } => self.server.follow(&address.to_string(), self.mind.id, *epoch).await?,
-            Action::Promote(epoch) => {
-                self.server.promote(*epoch).await?;
+            Action::Follow { address, .. } => self.server.follow(&address.to_string(), self.mind.id, record).await?,
+            Action::Promote(_) => {
+                self.server.promote(record).await?;
                 if self.server.is_held_back() {
                     self.restart_as_primary().await?;
                 }

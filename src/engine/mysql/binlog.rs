@@ -1,13 +1,16 @@
-//! Takes a binary log, and gives where each transaction is in it and when it was committed.
+//! Takes a binary log, and gives each transaction's id, where it is, and when it was committed.
 
 use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use chrono::{DateTime, Utc};
 
+use crate::protocol::Gtid;
+
 pub const MAGIC: &[u8] = b"\xfebin";
 const HEADER: usize = 19;
 const LONGEST_DESCRIPTION: u64 = 4096;
+const LONGEST_GTID: u64 = 256;
 
 const STOP: u8 = 3;
 const ROTATE: u8 = 4;
@@ -18,6 +21,7 @@ const TAGGED_GTID: u8 = 42;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transaction {
+    pub gtid: Gtid,
     pub bytes: Range<u64>,
     /// On the primary that first committed it, so the same in each member's log.
     pub time: DateTime<Utc>,
@@ -43,6 +47,45 @@ fn malformed() -> io::Error {
 
 fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+fn uuid(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])).join("-")
+}
+
+/// One byte of flags, the UUID, and the number.
+fn plain_id(body: &[u8]) -> Option<Gtid> {
+    Some(Gtid { source: uuid(body.get(1..17)?), number: number(body.get(17..25)?) })
+}
+
+/// Takes a number off the front. Each low bit of its first byte that is set stands for one more byte.
+fn varying_number(bytes: &mut &[u8]) -> Option<u64> {
+    let length = bytes.first()?.trailing_ones() as usize + 1;
+    let encoded = bytes.split_off(..length)?;
+    Some(if length == 9 { number(&encoded[1..]) } else { number(encoded) >> length })
+}
+
+/// Three numbers about the encoding, and then fields, each after its index: flags, the UUID, the number and the tag.
+fn tagged_id(mut body: &[u8]) -> Option<Gtid> {
+    let mut take = |count: usize| (0..count).map(|_| varying_number(&mut body)).collect::<Option<Vec<_>>>();
+    take(6)?;
+    let bytes = take(16)?.into_iter().map(|byte| u8::try_from(byte).ok()).collect::<Option<Vec<_>>>()?;
+    let [_, signed, _, length] = take(4)?[..] else { return None };
+    let tag = str::from_utf8(body.get(..usize::try_from(length).ok()?)?).ok()?;
+    Some(Gtid { source: format!("{}:{tag}", uuid(&bytes)), number: signed >> 1 })
+}
+
+/// After the GTID and the logical clock come seven bytes of microseconds on this server. Their top bit says that
+/// those on the first server follow.
+fn commit_time(gtid: &Header, body: &[u8]) -> io::Result<DateTime<Utc>> {
+    const TIMES: usize = 42;
+    let micros = if gtid.kind == GTID {
+        let time = |index: usize| body.get(TIMES + index * 7..TIMES + index * 7 + 7).map(number).ok_or_else(malformed);
+        if time(0)? >> 55 == 1 { time(1)? } else { time(0)? }
+    } else {
+        u64::from(gtid.seconds) * 1_000_000
+    };
+    DateTime::from_timestamp_micros(micros.cast_signed()).ok_or_else(malformed)
 }
 
 impl<R: Read + Seek> Binlog<R> {
@@ -93,27 +136,15 @@ impl<R: Read + Seek> Binlog<R> {
                 None => return Ok(None),
             }
         };
-        let (start, time) = (self.offset, self.commit_time(&gtid)?);
+        let event = self.look_ahead(gtid.length.min(LONGEST_GTID))?;
+        let body = event.get(HEADER..).unwrap_or_default();
+        let id = if gtid.kind == GTID { plain_id(body) } else { tagged_id(body) };
+        let (start, id, time) = (self.offset, id.ok_or_else(malformed)?, commit_time(&gtid, body)?);
         self.skip(&gtid)?;
         while let Some(header) = self.peek()?.filter(|next| !matches!(next.kind, GTID | TAGGED_GTID | ROTATE | STOP)) {
             self.skip(&header)?;
         }
-        Ok(Some(Transaction { bytes: start..self.offset, time }))
-    }
-
-    /// After the GTID and the logical clock come seven bytes of microseconds on this server. Their top bit says that
-    /// those on the first server follow.
-    fn commit_time(&mut self, gtid: &Header) -> io::Result<DateTime<Utc>> {
-        const TIMES: usize = HEADER + 42;
-        let micros = if gtid.kind == GTID {
-            let event = self.look_ahead(gtid.length.min(TIMES as u64 + 14))?;
-            let time =
-                |index: usize| event.get(TIMES + index * 7..TIMES + index * 7 + 7).map(number).ok_or_else(malformed);
-            if time(0)? >> 55 == 1 { time(1)? } else { time(0)? }
-        } else {
-            u64::from(gtid.seconds) * 1_000_000
-        };
-        DateTime::from_timestamp_micros(micros.cast_signed()).ok_or_else(malformed)
+        Ok(Some(Transaction { gtid: id, bytes: start..self.offset, time }))
     }
 
     /// Gives the file, to read `bytes` from.

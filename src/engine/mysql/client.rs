@@ -102,6 +102,10 @@ pub async fn query<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<Vec<T
     rows.into_iter().map(convert).collect()
 }
 
+pub async fn one<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<T> {
+    query(connection, sql).await?.pop().ok_or_else(|| Error::Unexpected("a query that gives one row gave none".into()))
+}
+
 /// Ends the sessions that match, and gives their number.
 pub async fn kill(connection: &mut Conn, condition: &str) -> Result<usize> {
     let ids: Vec<u64> =

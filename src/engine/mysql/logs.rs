@@ -1,18 +1,19 @@
 //! Takes a primary's binary logs, and gives small logs of their own with its committed transactions.
 //!
-//! Each member has other files, but the same transactions in the same order. So a piece is named by their number.
+//! Each member has other files, but the history's transactions in the same order. So a piece is named by their number,
+//! and holds no strays.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 
 use mysql_async::Row;
 
-use super::binlog::{Binlog, MAGIC};
+use super::binlog::{Binlog, MAGIC, Transaction};
 use super::client::literal;
-use super::{MySql, column, gtid};
+use super::{MySql, column, gtids, strays};
 use crate::engine::recovery::{Cut, LogFile, LogReader};
 use crate::engine::{Error, Result};
-use crate::protocol::Position;
+use crate::protocol::{GtidSet, Position};
 
 /// A piece ends with the transaction that makes it this large.
 const PIECE_BYTES: u64 = 16 << 20;
@@ -20,6 +21,7 @@ const PIECE_BYTES: u64 = 16 << 20;
 pub struct BinlogReader {
     server: MySql,
     sealed: Position,
+    strays: GtidSet,
     cursor: Option<Cursor>,
 }
 
@@ -36,7 +38,7 @@ pub fn piece_name(from: Position) -> String {
 
 impl BinlogReader {
     pub fn new(server: MySql) -> Self {
-        Self { server, sealed: Position(0), cursor: None }
+        Self { server, sealed: Position(0), strays: GtidSet::default(), cursor: None }
     }
 
     /// Oldest first.
@@ -52,10 +54,22 @@ impl BinlogReader {
     /// The number of transactions before a file. Its own list leaves out those that came by a clone.
     async fn start_of(&mut self, file: &str) -> Result<Position> {
         let event: Row = self.server.one(&format!("SHOW BINLOG EVENTS IN {} LIMIT 1, 1", literal(file))).await?;
-        let listed: String = column(&event, "Info")?;
-        let others = format!("SELECT GTID_SUBTRACT(@@global.gtid_purged, {})", literal(&listed));
-        let others: String = self.server.one(&others).await?;
-        Ok(Position(gtid::position(&listed)?.0 + gtid::position(&others)?.0))
+        let purged: String = self.server.one("SELECT @@global.gtid_purged").await?;
+        Ok(strays::position(&gtids(&column::<String>(&event, "Info")?)?.with(&gtids(&purged)?), &self.strays))
+    }
+
+    async fn end(&mut self) -> Result<Position> {
+        self.strays = self.server.published_strays().await?;
+        Ok(strays::position(&self.server.executed().await?, &self.strays))
+    }
+
+    fn next_in_history(&self, log: &mut Binlog<File>) -> io::Result<Option<Transaction>> {
+        loop {
+            match log.next_transaction()? {
+                Some(stray) if self.strays.contains(&stray.gtid) => {}
+                next => return Ok(next),
+            }
+        }
     }
 
     async fn locate(&mut self, from: Position) -> Result<Cursor> {
@@ -71,7 +85,7 @@ impl BinlogReader {
         // It can still be opened, so it wasn't among the purged ones just now.
         let mut log = self.open(&file)?;
         for _ in start.0..from.0 {
-            log.next_transaction()?.ok_or_else(|| lacks_transactions(&file))?;
+            self.next_in_history(&mut log)?.ok_or_else(|| lacks_transactions(&file))?;
         }
         Ok(Cursor { position: start.max(from), file, offset: log.offset })
     }
@@ -83,13 +97,13 @@ fn lacks_transactions(file: &str) -> Error {
 
 impl LogReader for BinlogReader {
     async fn seal(&mut self) -> Result<()> {
-        self.sealed = self.server.executed().await?;
+        self.sealed = self.end().await?;
         Ok(())
     }
 
     /// The files also hold commits that still wait for a replica, and may never happen. Those aren't executed yet.
     async fn cut(&mut self, from: Position) -> Result<Option<Cut>> {
-        let executed = self.server.executed().await?;
+        let executed = self.end().await?;
         if from >= executed {
             return Ok(None);
         }
@@ -106,7 +120,7 @@ impl LogReader for BinlogReader {
         }
         let mut log = self.open(&cursor.file)?;
         log.jump_to(cursor.offset)?;
-        let Some(mut taken) = log.next_transaction()? else {
+        let Some(mut taken) = self.next_in_history(&mut log)? else {
             let next = self.locate(from).await?;
             if next.file == cursor.file {
                 return Err(lacks_transactions(&next.file));
@@ -118,6 +132,7 @@ impl LogReader for BinlogReader {
         while to < executed
             && taken.bytes.end - taken.bytes.start < PIECE_BYTES
             && let Some(next) = log.next_transaction()?
+            && !self.strays.contains(&next.gtid)
         {
             (taken.bytes.end, taken.time, to) = (next.bytes.end, next.time.max(taken.time), Position(to.0 + 1));
         }

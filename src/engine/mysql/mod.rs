@@ -7,12 +7,15 @@ mod binlog;
 mod client;
 mod config;
 mod data;
-mod gtid;
 mod logs;
 mod overrides;
 mod parameters;
+mod primary;
 mod query_logs;
+mod replay;
+mod replica;
 pub(super) mod statistics;
+mod strays;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -29,27 +32,19 @@ use tokio::process::Command;
 
 use super::accounts::{LOCKED, USER};
 use super::process::{self, Meaning, Process};
-use super::{Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within};
-use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
-use crate::tls::{CERTIFICATE_FILE, Holder, KEY_FILE, SERVER_CA_FILE};
+use super::{
+    Delay, Error, Fence, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, clock, poll,
+    replica_name, within,
+};
+use crate::protocol::{Beat, Epoch, GtidSet, MalformedGtidSet, MemberId, Objection, Parameters, Quorum, Record, Stamp};
+use crate::tls::Holder;
 use crate::util::{Task, lock, remove_path, write_atomically};
 use client::{account, literal};
 
-/// The source has purged the logs that the replica needs, or lacks transactions that the replica has.
-const SOURCE_CANT_SERVE: [u32; 2] = [1236, 13114];
 /// How long a statement may block behind a commit that waits, or behind half a transaction, before the server is
 /// killed instead.
 const BLOCKED: Duration = Duration::from_secs(2);
-/// One setting is the receiver's timeout both for connecting and for reading, and it is read at each connection.
-/// A receiver can't be stopped while it dials a dead primary, so the setting is lowered once it has connected.
-const READ_TIMEOUT_SECONDS: u8 = 10;
-const RECONNECT_TIMEOUT_SECONDS: u8 = 1;
 
-/// Users' sessions, while the applier waits for a lock. A fence doesn't wait for queries.
-const READERS_IN_THE_WAY: &str = "\
-    user NOT IN ('root', 'system user', 'event_scheduler') AND user NOT LIKE 'dbop\\_%' AND EXISTS (\
-    SELECT 1 FROM performance_schema.threads LEFT JOIN information_schema.innodb_trx ON trx_mysql_thread_id = processlist_id \
-    WHERE name LIKE 'thread/sql/replica\\_%' AND (processlist_state LIKE 'Waiting for % lock' OR trx_state = 'LOCK WAIT'))";
 /// The senders that have just kept a log from being purged. Only the server's log says which they are.
 const SENDERS_IN_THE_WAY: &str = "\
     command LIKE 'Binlog Dump%' AND id IN (SELECT substring_index(data, ' ', -1) FROM performance_schema.error_log \
@@ -63,8 +58,9 @@ pub struct MySql {
     connection: Option<Conn>,
     /// It lasts, since clients can take every connection that the server has left.
     marker_connection: Arc<Mutex<Option<Conn>>>,
-    following: bool,
-    has_connected: bool,
+    as_replica: replica::Memory,
+    /// The size of the current binary log when a delay was last looked into.
+    last_log_bytes: u64,
     /// The one in which it was last promoted.
     epoch: Epoch,
     in_force: Parameters,
@@ -79,17 +75,6 @@ pub struct MySql {
     relay: Option<Task>,
 }
 
-/// What we use of `SHOW REPLICA STATUS`.
-struct Replica {
-    receiver: String,
-    applying: bool,
-    receiver_error: u32,
-    port: u16,
-    applier_error: u32,
-    retrieved: String,
-    offset: u64,
-}
-
 fn socket(paths: &Paths) -> PathBuf {
     paths.run_dir.join("mysql.sock")
 }
@@ -98,6 +83,10 @@ fn column<T: FromValue>(row: &Row, name: &str) -> Result<T> {
     row.get_opt(name)
         .and_then(|value| value.ok())
         .ok_or_else(|| Error::Unexpected(format!("the server gave no {name}")))
+}
+
+fn gtids(text: &str) -> Result<GtidSet> {
+    text.parse().map_err(|error: MalformedGtidSet| Error::Unexpected(error.to_string()))
 }
 
 impl MySql {
@@ -110,8 +99,8 @@ impl MySql {
             listen,
             connection: None,
             marker_connection: Arc::default(),
-            following: false,
-            has_connected: false,
+            as_replica: replica::Memory::default(),
+            last_log_bytes: 0,
             epoch: Epoch::default(),
             in_force: Parameters::new(),
             fixed: BTreeSet::new(),
@@ -135,15 +124,23 @@ impl MySql {
         Ok(command)
     }
 
-    async fn query_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
-        // If this is cancelled, the connection goes with it.
+    /// If the call fails or is cancelled, the connection goes with it.
+    async fn with_connection<T>(
+        &mut self,
+        limit: Duration,
+        call: impl AsyncFnOnce(&mut Conn) -> Result<T>,
+    ) -> Result<T> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => within(limit, client::local(&self.socket(), false)).await?,
         };
-        let rows = within(limit, client::query(&mut connection, sql)).await?;
+        let outcome = within(limit, call(&mut connection)).await?;
         self.connection = Some(connection);
-        Ok(rows)
+        Ok(outcome)
+    }
+
+    async fn query_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
+        self.with_connection(limit, async |connection| client::query(connection, sql).await).await
     }
 
     async fn query<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
@@ -155,35 +152,41 @@ impl MySql {
     }
 
     async fn one<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<T> {
-        self.query(sql).await?.pop().ok_or_else(|| Error::Unexpected("a query that gives one row gave none".into()))
+        self.with_connection(STATEMENT_TIMEOUT, async |connection| client::one(connection, sql).await).await
     }
 
-    async fn executed(&mut self) -> Result<Position> {
-        gtid::position(&self.one::<String>("SELECT @@global.gtid_executed").await?)
-    }
-
-    async fn replica(&mut self) -> Result<Option<Replica>> {
-        let Some(row) = self.query::<Row>("SHOW REPLICA STATUS").await?.pop() else { return Ok(None) };
-        Ok(Some(Replica {
-            receiver: column(&row, "Replica_IO_Running")?,
-            applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
-            receiver_error: column(&row, "Last_IO_Errno")?,
-            port: column(&row, "Source_Port")?,
-            applier_error: column(&row, "Last_SQL_Errno")?,
-            retrieved: column(&row, "Retrieved_Gtid_Set")?,
-            offset: column(&row, "Read_Source_Log_Pos")?,
-        }))
+    async fn executed(&mut self) -> Result<GtidSet> {
+        gtids(&self.one::<String>("SELECT @@global.gtid_executed").await?)
     }
 
     /// Ends the sessions that match. Gives whether there was none.
     async fn kill(&mut self, condition: &str) -> Result<bool> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => within(STATEMENT_TIMEOUT, client::local(&self.socket(), false)).await?,
+        Ok(self
+            .with_connection(STATEMENT_TIMEOUT, async |connection| client::kill(connection, condition).await)
+            .await?
+            == 0)
+    }
+
+    /// Ends the sessions of users who were removed, and purges the logs that are over the budget.
+    async fn bound_logs_and_sessions(&mut self) -> Result<()> {
+        self.kill(&format!(
+            "CAST(user AS BINARY) IN (SELECT CAST(name AS BINARY) FROM database_operator.managed JOIN mysql.user u \
+             ON CAST(u.user AS BINARY) = CAST(name AS BINARY) WHERE kind = '{USER}' AND note = '{LOCKED}' AND account_locked = 'Y')"
+        ))
+        .await?;
+        let logs: Vec<(String, u64, String)> = self.query("SHOW BINARY LOGS").await?;
+        let mut kept = 0;
+        let oldest_kept = logs.iter().rev().position(|(_, size, _)| {
+            kept += size;
+            kept > self.log_budget
+        });
+        let Some((name, ..)) = oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) else {
+            return Ok(());
         };
-        let killed = within(STATEMENT_TIMEOUT, client::kill(&mut connection, condition)).await?;
-        self.connection = Some(connection);
-        Ok(killed == 0)
+        let purge = format!("PURGE BINARY LOGS TO {}", literal(name));
+        self.execute(&purge).await?;
+        // A replica that has stopped reading would otherwise fill the volume.
+        if self.kill(SENDERS_IN_THE_WAY).await? { Ok(()) } else { self.execute(&purge).await }
     }
 
     async fn become_read_only(&mut self, gently: bool) -> Result<()> {
@@ -236,7 +239,7 @@ impl Server for MySql {
     }
 
     fn start(&mut self, id: MemberId, _: bool, tuning: &Tuning) -> Result<Process> {
-        (self.connection, self.marker_connection, self.following) = (None, Arc::default(), false);
+        (self.connection, self.marker_connection, self.as_replica) = (None, Arc::default(), Default::default());
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&self.socket().with_added_extension("lock"))?;
         (self.in_force, self.fixed) = (parameters::wanted(tuning, &self.version), BTreeSet::new());
@@ -248,84 +251,46 @@ impl Server for MySql {
     }
 
     async fn observe(&mut self) -> Result<Observation> {
-        let (epoch, revision) = self.one("SELECT epoch, revision FROM database_operator.marker").await?;
-        let mut seen = Observation { marker: Some(Stamp { epoch: Epoch(epoch), revision }), ..Observation::default() };
+        let (epoch, revision, beat) = self.one("SELECT epoch, revision, beat FROM database_operator.marker").await?;
+        let marker = Some(Stamp { epoch: Epoch(epoch), revision });
+        let mut seen = Observation { marker, beat: Beat(beat), clock: clock(), ..Observation::default() };
         match self.replica().await? {
-            Some(replica) => {
-                seen.streaming = replica.receiver == "Yes" && replica.applying;
-                seen.received = replica.offset;
-                seen.gave_up = replica.receiver == "No" || !replica.applying;
-                seen.gave_up |=
-                    replica.receiver != "Yes" && admin_port::is_turned_away(replica.port, replica.receiver_error);
-                seen.broken = replica.applier_error != 0
-                    || (self.following && SOURCE_CANT_SERVE.contains(&replica.receiver_error));
-                if seen.streaming && !self.has_connected {
-                    self.execute(&format!("SET GLOBAL replica_net_timeout = {RECONNECT_TIMEOUT_SECONDS}")).await?;
-                    self.has_connected = true;
-                }
-            }
-            None => {
-                let clients = "SELECT variable_value FROM performance_schema.global_status \
-                               WHERE variable_name = 'Rpl_semi_sync_source_clients'";
-                seen.acknowledgers = self.one(clients).await?;
-            }
+            Some(status) => self.observe_replica(&status, &mut seen).await?,
+            None => seen.acknowledgers = self.acknowledgers().await?,
         }
         Ok(seen)
     }
 
-    async fn fence(&mut self) -> Result<Option<Position>> {
-        self.following = false;
-        if self.replica().await?.is_some_and(|replica| replica.receiver != "No") {
-            self.execute("STOP REPLICA IO_THREAD").await?;
-        }
-        // The next CHANGE REPLICATION SOURCE drops the relay log, with whatever it has acknowledged.
-        if let Some(replica) = self.replica().await? {
-            let retrieved = literal(&replica.retrieved);
-            if !self.one::<bool>(&format!("SELECT GTID_SUBSET({retrieved}, @@global.gtid_executed)")).await? {
-                if !replica.applying && replica.applier_error == 0 {
-                    self.execute(&format!("START REPLICA SQL_THREAD UNTIL SQL_AFTER_GTIDS = {retrieved}")).await?;
-                }
-                return self.kill(READERS_IN_THE_WAY).await.map(|_| None);
-            }
-            if replica.applying {
-                self.query_within::<Row>(BLOCKED * 2, "STOP REPLICA SQL_THREAD").await?;
-            }
-        }
-        self.executed().await.map(Some)
+    async fn fence(&mut self, record: &Record) -> Result<Option<Fence>> {
+        self.stop_following(record).await
     }
 
-    async fn follow(&mut self, host: &str, id: MemberId, epoch: Epoch) -> Result<()> {
-        self.execute(&format!("SET GLOBAL replica_net_timeout = {READ_TIMEOUT_SECONDS}")).await?;
-        let port = admin_port::after(self.replica().await?.map(|replica| replica.receiver_error));
-        let file = |name: &str| literal(&self.paths.private_tls().join(name).to_string_lossy());
-        self.execute(&format!(
-            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {port}, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
-             SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 1000000000, \
-             SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
-            literal(host),
-            literal(&replica_account(id, epoch)),
-            file(SERVER_CA_FILE),
-            file(CERTIFICATE_FILE),
-            file(KEY_FILE),
-        ))
-        .await?;
-        self.execute("START REPLICA").await?;
-        (self.following, self.has_connected) = (true, false);
-        Ok(())
+    async fn follow(&mut self, host: &str, id: MemberId, record: &Record) -> Result<()> {
+        self.start_following(host, id, record).await
     }
 
-    async fn promote(&mut self, epoch: Epoch) -> Result<()> {
-        self.epoch = epoch;
+    async fn end_readers_in_the_way(&mut self) -> Result<()> {
+        self.end_sessions_in_the_way(true).await
+    }
+
+    async fn delay(&mut self) -> Result<Delay> {
+        self.find_delay().await
+    }
+
+    async fn promote(&mut self, record: &Record) -> Result<()> {
+        (self.epoch, self.as_replica) = (record.epoch, Default::default());
         self.close().await?;
         if self.replica().await?.is_some() {
             self.execute("RESET REPLICA ALL").await?;
         }
         // `read_only` stays on, and holds back scheduled events as well.
-        self.execute("SET GLOBAL super_read_only = OFF").await
+        self.execute("SET GLOBAL super_read_only = OFF").await?;
+        self.take_over_history(&record.strays).await
     }
 
     /// Each member has its own account on the primary alone, so only the primary decides who may acknowledge.
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()> {
+        self.check_unlocked().await?;
         let wanted: Vec<_> = quorum.members.iter().map(|id| replica_account(*id, self.epoch)).collect();
         let existing: Vec<String> = self.query("SELECT user FROM mysql.user WHERE user LIKE 'dbop\\_m\\_%'").await?;
         let list = |names: Vec<&String>, each: fn(&str) -> String| {
@@ -366,7 +331,7 @@ impl Server for MySql {
                 None => client::local(&socket, true).await?,
             };
             // The time gives replicas their lag. The row must change even if the clock doesn't, or nothing is logged.
-            let now = chrono::Utc::now().timestamp_micros();
+            let Beat(now) = clock();
             let update = format!(
                 "UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, beat = {now} + (beat = {now})"
             );
@@ -415,24 +380,11 @@ impl Server for MySql {
     }
 
     async fn tend(&mut self) -> Result<()> {
-        self.kill(&format!(
-            "CAST(user AS BINARY) IN (SELECT CAST(name AS BINARY) FROM database_operator.managed JOIN mysql.user u \
-             ON CAST(u.user AS BINARY) = CAST(name AS BINARY) WHERE kind = '{USER}' AND note = '{LOCKED}' AND account_locked = 'Y')"
-        ))
-        .await?;
-        let logs: Vec<(String, u64, String)> = self.query("SHOW BINARY LOGS").await?;
-        let mut kept = 0;
-        let oldest_kept = logs.iter().rev().position(|(_, size, _)| {
-            kept += size;
-            kept > self.log_budget
-        });
-        let Some((name, ..)) = oldest_kept.and_then(|newer| logs.iter().rev().nth(newer.saturating_sub(1))) else {
-            return Ok(());
-        };
-        let purge = format!("PURGE BINARY LOGS TO {}", literal(name));
-        self.execute(&purge).await?;
-        // A replica that has stopped reading would otherwise fill the volume.
-        if self.kill(SENDERS_IN_THE_WAY).await? { Ok(()) } else { self.execute(&purge).await }
+        if self.acks > 0 {
+            self.shut_out_foreign_acknowledgers().await?;
+        }
+        self.bound_logs_and_sessions().await?;
+        self.tend_replica().await
     }
 
     async fn reload_certificate(&mut self) -> Result<()> {

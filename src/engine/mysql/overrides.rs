@@ -47,7 +47,7 @@ impl MySql {
             needed.push(("rpl_semi_sync_source_wait_for_replica_count", &acks));
             needed.push(("rpl_semi_sync_source_enabled", "ON"));
         }
-        if self.following {
+        if self.as_replica.is_following() {
             needed.push(("super_read_only", "ON"));
         }
         for (name, value) in needed {

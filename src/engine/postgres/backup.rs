@@ -39,7 +39,7 @@ const FOR_RECOVERY: [&str; 5] = [
 ];
 
 impl Recoverable for Postgres {
-    async fn probe(&self, host: &str) -> Result<Probe> {
+    async fn probe(&self, host: &str, _: Option<&str>) -> Result<Probe> {
         let sql = "SELECT NOT pg_is_in_recovery(), epoch, pg_last_wal_receive_lsn(), \
                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END \
                    FROM database_operator.marker";
@@ -235,7 +235,10 @@ impl<'a> Supplier<'a> {
         let holds = |span: &std::ops::Range<Position>| {
             Segment::parse(name).is_some_and(|segment| segment.start(span.end.0 - span.start.0) == span.start)
         };
-        let Some(index) = self.replay.spans.iter().position(holds) else { return Ok(false) };
+        let Some(index) = (self.replay.first..self.replay.spans.len()).find(|index| holds(&self.replay.spans[*index]))
+        else {
+            return Ok(false);
+        };
         if self.fetched.0 != index {
             self.fetched = (index, (self.replay.fetch)(index).await?);
         }

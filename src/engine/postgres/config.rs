@@ -177,7 +177,8 @@ const FIXED: &[(&str, &str)] = &[
     // Recovery shows commits that no standby has, so the agent must restart the server closed.
     ("restart_after_crash", "off"),
     ("lc_messages", "C"),
-    ("log_line_prefix", "%m [%p] %b: %q%u@%d "),
+    // The agent reads this log. A user's or a database's name could hold a line break, and so begin a line of its own.
+    ("log_line_prefix", "%m [%p] %b: %q%h "),
 ];
 
 const DEFAULTS: &[(&str, &str)] = &[

@@ -30,9 +30,10 @@ use tokio_postgres::{Client, Row};
 use super::accounts::{LOCKED, USER};
 use super::process::{self, Meaning, Process};
 use super::{
-    Archiving, Error, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, poll, replica_name, within,
+    Archiving, Delay, Error, Fence, Observation, Paths, Result, STATEMENT_TIMEOUT, Server, Tuned, Tuning, clock, poll,
+    replica_name, within,
 };
-use crate::protocol::{Epoch, MemberId, Objection, Parameters, Position, Quorum, Stamp};
+use crate::protocol::{Beat, Epoch, MemberId, Objection, Parameters, Position, Quorum, Record, Stamp};
 use crate::util::{Task, remove_path};
 use client::literal;
 use config::{Config, Upstream};
@@ -43,10 +44,18 @@ const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(600);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A replay that already waits for a query doesn't read the configuration that would end the wait.
-const END_READERS_IN_THE_WAY: &str = "\
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_addr IS NOT NULL AND xact_start IS NOT NULL \
+const READERS_IN_THE_WAY: &str = "\
+    backend_type = 'client backend' AND pid <> pg_backend_pid() AND xact_start IS NOT NULL \
     AND EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
     AND (wait_event_type IN ('Lock', 'BufferPin', 'Buffer') OR starts_with(wait_event, 'RecoveryConflict')))";
+/// Whether the marker waits for a lock; and if it waits for standbys, how much of the log the best of them has.
+const MARKER_DELAY: &str = "\
+    WITH marker AS (SELECT wait_event_type, wait_event FROM pg_stat_activity \
+    WHERE client_addr IS NULL AND starts_with(query, 'UPDATE database_operator.marker ')) \
+    SELECT EXISTS (SELECT FROM marker WHERE wait_event_type = 'Lock'), (SELECT max(flush_lsn) FROM pg_stat_replication \
+    WHERE sync_priority > 0 AND EXISTS (SELECT FROM marker WHERE wait_event = 'SyncRep'))";
+/// Only a primary has use for the members' slots. On a standby they never advance, and end up lost.
+const MEMBERS_SLOTS: &str = "FROM pg_replication_slots WHERE starts_with(slot_name, 'dbop_m_')";
 
 pub struct Postgres {
     paths: Paths,
@@ -60,6 +69,8 @@ pub struct Postgres {
     wait: Wait,
     /// Where replay was first seen to rest short of what was received, and when.
     resting: Option<(u64, Instant)>,
+    /// How much the standbys had taken when a delay was last looked into.
+    last_taken: Option<PgLsn>,
     sorting: Option<collations::Sorting>,
     commit_guard: Option<Task>,
     memory_guard: Option<Task>,
@@ -91,6 +102,7 @@ impl Postgres {
             client: None,
             wait: Wait::Off,
             resting: None,
+            last_taken: None,
             sorting: None,
             commit_guard: None,
             memory_guard: None,
@@ -167,6 +179,10 @@ impl Postgres {
         Ok(())
     }
 
+    async fn end_sessions(&mut self, condition: &str) -> Result<()> {
+        self.query(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {condition}")).await.map(drop)
+    }
+
     /// Ends the processes that match, and waits until they are gone.
     async fn terminate(&mut self, condition: &str) -> Result<()> {
         let none = format!("count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity WHERE {condition}");
@@ -176,15 +192,15 @@ impl Postgres {
 
 /// Only the server's own processes are believed. A session can't forge their prefix, since the lines that continue
 /// a message begin with a tab.
+/// A standby that is ahead of its primary is not broken: it may hold the only copy of a commit.
 fn meaning(line: &str) -> Meaning {
-    const BROKEN: [&str; 7] = [
+    const BROKEN: [&str; 6] = [
         "could not receive timeline history file",
         "has already been removed",
         "is not in this server's history",
         "forked off current database system timeline",
         "is not a child of",
         "can no longer",
-        "is ahead of the WAL flush position",
     ];
     let Some((_, rest)) = line.split_once("] ").filter(|_| !line.starts_with('\t')) else {
         return if line.starts_with("postgres:") { Meaning::Failure } else { Meaning::Nothing };
@@ -240,7 +256,7 @@ impl Server for Postgres {
     async fn observe(&mut self) -> Result<Observation> {
         let row = self
             .row(
-                "SELECT epoch, revision, EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming') \
+                "SELECT epoch, revision, EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'), at \
                  FROM database_operator.marker",
             )
             .await?;
@@ -250,10 +266,12 @@ impl Server for Postgres {
         }
         let number = |column| Ok::<_, Error>(u32::try_from(row.try_get::<_, i64>(column)?).unwrap_or_default());
         let marker = Some(Stamp { epoch: Epoch(number(0)?), revision: number(1)? });
-        Ok(Observation { marker, streaming: row.try_get(2)?, ..Observation::default() })
+        let beat =
+            Beat(chrono::DateTime::<chrono::Utc>::from(row.try_get::<_, std::time::SystemTime>(3)?).timestamp_micros());
+        Ok(Observation { marker, beat, clock: clock(), streaming: row.try_get(2)?, ..Observation::default() })
     }
 
-    async fn fence(&mut self) -> Result<Option<Position>> {
+    async fn fence(&mut self, _: &Record) -> Result<Option<Fence>> {
         self.configure(|config| config.upstream = None).await?;
         // A paused replay would keep the receiver running.
         self.query("SELECT pg_wal_replay_resume()").await?;
@@ -261,7 +279,7 @@ impl Server for Postgres {
         let at_rest = "NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver') AND EXISTS (\
                        SELECT FROM pg_stat_activity WHERE wait_event = 'RecoveryRetrieveRetryInterval')";
         if !self.holds(at_rest).await? {
-            return self.query(END_READERS_IN_THE_WAY).await.map(|_| None);
+            return self.end_sessions(READERS_IN_THE_WAY).await.map(|()| None);
         }
         let row = self.row("SELECT pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()").await?;
         let replayed = u64::from(row.try_get::<_, PgLsn>(0)?);
@@ -270,19 +288,30 @@ impl Server for Postgres {
         let since = self.resting.filter(|(at, _)| *at == replayed).map_or_else(Instant::now, |(_, since)| since);
         self.resting = Some((replayed, since));
         let is_done = replayed >= received || since.elapsed() > config::FENCED_RETRY * 4;
-        Ok(is_done.then_some(Position(replayed.max(received))))
+        Ok(is_done.then(|| Fence { position: Position(replayed.max(received)), ..Fence::default() }))
     }
 
-    async fn follow(&mut self, host: &str, id: MemberId, _: Epoch) -> Result<()> {
+    async fn follow(&mut self, host: &str, id: MemberId, _: &Record) -> Result<()> {
         self.resting = None;
         let upstream = Upstream { host: host.into(), name: Some(replica_name(id)) };
         self.configure(|config| config.upstream = Some(upstream)).await
     }
 
-    async fn promote(&mut self, epoch: Epoch) -> Result<()> {
+    async fn end_readers_in_the_way(&mut self) -> Result<()> {
+        self.end_sessions(&format!("client_addr IS NOT NULL AND {READERS_IN_THE_WAY}")).await
+    }
+
+    async fn delay(&mut self) -> Result<Delay> {
+        let row = self.row(MARKER_DELAY).await?;
+        let taken: Option<PgLsn> = row.try_get(1)?;
+        let is_sending = std::mem::replace(&mut self.last_taken, taken).is_some_and(|last| Some(last) < taken);
+        Ok(Delay { will_pass: row.try_get(0)? || is_sending, keeps_replicas_out: false })
+    }
+
+    async fn promote(&mut self, record: &Record) -> Result<()> {
         self.close().await?;
         if self.holds("pg_is_in_recovery()").await? {
-            timelines::skip_to(&self.paths.data(), epoch)?;
+            timelines::skip_to(&self.paths.data(), record.epoch)?;
             self.query("SELECT pg_promote(false)").await?;
             poll(STOP_TIMEOUT, async || self.holds("NOT pg_is_in_recovery()").await).await?;
         }
@@ -303,7 +332,7 @@ impl Server for Postgres {
             self.wait = Wait::InForce;
         }
         let former =
-            format!("FROM pg_replication_slots WHERE starts_with(slot_name, 'dbop_m_') AND slot_name <> ALL({listed})");
+            format!("{MEMBERS_SLOTS} AND (slot_name <> ALL({listed}) OR restart_lsn IS NULL OR wal_status = 'lost')");
         self.terminate(&format!("pid IN (SELECT active_pid {former})")).await?;
         self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {former}")).await?;
         self.query(&format!(
@@ -396,6 +425,8 @@ impl Server for Postgres {
     }
 
     async fn tend(&mut self) -> Result<()> {
+        self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {MEMBERS_SLOTS} AND pg_is_in_recovery()"))
+            .await?;
         self.query(&format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \
              JOIN pg_roles ON rolname = name WHERE kind = '{USER}' AND note = '{LOCKED}' AND NOT rolcanlogin"

@@ -111,5 +111,9 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str, adopted_as
         size: 0,
         forks: Vec::new(),
         change: None,
+        trial: None,
+        strays: Default::default(),
+        former_primaries: Vec::new(),
+        rolled_back: Default::default(),
     })
 }

@@ -10,7 +10,7 @@ use crate::protocol::{Change, ChangeKind, Fork, Head, MemberId, MemberState, Quo
 const GRACE: Duration = Duration::from_secs(2);
 const SWITCHOVER_GRACE: Duration = Duration::from_secs(30);
 /// A member that slept through more elections than this is rebuilt.
-const FORKS_KEPT: usize = 16;
+pub const FORKS_KEPT: usize = 16;
 
 /// Why the primary should be replaced, if it should.
 pub fn suspicion(cluster: &Cluster, record: &Record, primary: MemberId) -> Option<&'static str> {
@@ -68,7 +68,7 @@ pub fn fence(record: &Record, change: Change) -> Record {
     revise(record, |next| {
         next.epoch = record.epoch.next();
         next.previous = next.primary.take();
-        next.change = Some(change);
+        (next.change, next.trial) = (Some(change), None);
     })
 }
 
@@ -104,7 +104,10 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     });
     let Some((winner, head)) = winner else {
         return Decision::Wait(if suffices(answering.iter().map(|state| state.id).collect()) {
-            Blocked::Fencing
+            let unfenced = answering.iter().filter(|state| fenced_head(state).is_none());
+            let pods = unfenced.map(|state| record.voters[&state.id]).collect();
+            let is_slow = cluster.elapsed(record) >= cluster.settings.stall_timeout();
+            if is_slow { Blocked::SlowFencing { pods, epoch: record.epoch } } else { Blocked::Fencing }
         } else if is_hopeless(cluster, record) {
             Blocked::VotersLost { epoch: record.epoch }
         } else {
@@ -117,10 +120,11 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
         Some(target) => cluster.elapsed(record) < SWITCHOVER_GRACE && about_to_report.any(|state| state.id == target),
         None => cluster.elapsed(record) < GRACE && !is_fit(winner) && about_to_report.next().is_some(),
     };
-    if waits { Decision::Wait(Blocked::Fencing) } else { Decision::Write(promote(cluster, record, winner.id, *head)) }
+    if waits { Decision::Wait(Blocked::Fencing) } else { Decision::Write(promote(cluster, record, winner, *head)) }
 }
 
-fn promote(cluster: &Cluster, record: &Record, winner: MemberId, head: Head) -> Record {
+fn promote(cluster: &Cluster, record: &Record, elected: &MemberState, head: Head) -> Record {
+    let winner = elected.id;
     // A voter that may have slept through the last election too is let in once it has been heard from.
     let is_awake = |id: &MemberId| {
         let state = cluster.members.get(&record.voters[id]).and_then(|member| member.state.as_ref());
@@ -130,6 +134,7 @@ fn promote(cluster: &Cluster, record: &Record, winner: MemberId, head: Head) -> 
     revise(record, |next| {
         (next.primary, next.previous) = (Some(winner), None);
         next.enforce.members = record.voters.keys().copied().filter(|id| *id != winner && is_awake(id)).collect();
+        next.strays = record.strays.with(&elected.strays);
         next.forks.push(Fork { epoch: record.epoch, from: head });
         next.forks.drain(..next.forks.len().saturating_sub(FORKS_KEPT));
         if let Some(change) = &mut next.change {
@@ -149,6 +154,9 @@ pub fn force(cluster: &Cluster, record: &Record) -> Option<Record> {
         acks: 0,
         enforce: Quorum::default(),
         initialising: false,
+        // The person accepts whatever the chosen member lacks.
+        former_primaries: Vec::new(),
+        rolled_back: record.rolled_back.iter().copied().filter(|id| *id != chosen.id).collect(),
         ..fence(record, cluster.change(ChangeKind::ForcedPromotion, cause, None))
     })
 }

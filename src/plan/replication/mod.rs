@@ -5,6 +5,7 @@
 mod bootstrap;
 mod failover;
 mod quorum;
+mod rollback;
 pub mod rollout;
 mod switchover;
 
@@ -88,6 +89,13 @@ pub enum Decision {
     Wait(Blocked),
 }
 
+impl Decision {
+    /// Whether it is certain that no member commits. A primary that the operator merely doesn't hear may.
+    pub fn lacks_primary(&self) -> bool {
+        matches!(self, Self::Wait(blocked) if !matches!(blocked, Blocked::PrimaryStarting(_) | Blocked::HandingOver(_)))
+    }
+}
+
 /// Why there is no working primary yet. Shown to the user in the `Available` and `Ready` conditions.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Blocked {
@@ -121,6 +129,11 @@ pub enum Blocked {
     },
     /// Enough voters answer, and they are applying what they have received.
     Fencing,
+    /// They have been at it for longer than the stall timeout.
+    SlowFencing {
+        pods: Vec<Ordinal>,
+        epoch: Epoch,
+    },
     Suspended,
     /// The first server starts with its parameters, so they are checked before there is a record.
     CheckingParameters,
@@ -141,6 +154,9 @@ fn decide_freely(cluster: &Cluster) -> Decision {
     let Some(record) = cluster.trusted_record() else {
         return bootstrap::without_record(cluster);
     };
+    if let Some(distrusting) = rollback::give_up_member(cluster, record) {
+        return Decision::Write(distrusting);
+    }
     let decision = match record.primary {
         None => failover::elect(cluster, record),
         Some(primary) if record.initialising => bootstrap::initialise(cluster, record, primary),
@@ -149,7 +165,10 @@ fn decide_freely(cluster: &Cluster) -> Decision {
     };
     match decision {
         Decision::Wait(
-            Blocked::TooFewVoters { .. } | Blocked::NoSynchronousCopy { .. } | Blocked::VotersLost { .. },
+            Blocked::TooFewVoters { .. }
+            | Blocked::NoSynchronousCopy { .. }
+            | Blocked::VotersLost { .. }
+            | Blocked::SlowFencing { .. },
         ) => failover::force(cluster, record).map_or(decision, Decision::Write),
         decision => decision,
     }
@@ -170,8 +189,8 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     if record.change.is_some() && leader.open {
         return Decision::Write(revise(record, |next| next.change = None));
     }
-    if let Some(handover) = switchover::begin(cluster, record, leader) {
-        return Decision::Write(handover);
+    if let Some(next) = switchover::advance(cluster, record, leader) {
+        return Decision::Write(next);
     }
     if record.size != cluster.replicas && quorum::is_complete(cluster, record) {
         return Decision::Write(revise(record, |next| next.size = cluster.replicas));
@@ -192,6 +211,10 @@ fn needs_marker(cluster: &Cluster, record: &Record) -> bool {
 fn revise(record: &Record, edit: impl FnOnce(&mut Record)) -> Record {
     let mut next = Record { revision: record.revision + 1, ..record.clone() };
     edit(&mut next);
+    if let Some(primary) = record.primary.filter(|_| next.epoch != record.epoch) {
+        next.former_primaries.push((record.epoch, primary));
+        next.former_primaries.drain(..next.former_primaries.len().saturating_sub(failover::FORKS_KEPT));
+    }
     next
 }
 
@@ -244,6 +267,11 @@ impl Cluster {
         })
     }
 
+    /// Whether a switchover is due, and waits because the replicas haven't applied a marker in time.
+    pub fn switchover_waits(&self) -> bool {
+        self.trusted_record().is_some_and(|record| switchover::is_overdue(self, record))
+    }
+
     /// For a hibernation. The primary closes first, so that no commit is left waiting for a replica that has stopped.
     pub fn may_stop_all(&self) -> bool {
         let leader = self.trusted_record().and_then(|record| self.leader(record));
@@ -251,7 +279,7 @@ impl Cluster {
     }
 
     fn answering_voter(&self, record: &Record, id: MemberId) -> Option<&MemberState> {
-        self.answering(*record.voters.get(&id)?).filter(|state| state.id == id)
+        self.answering(*record.voters.get(&id)?).filter(|state| state.id == id && !record.rolled_back.contains(&id))
     }
 
     /// The voters other than the primary, or the previous one, that answer.
@@ -260,9 +288,10 @@ impl Cluster {
         others.filter_map(|id| self.answering_voter(record, *id))
     }
 
-    /// Whether a voter's pod now holds another member, so that the voter will never answer again.
+    /// Whether a voter's pod now holds another member, or an old copy of it, so that the voter will never answer again.
     fn is_gone(&self, record: &Record, id: MemberId) -> bool {
-        record.voters.get(&id).and_then(|ordinal| self.answering(*ordinal)).is_some_and(|state| state.id != id)
+        let in_its_pod = record.voters.get(&id).and_then(|ordinal| self.answering(*ordinal));
+        in_its_pod.is_some_and(|state| state.id != id) || record.rolled_back.contains(&id)
     }
 
     fn is_scaled_away(&self, record: &Record, id: MemberId) -> bool {

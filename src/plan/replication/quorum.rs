@@ -56,7 +56,11 @@ fn add_new_members(cluster: &Cluster, leader: &MemberState, next: &mut Record) {
     for ordinal in 0..cluster.replicas {
         let Some(state) = cluster.answering(ordinal) else { continue };
         let has_our_data = state.has_data && state.server != Server::Building && belongs(state, next);
-        if state.id != leader.id && has_our_data && has_moved_on(state, next.epoch) {
+        if state.id != leader.id
+            && has_our_data
+            && !next.rolled_back.contains(&state.id)
+            && has_moved_on(state, next.epoch)
+        {
             next.voters.insert(state.id, ordinal);
             next.enforce.members.insert(state.id);
         }

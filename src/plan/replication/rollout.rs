@@ -10,7 +10,18 @@ pub fn pod_to_delete(cluster: &Cluster) -> Option<Ordinal> {
     next(cluster).filter(|ordinal| Some(*ordinal) != primary || is_down(cluster, *ordinal))
 }
 
-pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
+/// A trial is a new revision, with which no member has caught up at first. That must not call the switchover off.
+pub(super) fn is_primary_next(cluster: &Cluster, record: &Record) -> bool {
+    let is_due = |member: &super::Member| member.outdated || member.claim_deleted;
+    let is_behind = |ordinal| cluster.answering(ordinal).is_some_and(|state| !has_caught_up(state, record));
+    let primary = record.primary_ordinal();
+    let trial_goes_on = record.trial.is_some()
+        && primary.and_then(|ordinal| cluster.members.get(&ordinal)).is_some_and(is_due)
+        && (0..cluster.replicas).any(is_behind);
+    trial_goes_on || next(cluster) == primary
+}
+
+fn next(cluster: &Cluster) -> Option<Ordinal> {
     if cluster.suspended || !cluster.may_replace_pods {
         return None;
     }
@@ -37,7 +48,8 @@ pub(super) fn next(cluster: &Cluster) -> Option<Ordinal> {
     let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
     let is_idle = |ordinal: &Ordinal| {
         wanted.contains(ordinal)
-            && cluster.answering(*ordinal).is_some()
+            // One that is catching up acknowledges commits, and a restart would only set it back.
+            && cluster.answering(*ordinal).is_some_and(|state| !(state.stale && state.is_streaming()))
             && !cluster.serves(record, *ordinal)
             && !cluster.members[ordinal].pod_going
     };

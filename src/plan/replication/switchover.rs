@@ -1,4 +1,7 @@
 //! Moves a working primary: it steps down and sends all that it has, and then the usual election follows.
+//!
+//! A replica's lag says nothing of a long statement that it has only just begun to apply. So a trial comes first: a
+//! new revision, whose marker the successor must apply within the failover timeout.
 
 use std::time::Duration;
 
@@ -8,25 +11,54 @@ use crate::protocol::{ChangeKind, MemberId, MemberState, Record};
 /// After this the election goes on without the primary's word. The fence keeps that safe.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn begin(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
-    let candidates = || {
-        let fit = |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none();
-        cluster.answering_replicas(record).filter(fit)
+/// The record that begins, repeats or drops the trial, or that hands over.
+pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
+    let with_trial = |trial| Some(revise(record, |next| next.trial = trial));
+    let Some((candidates, cause)) = wanted(cluster, record, leader) else {
+        return record.trial.and_then(|_| with_trial(None));
     };
-    let request = cluster.switchover_to.filter(|request| request.epoch == record.epoch);
-    let requested = request.and_then(|request| candidates().find(|state| record.voters[&state.id] == request.ordinal));
-    let (target, cause) = match requested {
-        Some(target) => (target, "a person asked for it"),
-        None => {
-            let is_next = || rollout::next(cluster) == record.primary_ordinal();
-            let cause = cluster.unfit(record, leader).or_else(|| is_next().then_some("its pod is to be replaced"))?;
-            // One whose own pod is still to be replaced would have to hand over again.
-            let is_outdated = |ordinal| cluster.members[&ordinal].outdated;
-            (candidates().min_by_key(|state| (is_outdated(record.voters[&state.id]), record.voters[&state.id]))?, cause)
-        }
-    };
+    if record.trial.is_none() {
+        return with_trial(Some(cluster.now));
+    }
+    let has_passed = |state: &&MemberState| state.marker >= Some(record.stamp());
+    // One whose own pod is still to be replaced would have to hand over again.
+    let target = candidates.into_iter().filter(has_passed).min_by_key(|state| {
+        let ordinal = record.voters[&state.id];
+        (cluster.members[&ordinal].outdated, ordinal)
+    })?;
+    // The successor's first commit waits for that many others, of which the old primary is one.
+    if cluster.answering_replicas(record).filter(has_passed).count() < record.enforce.acks.into() {
+        return None;
+    }
+    if is_overdue(cluster, record) {
+        return with_trial(Some(cluster.now));
+    }
     let cause = format!("{} handed over because {cause}", cluster.names.pod(record.voters[&leader.id]));
-    Some(revise(record, |next| next.change = Some(cluster.change(ChangeKind::Switchover, cause, Some(target.id)))))
+    let change = cluster.change(ChangeKind::Switchover, cause, Some(target.id));
+    Some(revise(record, |next| (next.change, next.trial) = (Some(change), None)))
+}
+
+pub fn is_overdue(cluster: &Cluster, record: &Record) -> bool {
+    let elapsed = record.trial.and_then(|since| (cluster.now - since).to_std().ok());
+    elapsed > Some(cluster.settings.failover_timeout())
+}
+
+/// If the primary should hand over: to which members it could, and why.
+fn wanted<'a>(
+    cluster: &'a Cluster,
+    record: &'a Record,
+    leader: &MemberState,
+) -> Option<(Vec<&'a MemberState>, &'static str)> {
+    let fit = |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none();
+    let candidates: Vec<_> = cluster.answering_replicas(record).filter(fit).collect();
+    let request = cluster.switchover_to.filter(|request| request.epoch == record.epoch);
+    let is_requested = |state: &&&MemberState| request.is_some_and(|own| own.ordinal == record.voters[&state.id]);
+    if let Some(requested) = candidates.iter().find(is_requested) {
+        return Some((vec![requested], "a person asked for it"));
+    }
+    let is_next = || rollout::is_primary_next(cluster, record);
+    let cause = cluster.unfit(record, leader).or_else(|| is_next().then_some("its pod is to be replaced"))?;
+    (!candidates.is_empty()).then_some((candidates, cause))
 }
 
 pub fn finish(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
