@@ -1,13 +1,18 @@
 //! Drains, deployment tools, other images and a runtime's small defaults.
 
 use database_operator::api::Engine::{self, Postgresql};
+use database_operator::api::{DatabaseStatus, Phase};
 use serde_json::json;
 
-use crate::common::kube::{Db, kubectl, manifest};
+use crate::common::kube::{Db, kubectl, manifest, program};
 use crate::common::lab::{Subject, node_of};
 use crate::common::{eventually, refused, same};
 
-crate::on_both_engines!(one_member_from_argo_cd_is_left_as_written_and_can_be_drained);
+crate::on_both_engines!(
+    one_member_from_argo_cd_is_left_as_written_and_can_be_drained,
+    it_wakes_without_a_replica_whose_node_is_closed,
+    a_copy_gets_the_size_that_its_source_has_grown_to
+);
 
 async fn one_member_from_argo_cd_is_left_as_written_and_can_be_drained(engine: Engine) {
     let db = Db::prepare(engine, "argo").await;
@@ -25,6 +30,37 @@ async fn one_member_from_argo_cd_is_left_as_written_and_can_be_drained(engine: E
     kubectl(&format!("uncordon node-{node}")).await;
     subject.verify(ledger).await;
     assert_eq!(db.status().await.observed_generation, 1);
+}
+
+async fn it_wakes_without_a_replica_whose_node_is_closed(engine: Engine) {
+    let subject = Subject::start(engine, "wake", json!({"replicas": 3})).await;
+    let (db, node) = (&subject.db, node_of(&subject.pods().await[2]));
+    db.patch(json!({"hibernate": true})).await;
+    db.await_status("it sleeps", 120, |status| status.phase == Phase::Hibernated).await;
+    kubectl(&format!("cordon node-{node}")).await;
+    db.patch(json!({"hibernate": false})).await;
+    let status = db.await_status("it is Ready", 120, |status| status.is("Ready")).await;
+    kubectl(&format!("uncordon node-{node}")).await;
+    assert!(status.phase == Phase::Degraded && status.is("Degraded") && status.is("Available"));
+    db.await_ready().await;
+}
+
+async fn a_copy_gets_the_size_that_its_source_has_grown_to(engine: Engine) {
+    let spec = json!({"storageClassName": "sized", "storageSize": "512Mi", "backup": {"schedule": "@yearly", "verify": false}});
+    let subject = Subject::start(engine, "grown", spec).await;
+    let db = &subject.db;
+    let fill = match engine {
+        Postgresql => "CREATE TABLE t AS SELECT repeat('x', 1000) AS s FROM generate_series(1, 20000)",
+        Engine::Mysql => "CREATE TABLE t AS SELECT 'x' AS s",
+    };
+    subject.user.run(fill).await.unwrap();
+    db.patch(json!({"storageAutoGrow": {"thresholdPercent": 10, "limit": "768Mi"}})).await;
+    let has_grown = |status: &DatabaseStatus| status.storage_size.as_deref() == Some("768Mi");
+    db.await_status("it has grown, and has a backup", 180, |status| has_grown(status) && status.last_backup.is_some())
+        .await;
+    program(env!("CARGO_BIN_EXE_kubectl-db"), &["-n", &db.namespace, "restore", "db", "copy"], "").await.unwrap();
+    assert_eq!(db.kubectl("get db copy -o jsonpath={.spec.storageSize}").await, "768Mi");
+    assert!(has_grown(&db.neighbour("copy").await_ready().await));
 }
 
 /// Taking an owner's place needs the right to delete, and finding a child without labels the rights to get and patch.
