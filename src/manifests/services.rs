@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{member_selector, owned_metadata};
 use crate::api::names::{AGENT_PORT, COMPONENT_LABEL, DATABASE_LABEL, KEYS_ANNOTATION, MEMBER, RESTORE, ROLE_LABEL};
-use crate::api::{Desired, ServiceOptions};
+use crate::api::{Desired, Engine, ServiceOptions};
+use crate::engine::MYSQL_ADMIN_PORT;
 use crate::protocol::Ordinal;
 
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
@@ -84,7 +85,11 @@ pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) 
 /// Gives each pod a name, by which the members find each other without the operator.
 pub fn members(desired: &Desired) -> Value {
     let metadata = owned_metadata(desired, &desired.names.members_service(), MEMBER);
-    headless(metadata, member_selector(desired), &[database_port(desired), agent_port()])
+    let mut ports = vec![database_port(desired), agent_port()];
+    if desired.engine == Engine::Mysql {
+        ports.push(json!({"name": "tcp-admin", "port": MYSQL_ADMIN_PORT, "targetPort": "admin", "appProtocol": "tcp"}));
+    }
+    headless(metadata, member_selector(desired), &ports)
 }
 
 /// Declares the port on which the first member reads a backup claim from the restore Job.

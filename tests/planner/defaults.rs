@@ -129,6 +129,17 @@ fn each_port_that_we_dial_is_in_a_headless_service_as_tcp() {
         let port = |port: &Value| json!([port["name"], port["port"], port["appProtocol"]]);
         spec["ports"].as_array().unwrap().iter().map(port).collect::<Value>()
     };
+    for (engine, version) in [("postgresql", "17.6"), ("mysql", "8.4")] {
+        let mut world = World::new(1);
+        world.edit(json!({"spec": {"engine": engine, "version": version}}));
+        world.settle();
+        let declared = ports(&world, "db-members");
+        for port in template(&world)["spec"]["containers"][0]["ports"].as_array().unwrap() {
+            let is_it = |own: &Value| own[1] == port["containerPort"] && own[2] == "tcp";
+            assert_eq!(declared.as_array().unwrap().iter().any(is_it), port["name"] != "metrics", "{port}");
+        }
+    }
+
     let mut world = World::new(1);
     world.edit(json!({"spec": {"restore": {"claimName": "old-backup", "source": {"name": "old"}}}}));
     world.settle();
