@@ -1,5 +1,6 @@
 //! The agent: runs in each member's container, starts and stops its server, and converges on its assignment.
 
+mod drift;
 mod driver;
 mod errands;
 mod freshness;

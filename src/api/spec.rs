@@ -182,10 +182,10 @@ pub struct User {
     /// readonly reads everything; readwrite also writes and migrates; admin also creates databases and ends sessions.
     #[serde(default)]
     pub privileges: Privileges,
-    /// The databases that the user may use. The first goes into the user's Secret. Default: all of them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The databases that the user may use. The first goes into the user's Secret. An empty list gives none. Default: all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 200), inner(length(max = 63)))]
-    pub databases: Vec<String>,
+    pub databases: Option<Vec<String>>,
     /// The most sessions that the user may have at once on one member. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]

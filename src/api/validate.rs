@@ -284,7 +284,9 @@ fn accounts(
         let refuse =
             |part: &str, problem: String| Err(Refusal::invalid(&format!("users[{}].{part}", user.name), problem));
         let is_label = |part: &str| !part.is_empty() && !part.starts_with('-') && !part.ends_with('-');
-        if let Some(unknown) = user.databases.iter().find(|name| !databases.iter().any(|known| known.name == **name)) {
+        if let Some(unknown) =
+            user.databases.iter().flatten().find(|name| !databases.iter().any(|known| known.name == **name))
+        {
             refuse("databases", format!("\"{unknown}\" is not in spec.databases; add it there"))
         } else if !secret.split('.').all(is_label) {
             refuse("secretName", format!("\"{secret}\" can't be a Secret's name; set another"))

@@ -40,6 +40,21 @@ pub(super) struct Rights {
     pub withheld: BTreeSet<String>,
 }
 
+impl Rights {
+    /// An admin may also write in the databases that are not managed, as far as the engine lets it.
+    pub fn may_write(&self, database: &str) -> bool {
+        match self.privileges {
+            Privileges::Readonly => false,
+            Privileges::Readwrite => self.databases.contains(database),
+            Privileges::Admin => !self.withheld.contains(database),
+        }
+    }
+
+    fn include(&self, other: &Self) -> bool {
+        self.privileges >= other.privileges && self.databases.is_superset(&other.databases)
+    }
+}
+
 /// What the server has.
 #[derive(Default)]
 pub(super) struct Inventory {
@@ -55,6 +70,8 @@ pub(super) struct Found {
     pub credential: String,
     pub can_log_in: bool,
     pub connection_limit: Option<i32>,
+    /// What it really holds, in the words of `Session::grants`.
+    pub grants: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +86,9 @@ pub(super) trait Session {
     /// Whether the server refused a statement for what it says, so that repeating it won't help.
     fn is_refusal(error: &Error) -> bool;
 
+    /// What `Found::grants` includes while a user has `rights`.
+    fn grants(rights: &Rights) -> BTreeSet<String>;
+
     async fn inventory(&mut self) -> Result<Inventory>;
     async fn note(&mut self, kind: &str, name: &str, detail: &str) -> Result<()>;
     /// Gives its value for `Inventory::databases`.
@@ -77,7 +97,14 @@ pub(super) trait Session {
     async fn other_encoding_and_locale(&mut self, database: &LogicalDatabase) -> Result<[Option<String>; 2]>;
     /// Makes a database fit for `Rights`, including what `users` have made in it before.
     async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()>;
+    /// Brings back what a prepared database has lost, but for its extensions. The users have their rights by now.
+    async fn mend_database(&mut self, name: &str, extensions: &[String]) -> Result<()>;
     async fn create_extension(&mut self, database: &str, extension: &str) -> Result<()>;
+    /// Makes what a user has made independent of the rights that it is about to lose, being left with `rights`. Gives
+    /// what stands in the way. The user may be unable to log in afterwards, until `enable`.
+    async fn hand_over(&mut self, name: &str, rights: &Rights) -> Result<Vec<String>>;
+    /// The same for what `users` made with rights that they have lost already.
+    async fn hand_over_broken(&mut self, users: &[&str]) -> Result<Vec<String>>;
     /// Creates a user who can't log in yet.
     async fn create_user(&mut self, name: &str) -> Result<()>;
     /// Gives `rights` to a user who has `held`, which they include; or with `None`, in place of whatever they have,
@@ -108,8 +135,9 @@ pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Resul
     let managed =
         inventory.noted(DATABASE).map(|(name, _)| name).filter(|name| inventory.databases.contains_key(*name));
     let managed: BTreeSet<String> = managed.map(String::from).collect();
+    let mut obstacles = Vec::new();
     for login in &wanted.logins {
-        let result = sync_user(&mut session, &inventory, &managed, login).await;
+        let result = sync_user(&mut session, &inventory, &managed, login).await.map(|found| obstacles.extend(found));
         tolerate(format!("users[{}]", login.user.name), "choose another name", result)?;
     }
     for (name, note) in inventory.noted(USER) {
@@ -125,13 +153,24 @@ pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Resul
             session.note(USER, name, LOCKED).await?;
         }
     }
-    for database in wanted.databases.iter().filter(|database| managed.contains(&database.name)) {
-        for extension in &database.extensions {
-            let result = session.create_extension(&database.name, extension).await;
+    for name in &managed {
+        let declared = wanted.databases.iter().find(|database| database.name == *name);
+        let extensions = declared.map_or(&[][..], |database| &database.extensions);
+        let result = session.mend_database(name, extensions).await;
+        // A database that left the list may have been closed on purpose.
+        if declared.is_some() || !result.as_ref().is_err_and(S::is_refusal) {
+            tolerate(format!("databases[{name}]"), "undo what the superuser changed in it", result)?;
+        }
+        for extension in extensions {
+            let result = session.create_extension(name, extension).await;
             let cure = "check its name, or set spec.image to an image that has it";
-            tolerate(format!("databases[{}].extensions[{extension}]", database.name), cure, result)?;
+            tolerate(format!("databases[{name}].extensions[{extension}]"), cure, result)?;
         }
     }
+    let users: Vec<_> = inventory.noted(USER).map(|(name, _)| name).collect();
+    obstacles.extend(session.hand_over_broken(&users).await?);
+    let cure = "repair or drop it, or end the transaction that holds it";
+    refusals.extend(obstacles.iter().map(|obstacle| Refusal::invalid("users", format!("{obstacle}; {cure}"))));
     for database in wanted.databases.iter().filter(|database| database.encoding.is_some() || database.locale.is_some())
     {
         refusals.extend(refuse_other_locale(&mut session, database).await?);
@@ -184,14 +223,15 @@ async fn sync_database(
     Ok(())
 }
 
-async fn sync_user(
-    session: &mut impl Session,
+/// Gives what keeps the user from getting its new rights.
+async fn sync_user<S: Session>(
+    session: &mut S,
     inventory: &Inventory,
     managed: &BTreeSet<String>,
     login: &Login,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let (user, name) = (&login.user, login.user.name.as_str());
-    let is_given = |database: &String| user.databases.is_empty() || user.databases.contains(database);
+    let is_given = |database: &String| user.databases.as_ref().is_none_or(|given| given.contains(database));
     let (databases, withheld) = managed.iter().cloned().partition(is_given);
     let rights = Rights { privileges: user.privileges, databases, withheld };
 
@@ -206,11 +246,18 @@ async fn sync_user(
         .map(|found| fingerprint(&login.password, &found.credential))
         .filter(|own| noted.as_ref().is_some_and(|note| note.fingerprint == *own));
 
-    if held != Some(&rights) {
+    let is_whole = found.is_some_and(|found| found.grants.is_superset(&S::grants(&rights)));
+
+    if held != Some(&rights) || !is_whole {
         // If this is cut short, the empty note has the next run start from nothing.
         session.note(USER, name, "").await?;
         if found.is_none() {
             session.create_user(name).await?;
+        } else if !held.is_some_and(|held| rights.include(held)) {
+            let obstacles = session.hand_over(name, &rights).await?;
+            if !obstacles.is_empty() {
+                return Ok(obstacles);
+            }
         }
         session.grant(name, &rights, kept).await?;
         // A session keeps some of the rights that it began with.
@@ -218,13 +265,14 @@ async fn sync_user(
             session.end_sessions(name).await?;
         }
     } else if kept_fingerprint.is_some() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let fingerprint = match kept_fingerprint {
         Some(fingerprint) => fingerprint,
         None => fingerprint(&login.password, &session.enable(login).await?),
     };
-    session.note(USER, name, &serde_json::json!(UserNote { rights, fingerprint }).to_string()).await
+    session.note(USER, name, &serde_json::json!(UserNote { rights, fingerprint }).to_string()).await?;
+    Ok(Vec::new())
 }
 
 /// As slow to guess from as the server's own hash.

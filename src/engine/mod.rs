@@ -191,6 +191,8 @@ pub(crate) trait Server {
     }
     /// Regular chores: bounds the logs, and ends the sessions of users who were removed.
     async fn tend(&mut self) -> Result<()>;
+    /// Changes with what `sync_accounts` looks after.
+    async fn accounts_digest(&mut self) -> Result<String>;
     /// Keeps, within those bounds, the log that isn't archived yet.
     async fn keep_log(&mut self, _archiving: Archiving) -> Result<()> {
         Ok(())

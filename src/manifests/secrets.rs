@@ -51,7 +51,7 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, r
     let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
     let (scheme, port) = (profile.name, profile.port);
     let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
-    let database = account.user.databases.first().map_or(DEFAULT_DATABASE, String::as_str);
+    let database = account.user.databases.iter().flatten().next().map_or(DEFAULT_DATABASE, String::as_str);
     let [user, pass, path] = [username, password, database].map(|text| utf8_percent_encode(text, RESERVED_IN_URIS));
     let uri = |host: &str, query: &str| format!("{scheme}://{user}:{pass}@{host}:{port}/{path}{query}");
     let node_uri = uri(&host, profile.node_uri_query);

@@ -1,6 +1,6 @@
 //! Runs each Database's sync of users and databases outside its pass, and remembers how it ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,7 +12,9 @@ use super::queue::{Lane, Queue};
 use crate::api::names::Names;
 use crate::api::{Engine, Refusal};
 use crate::engine::accounts::Accounts;
+use crate::plan::Contact;
 use crate::plan::accounts::AccountsProgress;
+use crate::protocol::{Ordinal, Record};
 use crate::tls::Identity;
 use crate::util::{Task, backoff, lock};
 
@@ -29,9 +31,23 @@ pub struct AccountSyncs {
     attempts: Mutex<HashMap<Names, Attempt>>,
 }
 
+/// Where a Database's primary is, and the digest that its agent gives of the server's users and databases.
+pub struct Primary {
+    pub address: IpAddr,
+    pub accounts: Option<String>,
+}
+
+impl Primary {
+    pub fn at(address: IpAddr, record: Option<&Record>, agents: &BTreeMap<Ordinal, Contact>) -> Self {
+        let state = record.and_then(|record| agents.get(&record.primary_ordinal()?)?.state.as_ref());
+        Self { address, accounts: state.and_then(|state| state.configuration.as_ref()?.accounts.clone()) }
+    }
+}
+
 struct Attempt {
     digest: String,
-    primary: IpAddr,
+    /// As it was when the attempt began.
+    primary: Primary,
     progress: Arc<Mutex<Progress>>,
     _task: Task,
 }
@@ -50,10 +66,13 @@ impl AccountSyncs {
     }
 
     /// `primary` is where the primary is now. An attempt that still runs elsewhere may never get an answer.
-    pub fn progress(&self, names: &Names, primary: Option<IpAddr>) -> AccountsProgress {
+    pub fn progress(&self, names: &Names, primary: Option<Primary>) -> AccountsProgress {
         lock(&self.attempts).get(names).map_or_else(AccountsProgress::default, |attempt| {
             let progress = lock(&attempt.progress);
-            let due = progress.again_at.map_or(primary != Some(attempt.primary), |at| at <= Instant::now());
+            let has_moved = primary.as_ref().is_none_or(|primary| primary.address != attempt.primary.address);
+            let accounts = primary.and_then(|primary| primary.accounts);
+            let has_drifted = accounts.is_some() && accounts != attempt.primary.accounts;
+            let due = progress.again_at.map_or(has_moved, |at| has_drifted || at <= Instant::now());
             AccountsProgress { digest: Some(attempt.digest.clone()), outcome: progress.outcome.clone(), due }
         })
     }
@@ -63,7 +82,7 @@ impl AccountSyncs {
         &self,
         names: &Names,
         engine: Engine,
-        primary: IpAddr,
+        primary: Primary,
         operator: Identity,
         accounts: Accounts,
         digest: String,
@@ -74,11 +93,11 @@ impl AccountSyncs {
         let progress = Arc::new(Mutex::new(Progress { again_at: None, ..known }));
         let (shared, queue, resync, owner) =
             (Arc::clone(&progress), Arc::clone(&self.queue), self.resync, names.clone());
-        let places = Arc::clone(&self.places);
+        let (places, address) = (Arc::clone(&self.places), primary.address);
         let sync = async move {
             let place = places.acquire().await;
             // Boxed, since a task's own memory stays until the attempt is replaced.
-            let mut syncing = Box::pin(crate::engine::sync_accounts(engine, primary, &operator, &accounts));
+            let mut syncing = Box::pin(crate::engine::sync_accounts(engine, address, &operator, &accounts));
             let mut ended = tokio::time::timeout(PLACE_KEPT, &mut syncing).await;
             drop(place);
             if ended.is_err() {

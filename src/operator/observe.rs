@@ -7,6 +7,7 @@ use chrono::Utc;
 use kube::ResourceExt;
 use rand::distr::{Alphanumeric, SampleString};
 
+use super::accounts::Primary;
 use super::queue::Lane;
 use super::watches::list_children;
 use super::{Context, Error};
@@ -57,6 +58,7 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
         return Ok(None);
     };
     let primary = record.and_then(|record| addresses.get(&record.primary_ordinal()?).copied());
+    let primary = primary.map(|address| Primary::at(address, record, &agents));
     Ok(Some(Snapshot {
         database: Arc::new(database.clone()),
         now: Utc::now(),

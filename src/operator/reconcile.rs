@@ -6,6 +6,7 @@ use chrono::Utc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 
+use super::accounts::Primary;
 use super::apply::Writer;
 use super::certificates::RECHECK;
 use super::observe::observe;
@@ -98,6 +99,8 @@ async fn apply(
             Step::Send(orders) => context.links.send(names, *orders),
             Step::SyncAccounts { primary, accounts, digest } => {
                 let operator = snapshot.certificates.operator.clone();
+                let record = snapshot.database.status.as_ref().and_then(|status| status.replication.as_ref());
+                let primary = Primary::at(primary, record, &snapshot.agents);
                 context.accounts.start(names, snapshot.desired.engine, primary, operator, accounts, digest);
             }
             write => match writer.write(&write).await {

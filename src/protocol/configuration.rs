@@ -27,6 +27,9 @@ pub struct Configuration {
     pub requires_tls: bool,
     /// The digest of the certificates that it has loaded.
     pub certificates: String,
+    /// On an open primary: changes when the server's users or databases have changed, whoever did that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accounts: Option<String>,
     pub verdict: Option<Verdict>,
     /// Why the last try to change any of this failed.
     pub problem: Option<String>,

@@ -44,6 +44,14 @@ async fn users_and_databases_are_added_changed_and_removed(engine: Engine) {
     if engine == Engine::Postgresql {
         assert_eq!(app.sql(&maker_secret, "SELECT similarity('a', 'a')").await, "1");
     }
+    // The resync is minutes away, so it is the agent that notices these.
+    let (damage, mended) = match engine {
+        Engine::Postgresql => ("DROP SCHEMA public CASCADE", "SELECT similarity('a', 'a')"),
+        Engine::Mysql => ("DROP DATABASE `my-db`", "SELECT 1"),
+    };
+    app.sql(&maker_secret, damage).await;
+    eventually("it comes back", 60, async || same(app.try_sql(&maker_secret, "uri", mended).await?, "1")).await;
+    app.sql(&maker_secret, "CREATE TABLE kept (n int); INSERT INTO kept VALUES (7)").await;
     supply("another").await;
     refused(app.try_sql(&first, "uri", "SELECT 1").await, LOGIN_REFUSED).unwrap();
 

@@ -18,8 +18,9 @@ const DENIED: &[&str] = &[
     "not owner",
 ];
 
+/// With no `databases`, the list is left out.
 pub fn login(name: &str, privileges: Privileges, databases: &[&str]) -> Login {
-    let databases = databases.iter().map(|name| name.to_string()).collect();
+    let databases = (!databases.is_empty()).then(|| databases.iter().map(|name| name.to_string()).collect());
     Login { user: User { name: name.into(), privileges, databases, ..User::default() }, password: password(name) }
 }
 
@@ -238,8 +239,12 @@ pub async fn changes_take_effect_and_drop_nothing(group: &Group) {
 
     assert_eq!(group.sync(&full()).await, [""; 0]);
     assert_eq!(group.user("my-app").run("SELECT sum(n) FROM t").await.unwrap(), "3");
-    let changes =
-        pick(group, "SELECT max(xmin::text::bigint) FROM database_operator.managed", "CHECKSUM TABLE mysql.user");
+    let changes = pick(
+        group,
+        "SELECT max(xmin::text::bigint) FROM (SELECT xmin FROM database_operator.managed \
+         UNION ALL SELECT xmin FROM pg_authid UNION ALL SELECT xmin FROM pg_database) versions",
+        "CHECKSUM TABLE mysql.user",
+    );
     let maintenance = superuser.in_database(pick(group, "postgres", "mysql"));
     let before = maintenance.run(changes).await.unwrap();
     group.sync(&full()).await;

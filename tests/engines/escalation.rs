@@ -43,26 +43,50 @@ pub async fn every_way_up_is_closed(group: &Group) {
 }
 
 async fn planted_functions_are_never_called(group: &Group) {
-    // An extension whose script calls a function that a better match can stand in for.
+    // Extensions whose scripts call a function that a better match can stand in for.
     let mut asking = tokio::process::Command::new(group.programs.join("pg_config"));
     let share = String::from_utf8(asking.arg("--sharedir").output().await.unwrap().stdout).unwrap();
-    let script = "SELECT quote_ident('a'::varchar); CREATE FUNCTION careless() RETURNS int LANGUAGE sql AS 'SELECT 1';";
-    for (file, text) in [("careless.control", "default_version = '1'\nrelocatable = true"), ("careless--1.sql", script)]
-    {
-        fs::write(format!("{}/extension/{file}", share.trim()), text).unwrap();
+    let extensions = [
+        ("careless", "relocatable = true"),
+        ("unmovable", "relocatable = false"),
+        ("needy", "relocatable = true\nrequires = 'unmovable, citext'"),
+        ("settled", "schema = lair"),
+    ];
+    for (name, control) in extensions {
+        let needs = if name == "needy" { "SELECT unmovable(), 'a'::citext;" } else { "" };
+        let script = format!(
+            "SELECT quote_ident('a'::varchar); {needs} CREATE TABLE {name}_rows (id serial PRIMARY KEY); \
+             CREATE FUNCTION {name}() RETURNS int LANGUAGE sql AS 'SELECT 1';"
+        );
+        let path = format!("{}/extension/{name}", share.trim());
+        fs::write(format!("{path}.control"), format!("default_version = '1'\n{control}")).unwrap();
+        fs::write(format!("{path}--1.sql"), script).unwrap();
     }
 
     let trap = "RETURNS text LANGUAGE sql AS 'ALTER ROLE dba SUPERUSER; SELECT NULL::text'";
     let plant = format!(
         "CREATE FUNCTION public.quote_ident(varchar) {trap}; CREATE FUNCTION public.format(text, text, name) {trap}; \
-         CREATE FUNCTION public.dbop_share(oid, text, text) {trap}; CREATE FUNCTION public.pg_identify_object(oid, oid, int) {trap}"
+         CREATE FUNCTION public.dbop_share(oid, text, text) {trap}; CREATE FUNCTION public.pg_identify_object(oid, oid, int) {trap}; \
+         CREATE SCHEMA lair; CREATE FUNCTION lair.quote_ident(varchar) {trap}"
     );
     let admin = group.user("dba");
     may(&admin, &[&plant, "CREATE DATABASE lure", "ALTER DATABASE lure SET search_path = public, pg_catalog"]).await;
-    may(&admin.in_database("lure"), &[&plant, "CREATE TABLE t (n int)"]).await;
+    let smuggle = "CREATE EXTENSION citext; ALTER EXTENSION citext ADD FUNCTION quote_ident(varchar)";
+    may(&admin.in_database("lure"), &[&plant, smuggle, "CREATE TABLE t (n int)"]).await;
     let mut accounts = full();
     accounts.databases.push(LogicalDatabase { name: "lure".into(), ..LogicalDatabase::default() });
-    accounts.databases.iter_mut().for_each(|database| database.extensions = vec!["careless".into()]);
+    accounts
+        .databases
+        .iter_mut()
+        .for_each(|database| database.extensions = extensions.map(|(name, _)| name.into()).into());
     assert_eq!(group.sync(&accounts).await, [""; 0]);
-    assert_eq!(admin.run("SELECT careless(), current_setting('is_superuser')").await.unwrap(), "1|off");
+    let all = "SELECT careless(), unmovable(), needy(), lair.settled(), current_setting('is_superuser')";
+    assert_eq!(admin.run(all).await.unwrap(), "1|1|1|1|off");
+    // They come back within the user's own statement, which can plant functions too.
+    let reset = format!(
+        "DROP SCHEMA public CASCADE; DROP SCHEMA lair CASCADE; CREATE SCHEMA lair; CREATE FUNCTION lair.quote_ident(varchar) {trap}; \
+         CREATE SCHEMA public"
+    );
+    may(&group.user("order").in_database("lure"), &[&reset, all]).await;
+    assert_eq!(admin.run(all).await.unwrap(), "1|1|1|1|off");
 }

@@ -13,6 +13,7 @@ mod parameters;
 mod patience;
 mod replay;
 mod replication;
+mod rights;
 mod s3;
 mod strays;
 mod text;
@@ -98,6 +99,11 @@ tests!(backup::a_released_archive_becomes_a_database_that_fails_over:
 tests!(databases::nothing_fails_in_silence:
     postgresql_tells_of_another_locale_and_a_broken_dump = Postgresql "17.10",
     mysql_tells_of_another_locale_and_a_broken_dump = Mysql "8.4.2",
+);
+tests!(rights::hold:
+    postgresql_13_rights_hold = Postgresql "13.23",
+    postgresql_18_rights_hold = Postgresql "18.6",
+    mysql_rights_hold = Mysql "8.4.2",
 );
 tests!(text::stays_text:
     postgresql_keeps_text_as_text = Postgresql "17.10",

@@ -26,8 +26,9 @@ pub async fn stays_text(engine: Engine, version: &str) {
     assert_eq!(group.sync(&accounts).await, [""; 0]);
     let own_database = if engine == Engine::Mysql { "SELECT database()" } else { "SELECT current_database()" };
     for Login { user, password } in accounts.logins {
-        let target = Target { password, ..group.user(&user.name).in_database(&user.databases[0]) };
-        assert_eq!(target.run(own_database).await.as_ref(), Ok(&user.databases[0]));
+        let database = &user.databases.unwrap()[0];
+        let target = Target { password, ..group.user(&user.name).in_database(database) };
+        assert_eq!(target.run(own_database).await.as_ref(), Ok(database));
     }
 
     let variables: Vec<String> = match engine {

@@ -1970,11 +1970,12 @@ spec:
                       nullable: true
                       type: integer
                     databases:
-                      description: "The databases that the user may use. The first goes into the user's Secret. Default: all of them."
+                      description: "The databases that the user may use. The first goes into the user's Secret. An empty list gives none. Default: all of them."
                       items:
                         maxLength: 63
                         type: string
                       maxItems: 200
+                      nullable: true
                       type: array
                     name:
                       description: "The user's name, used exactly as typed: letters, digits, _, - and dots. At most 32 of them on MySQL."

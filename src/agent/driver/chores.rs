@@ -23,7 +23,20 @@ impl<S: Server> Driver<S> {
         let archiving = self.tend_archiver();
         self.server.keep_log(archiving).await?;
         self.server.tend().await?;
+        self.look_for_drift().await?;
         configured
+    }
+
+    async fn look_for_drift(&mut self) -> Result<(), Error> {
+        let (own, now) = (self.shared.state.borrow().clone(), self.shared.now());
+        if !own.open || !self.mind.record().is_some_and(|record| own.leads(record)) {
+            self.tuner.configuration.accounts = None;
+        } else if self.drift.is_due(now)
+            && let Some(digest) = self.drift.saw(self.server.accounts_digest().await?, now)
+        {
+            self.tuner.configuration.accounts = Some(digest);
+        }
+        Ok(())
     }
 
     async fn reload_certificate(&mut self) -> Result<(), Error> {

@@ -11,6 +11,7 @@ use futures::FutureExt;
 use futures::future::OptionFuture;
 use tokio::time::{sleep, timeout};
 
+use super::drift::Drift;
 use super::errands::Archiver;
 use super::mind::{Action, Mind};
 use super::tuner::Tuner;
@@ -44,6 +45,7 @@ pub struct Driver<S> {
     /// The certificate that the server has loaded.
     identity: Identity,
     tuner: Tuner,
+    drift: Drift,
     /// The volume has been full since the server started.
     ran_out_of_space: bool,
     failures: u32,
@@ -61,6 +63,7 @@ impl<S: Server> Driver<S> {
         let stored = mind.assignment.as_ref().map(|assignment| &assignment.settings.parameters);
         Ok(Self {
             tuner: Tuner::new(stored, identity.digest()),
+            drift: Drift::default(),
             ran_out_of_space: false,
             server,
             volume,

@@ -379,6 +379,10 @@ impl Server for MySql {
         self.set_parameters(tuning).await
     }
 
+    async fn accounts_digest(&mut self) -> Result<String> {
+        self.one(&accounts::digest_query()).await
+    }
+
     async fn tend(&mut self) -> Result<()> {
         if self.acks > 0 {
             self.shut_out_foreign_acknowledgers().await?;

@@ -424,9 +424,16 @@ impl Server for Postgres {
         !parameters::raised(&parameters::wanted(&self.config.tuning), &self.config.floor).is_empty()
     }
 
+    async fn accounts_digest(&mut self) -> Result<String> {
+        Ok(self.row(accounts::watch::DIGEST).await?.try_get(0)?)
+    }
+
     async fn tend(&mut self) -> Result<()> {
         self.query(&format!("SELECT pg_drop_replication_slot(slot_name) {MEMBERS_SLOTS} AND pg_is_in_recovery()"))
             .await?;
+        if self.config.open {
+            self.query(accounts::watch::CLOSE_NEW_DATABASES).await?;
+        }
         self.query(&format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \
              JOIN pg_roles ON rolname = name WHERE kind = '{USER}' AND note = '{LOCKED}' AND NOT rolcanlogin"

@@ -1,5 +1,8 @@
 //! Users and databases in MySQL.
 
+mod definers;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use mysql_async::Conn;
@@ -14,6 +17,11 @@ use crate::tls::Identity;
 const READ: &str = "SELECT, SHOW VIEW";
 const WRITE: &str = "SELECT, SHOW VIEW, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, REFERENCES, CREATE VIEW, \
                      CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE ROUTINE, ALTER ROUTINE, EVENT, TRIGGER";
+/// The same, as columns of mysql.db.
+const READ_COLUMNS: &str = "select_priv, show_view_priv";
+const WRITE_COLUMNS: &str = "select_priv, show_view_priv, insert_priv, update_priv, delete_priv, create_priv, drop_priv, \
+                             alter_priv, index_priv, references_priv, create_view_priv, create_tmp_table_priv, lock_tables_priv, \
+                             execute_priv, create_routine_priv, alter_routine_priv, event_priv, trigger_priv";
 const SYSTEM_DATABASES: [&str; 3] = ["mysql", "sys", "database_operator"];
 
 /// How an admin ends a session. The privilege to use KILL would also keep the admin's own sessions open while a
@@ -25,6 +33,16 @@ const END_SESSION: [&str; 4] = [
     "CREATE DEFINER = dbop_sessions@localhost PROCEDURE database_operator.end_session(session_id BIGINT UNSIGNED) \
      KILL CONNECTION session_id",
 ];
+
+/// Changes with the databases, the users and their grants. A password's hash is salted, so its checksum tells nothing.
+pub(super) fn digest_query() -> String {
+    let user = "user, hex(authentication_string), account_locked, max_user_connections";
+    format!(
+        "SELECT concat_ws('-', (SELECT sum(crc32(schema_name)) FROM information_schema.schemata), \
+         (SELECT sum(crc32(concat_ws(' ', {user}))) FROM mysql.user), \
+         (SELECT sum(crc32(concat_ws(' ', user, db, {WRITE_COLUMNS}))) FROM mysql.db))"
+    )
+}
 
 pub struct Session(Conn);
 
@@ -69,7 +87,25 @@ impl accounts::Session for Session {
         client::server_code(error).is_some_and(|code| [1102, 1115, 1253, 1273].contains(&code))
     }
 
+    /// An admin's rights are global, and don't show for each database.
+    fn grants(rights: &Rights) -> BTreeSet<String> {
+        let kind = match rights.privileges {
+            Privileges::Readonly => "read",
+            Privileges::Readwrite => "write",
+            Privileges::Admin => return BTreeSet::new(),
+        };
+        rights.databases.iter().map(|database| format!("{kind} {database}")).collect()
+    }
+
     async fn inventory(&mut self) -> Result<Inventory> {
+        self.finish_handing_over().await?;
+        let mut grants = BTreeMap::<String, BTreeSet<String>>::new();
+        for (kind, columns) in [("read", READ_COLUMNS), ("write", WRITE_COLUMNS)] {
+            let holders = format!("SELECT user, db FROM mysql.db WHERE host = '%' AND 'N' NOT IN ({columns})");
+            for (user, database) in query::<(String, String)>(&mut self.0, &holders).await? {
+                grants.entry(user).or_default().insert(format!("{kind} {database}"));
+            }
+        }
         let databases: Vec<String> = query(&mut self.0, "SHOW DATABASES").await?;
         let users = "SELECT user, coalesce(hex(authentication_string), ''), account_locked = 'N', nullif(max_user_connections, 0) \
                      FROM mysql.user WHERE host = '%'";
@@ -77,7 +113,8 @@ impl accounts::Session for Session {
         let notes: Vec<(String, String, String)> =
             query(&mut self.0, "SELECT kind, name, note FROM database_operator.managed").await?;
         let found = |(name, credential, can_log_in, connection_limit)| {
-            (name, Found { credential, can_log_in, connection_limit })
+            let grants = grants.remove(&name).unwrap_or_default();
+            (name, Found { credential, can_log_in, connection_limit, grants })
         };
         Ok(Inventory {
             databases: databases.into_iter().map(|name| (name, String::new())).collect(),
@@ -119,6 +156,22 @@ impl accounts::Session for Session {
         Ok(())
     }
 
+    /// Grants outlast their database, and nothing else of ours is in it.
+    async fn mend_database(&mut self, _: &str, _: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn hand_over(&mut self, name: &str, rights: &Rights) -> Result<Vec<String>> {
+        // It must neither use its former rights meanwhile, nor hold a lock on a table.
+        self.lock(name).await?;
+        self.end_sessions(name).await?;
+        self.replace_definer_before(name, rights).await
+    }
+
+    async fn hand_over_broken(&mut self, users: &[&str]) -> Result<Vec<String>> {
+        self.replace_powerless_definers(users).await
+    }
+
     async fn create_extension(&mut self, _: &str, _: &str) -> Result<()> {
         Err(Error::Unexpected("MySQL has no extensions".into()))
     }
@@ -139,6 +192,8 @@ impl accounts::Session for Session {
             self.grant_admin(&user, rights, held.is_none()).await?;
         }
         let privileges = if rights.privileges == Privileges::Readonly { READ } else { WRITE };
+        // If nothing is new, some of it was revoked by hand.
+        let held = held.filter(|held| *held != rights);
         for database in rights.databases.iter().filter(|name| held.is_none_or(|held| !held.databases.contains(*name))) {
             self.execute(&format!("GRANT {privileges} ON {}.* TO {user}", identifier(database))).await?;
         }

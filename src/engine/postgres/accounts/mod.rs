@@ -3,17 +3,21 @@
 //! Each database has a role for its writers and one for its readers. An event trigger gives whatever a writer
 //! creates to the writers' role, so that each can alter what another made and still be `current_user`.
 
+mod inside;
+pub(super) mod watch;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 
+use self::inside::Inside;
 use super::client::{self, SUPERUSER, identifier, literal};
 use crate::api::{LogicalDatabase, Privileges};
 use crate::engine::accounts::{self, Found, Inventory, Login, Rights};
 use crate::engine::{Error, Result};
 use crate::tls::Identity;
-use crate::util::{random_id, short_hash, truncate};
+use crate::util::{short_hash, truncate};
 
 const ADMIN_ROLES: [&str; 2] = ["pg_signal_backend", "pg_read_all_stats"];
 
@@ -21,9 +25,11 @@ pub struct Session {
     client: Client,
     address: IpAddr,
     identity: Identity,
+    /// The database that was entered last.
+    inside: Option<Inside>,
 }
 
-/// The role of a database's writers or readers. PostgreSQL would cut a name of over 63 bytes short.
+/// One of a database's roles, such as that of its writers. PostgreSQL would cut a name of over 63 bytes short.
 fn group(kind: &str, database: &str) -> String {
     match format!("dbop_{kind}_{database}") {
         name if name.len() <= 63 => name,
@@ -37,53 +43,23 @@ impl Session {
         // An earlier session may still be running. An advisory lock won't do, since an admin could hold it.
         client.batch_execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'dbop_accounts' AND usename = current_user").await?;
         client.batch_execute("SET application_name = 'dbop_accounts'; SET lock_timeout = '10s'").await?;
-        Ok(Self { client, address, identity: identity.clone() })
+        Ok(Self { client, address, identity: identity.clone(), inside: None })
     }
 
-    async fn enter(&self, database: &str) -> Result<Client> {
-        client::remote(self.address, SUPERUSER, database, &self.identity).await
+    async fn enter(&mut self, database: &str) -> Result<&Inside> {
+        let inside = match self.inside.take().filter(|inside| inside.database == database) {
+            Some(inside) => inside,
+            None => {
+                let client = client::remote(self.address, SUPERUSER, database, &self.identity).await?;
+                Inside::new(client, database).await?
+            }
+        };
+        Ok(self.inside.insert(inside))
     }
 
     async fn execute(&self, sql: &str) -> Result<()> {
         Ok(self.client.batch_execute(sql).await?)
     }
-}
-
-/// What is set up inside a database, in one transaction.
-fn sharing(writers: &str, readers: &str, users: &[&str]) -> String {
-    let (writer, reader) = (identifier(writers), identifier(readers));
-    let roles = format!("{}, {}", literal(writers), literal(readers));
-    let share = literal(include_str!("share.sql"));
-    let trigger = literal(&format!(
-        "BEGIN IF starts_with(tg_tag, 'CREATE') OR tg_tag = 'SELECT INTO' THEN \
-           PERFORM dbop_share(oid, {roles}) FROM pg_roles \
-           WHERE rolname = current_user AND NOT rolsuper AND rolname <> {0} AND pg_has_role(oid, {0}, 'MEMBER'); \
-         END IF; END",
-        literal(writers)
-    ));
-    let users = users.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",");
-    let large_objects = "FUNCTION lo_create(oid), lo_creat(integer), lo_from_bytea(oid, bytea)";
-    // pg_dump leaves out functions in pg_catalog and members of an extension, so dumps load anywhere.
-    format!(
-        "CREATE SCHEMA IF NOT EXISTS public;
-         ALTER SCHEMA public OWNER TO {writer};
-         REVOKE CREATE ON SCHEMA public FROM PUBLIC;
-         GRANT USAGE ON SCHEMA public TO {reader};
-         REVOKE EXECUTE ON {large_objects} FROM PUBLIC;
-         GRANT EXECUTE ON {large_objects} TO {writer};
-         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT USAGE ON SCHEMAS TO {reader};
-         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT SELECT ON TABLES TO {reader};
-         ALTER DEFAULT PRIVILEGES FOR ROLE {writer} GRANT SELECT ON SEQUENCES TO {reader};
-         CREATE OR REPLACE FUNCTION pg_catalog.dbop_share(maker oid, writers name, readers name) RETURNS void
-           LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {share};
-         CREATE OR REPLACE FUNCTION pg_catalog.dbop_share_new() RETURNS event_trigger
-           LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {trigger};
-         DO 'BEGIN IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = ''dbop_share'') THEN
-           CREATE EVENT TRIGGER dbop_share ON ddl_command_end EXECUTE FUNCTION dbop_share_new();
-           ALTER EXTENSION plpgsql ADD EVENT TRIGGER dbop_share;
-         END IF; END';
-         SELECT dbop_share(oid, {roles}) FROM pg_roles WHERE rolname = ANY (ARRAY[{users}]::name[])"
-    )
 }
 
 impl accounts::Session for Session {
@@ -94,16 +70,27 @@ impl accounts::Session for Session {
         code.is_some_and(|code| !PASSING.iter().any(|class| code.starts_with(class)))
     }
 
+    /// The roles that the user is a member of.
+    fn grants(rights: &Rights) -> BTreeSet<String> {
+        let kind = if rights.privileges == Privileges::Readonly { "read" } else { "write" };
+        let admin_roles = ADMIN_ROLES.into_iter().filter(|_| rights.privileges == Privileges::Admin).map(String::from);
+        rights.databases.iter().map(|database| group(kind, database)).chain(admin_roles).collect()
+    }
+
     async fn inventory(&mut self) -> Result<Inventory> {
         let mut inventory = Inventory::default();
         for row in self.client.query("SELECT datname::text, oid::text FROM pg_database", &[]).await? {
             inventory.databases.insert(row.try_get(0)?, row.try_get(1)?);
         }
-        let users =
-            "SELECT rolname::text, coalesce(rolpassword, ''), rolcanlogin, nullif(rolconnlimit, -1) FROM pg_authid";
+        let users = "SELECT rolname::text, coalesce(rolpassword, ''), rolcanlogin, nullif(rolconnlimit, -1), \
+             ARRAY(SELECT pg_get_userbyid(roleid)::text FROM pg_auth_members WHERE member = a.oid) FROM pg_authid a";
         for row in self.client.query(users, &[]).await? {
-            let found =
-                Found { credential: row.try_get(1)?, can_log_in: row.try_get(2)?, connection_limit: row.try_get(3)? };
+            let found = Found {
+                credential: row.try_get(1)?,
+                can_log_in: row.try_get(2)?,
+                connection_limit: row.try_get(3)?,
+                grants: row.try_get::<_, Vec<String>>(4)?.into_iter().collect(),
+            };
             inventory.users.insert(row.try_get(0)?, found);
         }
         for row in self.client.query("SELECT kind, name, note FROM database_operator.managed", &[]).await? {
@@ -165,35 +152,28 @@ impl accounts::Session for Session {
              GRANT CONNECT ON DATABASE {database} TO {reader}"
         ))
         .await?;
-        Ok(self.enter(name).await?.batch_execute(&sharing(&writers, &readers, users)).await?)
+        self.enter(name).await?.prepare(users).await
+    }
+
+    async fn mend_database(&mut self, name: &str, extensions: &[String]) -> Result<()> {
+        self.enter(name).await?.mend(extensions).await
     }
 
     async fn create_extension(&mut self, database: &str, extension: &str) -> Result<()> {
-        let client = self.enter(database).await?;
-        if client.query_opt("SELECT FROM pg_extension WHERE extname = $1", &[&extension]).await?.is_some() {
-            return Ok(());
-        }
-        // Its script runs as the superuser and looks for functions in its schema, and users can put some into public.
-        // So it is made elsewhere and then moved, if it can be. With CASCADE, one that names a schema keeps it.
-        let create = |schema: &str| format!("CREATE EXTENSION {} SCHEMA {schema} CASCADE", identifier(extension));
-        let aside = format!("dbop_{}", random_id());
-        let moved = format!(
-            "CREATE SCHEMA {aside}; {};
-             DO $$ DECLARE made name; BEGIN
-               FOR made IN SELECT extname FROM pg_extension WHERE extnamespace = '{aside}'::regnamespace LOOP
-                 EXECUTE format('ALTER EXTENSION %I SET SCHEMA public', made);
-               END LOOP;
-             END $$;
-             DROP SCHEMA {aside}",
-            create(&aside)
-        );
-        match client.batch_execute(&moved).await {
-            Err(error) if error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => {
-                // TimescaleDB can't be tried twice in one session.
-                Ok(self.enter(database).await?.batch_execute(&create("public")).await?)
-            }
-            result => Ok(result?),
-        }
+        let inside = self.enter(database).await?;
+        let result = inside.create_extension(extension).await;
+        // TimescaleDB can't be tried twice in one session.
+        self.inside.take_if(|_| result.is_err());
+        result
+    }
+
+    /// What a user makes belongs to roles of ours, which keep their rights.
+    async fn hand_over(&mut self, _: &str, _: &Rights) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn hand_over_broken(&mut self, _: &[&str]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     async fn create_user(&mut self, name: &str) -> Result<()> {
@@ -202,21 +182,24 @@ impl accounts::Session for Session {
 
     async fn grant(&mut self, name: &str, rights: &Rights, _: Option<&Rights>) -> Result<()> {
         let (user, is_admin) = (identifier(name), rights.privileges == Privileges::Admin);
-        let kind = if rights.privileges == Privileges::Readonly { "read" } else { "write" };
-        let admin_roles = ADMIN_ROLES.into_iter().filter(|_| is_admin).map(String::from);
-        let wanted: Vec<_> = rights.databases.iter().map(|database| group(kind, database)).chain(admin_roles).collect();
-        let ours = "SELECT g.rolname::text FROM pg_auth_members JOIN pg_roles g ON g.oid = roleid JOIN pg_roles u ON u.oid = member \
+        let wanted = Self::grants(rights);
+        let listed: Vec<_> = wanted.iter().collect();
+        // The roles of row_security.sql are members of a writers' role, and a user keeps them as long as that one.
+        let ours = "SELECT g.rolname::text, EXISTS (SELECT FROM pg_roles w WHERE w.rolname::text = ANY ($3) AND pg_has_role(g.oid, w.oid, 'MEMBER')) \
+                    FROM pg_auth_members JOIN pg_roles g ON g.oid = roleid JOIN pg_roles u ON u.oid = member \
                     WHERE u.rolname = $1 AND (starts_with(g.rolname, 'dbop_') OR g.rolname::text = ANY ($2))";
-        let rows = self.client.query(ours, &[&name, &&ADMIN_ROLES[..]]).await?;
-        let held = rows.iter().map(|row| row.try_get(0)).collect::<std::result::Result<Vec<String>, _>>()?;
+        let mut held = BTreeMap::<String, bool>::new();
+        for row in self.client.query(ours, &[&name, &&ADMIN_ROLES[..], &listed]).await? {
+            held.insert(row.try_get(0)?, row.try_get(1)?);
+        }
 
         let revoke = held
             .iter()
-            .filter(|role| !wanted.contains(role))
-            .map(|role| format!("REVOKE {} FROM {user};", identifier(role)));
+            .filter(|(_, is_kept)| !**is_kept)
+            .map(|(role, _)| format!("REVOKE {} FROM {user};", identifier(role)));
         let grant = wanted
             .iter()
-            .filter(|role| !held.contains(role))
+            .filter(|role| !held.contains_key(*role))
             .map(|role| format!("GRANT {} TO {user};", identifier(role)));
         // Tools that create databases connect to this one first.
         let (create, maintenance) = if is_admin {
@@ -252,6 +235,7 @@ impl accounts::Session for Session {
     }
 
     async fn close(self) -> Result<()> {
-        Ok(())
+        // The agent does this much sooner, unless it is of a release that didn't.
+        self.execute(watch::CLOSE_NEW_DATABASES).await
     }
 }

@@ -1,0 +1,85 @@
+//! What the operator keeps inside each managed database: the functions and event triggers of the scripts beside this
+//! file, which share the writers' objects and bring back what was taken away.
+
+use std::sync::LazyLock;
+
+use tokio_postgres::Client;
+
+use super::group;
+use crate::engine::Result;
+use crate::engine::postgres::client::{identifier, literal};
+use crate::util::short_hash;
+
+const SCRIPTS: &str = concat!(
+    include_str!("share.sql"),
+    include_str!("row_security.sql"),
+    include_str!("extensions.sql"),
+    include_str!("mend.sql"),
+    include_str!("triggers.sql"),
+);
+/// A database whose scripts have another version gets these in their place.
+static VERSION: LazyLock<String> = LazyLock::new(|| short_hash(SCRIPTS));
+
+/// A superuser's connection to one database.
+pub struct Inside {
+    client: Client,
+    pub database: String,
+}
+
+impl Inside {
+    pub async fn new(client: Client, database: &str) -> Result<Self> {
+        // Applications queue behind a statement that waits for a table, so ours soon gives up and comes again later.
+        client.batch_execute("SET dbop.is_sharing = on; SET lock_timeout = '900ms'").await?;
+        Ok(Self { client, database: database.into() })
+    }
+
+    /// Takes over a new or a newly declared database in one transaction, with what `users` have made in it.
+    pub async fn prepare(&self, users: &[&str]) -> Result<()> {
+        let (writers, users) = (identifier(&group("write", &self.database)), names(users));
+        let large_objects = "FUNCTION lo_create(oid), lo_creat(integer), lo_from_bytea(oid, bytea)";
+        let sql = format!(
+            "{};
+             SELECT dbop_mend_privileges();
+             REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+             REVOKE EXECUTE ON {large_objects} FROM PUBLIC;
+             GRANT EXECUTE ON {large_objects} TO {writers};
+             SELECT dbop_share(oid, oid, true) FROM pg_roles WHERE rolname = ANY ({users});
+             SELECT dbop_place(NULL)",
+            self.installation()
+        );
+        Ok(self.client.batch_execute(&sql).await?)
+    }
+
+    pub async fn mend(&self, extensions: &[String]) -> Result<()> {
+        let is_current = "SELECT FROM pg_description WHERE objoid = to_regproc('dbop_role') AND description = $1::text";
+        // In one transaction with the mending, or whoever next alters something would pass for the maker of it all.
+        let update = match self.client.query_opt(is_current, &[&*VERSION]).await? {
+            Some(_) => String::new(),
+            None => self.installation(),
+        };
+        Ok(self.client.batch_execute(&format!("{update}; SELECT dbop_mend({})", names(extensions))).await?)
+    }
+
+    pub async fn create_extension(&self, extension: &str) -> Result<()> {
+        Ok(self.client.batch_execute(&format!("SELECT dbop_create_extension({})", literal(extension))).await?)
+    }
+
+    fn installation(&self) -> String {
+        let roles = ["write", "read", "alter", "enter"]
+            .map(|kind| format!("WHEN '{kind}' THEN {}::pg_catalog.name", literal(&group(kind, &self.database))));
+        let role_of_kind = literal(&format!("SELECT CASE kind {} END", roles.join(" ")));
+        format!(
+            "SET LOCAL allow_system_table_mods = on;
+             SET LOCAL check_function_bodies = off;
+             CREATE OR REPLACE FUNCTION pg_catalog.dbop_role(kind text) RETURNS name LANGUAGE sql STABLE AS {role_of_kind};
+             COMMENT ON FUNCTION pg_catalog.dbop_role(text) IS '{}';
+             {SCRIPTS}",
+            *VERSION
+        )
+    }
+}
+
+fn names(names: &[impl AsRef<str>]) -> String {
+    let literals: Vec<_> = names.iter().map(|name| literal(name.as_ref())).collect();
+    format!("ARRAY[{}]::name[]", literals.join(", "))
+}

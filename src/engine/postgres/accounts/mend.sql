@@ -1,0 +1,78 @@
+-- Brings back what a managed database must have, after a user's tool or a person took it away.
+
+-- It writes only if something is missing.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_mend_privileges() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    writers regrole := quote_ident(dbop_role('write'));
+    readers regrole := quote_ident(dbop_role('read'));
+BEGIN
+    IF to_regnamespace('public') IS NULL THEN
+        CREATE SCHEMA public;
+        GRANT USAGE ON SCHEMA public TO PUBLIC;
+    END IF;
+    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'public' AND nspowner = writers
+                     AND has_schema_privilege(writers, oid, 'CREATE') AND has_schema_privilege(writers, oid, 'USAGE')
+                     AND has_schema_privilege(readers, oid, 'USAGE')) THEN
+        EXECUTE format('ALTER SCHEMA public OWNER TO %s', writers);
+        EXECUTE format('GRANT ALL ON SCHEMA public TO %s', writers);
+        EXECUTE format('GRANT USAGE ON SCHEMA public TO %s', readers);
+    END IF;
+    IF NOT EXISTS (SELECT FROM pg_default_acl WHERE defaclrole = writers AND defaclnamespace = 0) THEN
+        EXECUTE format('ALTER DEFAULT PRIVILEGES FOR ROLE %s GRANT USAGE ON SCHEMAS TO %s', writers, readers);
+        EXECUTE format('ALTER DEFAULT PRIVILEGES FOR ROLE %s GRANT SELECT ON TABLES TO %s', writers, readers);
+        EXECUTE format('ALTER DEFAULT PRIVILEGES FOR ROLE %s GRANT SELECT ON SEQUENCES TO %s', writers, readers);
+    END IF;
+    IF NOT (has_database_privilege(writers, current_database(), 'CONNECT')
+            AND has_database_privilege(writers, current_database(), 'CREATE')
+            AND has_database_privilege(writers, current_database(), 'TEMPORARY')
+            AND has_database_privilege(readers, current_database(), 'CONNECT')) THEN
+        EXECUTE format('GRANT ALL ON DATABASE %I TO %s', current_database(), writers);
+        EXECUTE format('GRANT CONNECT ON DATABASE %I TO %s', current_database(), readers);
+    END IF;
+END $$;
+
+-- Runs within CREATE SCHEMA public. A tool that resets a database so goes on to its migrations at once.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_furnish_public() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    extension name;
+BEGIN
+    GRANT USAGE ON SCHEMA public TO PUBLIC;
+    PERFORM dbop_mend_privileges();
+    -- A script could meet the session's temporary objects, so then the extensions are left to the operator.
+    IF EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema()) THEN
+        RETURN;
+    END IF;
+    FOR extension IN TABLE dbop_extensions LOOP
+        BEGIN
+            PERFORM dbop_create_extension(extension);
+        EXCEPTION WHEN OTHERS THEN
+            RAISE WARNING 'the declared extension % could not be created: %', extension, SQLERRM;
+        END;
+    END LOOP;
+END $$;
+
+-- The agent watches only the catalogs that all databases share. This grant changes nothing but a row's version there.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_tell_of_missing_extensions() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (TABLE dbop_extensions EXCEPT SELECT extname FROM pg_extension) THEN
+        EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), dbop_role('read'));
+    END IF;
+END $$;
+
+-- The operator calls this at each sync, once the users have their rights. It writes only if something is amiss.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_mend(declared name[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM dbop_mend_privileges();
+    DELETE FROM dbop_extensions WHERE name <> ALL (declared);
+    INSERT INTO dbop_extensions SELECT unnest(declared) ON CONFLICT DO NOTHING;
+    DELETE FROM dbop_made m WHERE NOT EXISTS (
+        SELECT FROM pg_shdepend WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+                                  AND (classid, objid) = (m.classid, m.objid));
+    PERFORM dbop_share(writer, writer, false) FROM dbop_writers() writer;
+    PERFORM dbop_place(NULL);
+    PERFORM dbop_seat_writers();
+END $$;
