@@ -6,6 +6,7 @@ mod backup;
 mod common;
 mod databases;
 mod escalation;
+mod events;
 mod guards;
 mod keeping;
 mod metrics;

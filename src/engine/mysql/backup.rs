@@ -70,9 +70,11 @@ impl Recoverable for MySql {
         let mut server = self.recover(data, parameters).await?;
         // A replica's backup knows its source.
         self.execute("RESET REPLICA ALL").await?;
-        if let Some(replay) = replay {
-            self.replay(data, replay).await?;
-        }
+        let replayed = match replay {
+            Some(replay) => self.replay(data, replay).await?,
+            None => Vec::new(),
+        };
+        self.restore_events(async || Ok(replayed)).await?;
         self.execute("UPDATE database_operator.marker SET epoch = 0, revision = 0").await?;
         if let Some(connection) = self.connection.take() {
             connection.disconnect().await?;

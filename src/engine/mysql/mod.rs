@@ -7,6 +7,8 @@ mod binlog;
 mod client;
 mod config;
 mod data;
+mod event_statements;
+mod events;
 mod logs;
 mod overrides;
 mod parameters;
@@ -247,7 +249,7 @@ impl Server for MySql {
         self.relay.get_or_insert_with(|| Task::spawn(query_logs::relay(self.paths.clone())));
         let options = config::member(&self.paths, &self.socket(), id, self.listen, tuning, &self.in_force)
             + &admin_port::prepare(&self.socket(), self.listen)?;
-        Process::spawn(&mut self.mysqld("my.cnf", &options)?, meaning)
+        Process::spawn(self.mysqld("my.cnf", &options)?.args(self.scheduler_flag()), meaning)
     }
 
     async fn observe(&mut self) -> Result<Observation> {
@@ -283,8 +285,9 @@ impl Server for MySql {
         if self.replica().await?.is_some() {
             self.execute("RESET REPLICA ALL").await?;
         }
-        // `read_only` stays on, and holds back scheduled events as well.
+        // `read_only` stays on.
         self.execute("SET GLOBAL super_read_only = OFF").await?;
+        self.take_over_events().await?;
         self.take_over_history(&record.strays).await
     }
 
@@ -336,6 +339,9 @@ impl Server for MySql {
                 "UPDATE database_operator.marker SET epoch = {epoch}, revision = {revision}, beat = {now} + (beat = {now})"
             );
             connection.query_drop(update).await?;
+            if let Err(error) = events::note(&mut connection).await {
+                tracing::warn!("can't note which events are enabled: {error}");
+            }
             *lock(&slot) = Some(connection);
             Ok(())
         }
@@ -346,11 +352,13 @@ impl Server for MySql {
         if writable {
             self.execute("SET GLOBAL read_only = OFF").await?;
         }
+        self.set_scheduler(writable).await?;
         self.execute("SET GLOBAL offline_mode = OFF").await
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.execute("SET GLOBAL offline_mode = ON").await
+        self.execute("SET GLOBAL offline_mode = ON").await?;
+        self.set_scheduler(false).await
     }
 
     async fn step_down(&mut self, process: &mut Process, gently: bool) {

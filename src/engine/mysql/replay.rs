@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 
-use super::MySql;
 use super::backup::NO_LIMIT;
 use super::binlog::{Binlog, MAGIC};
+use super::event_statements::Statement;
 use super::logs::piece_name;
+use super::{MySql, events};
 use crate::engine::recovery::{Replay, check_reached};
 use crate::engine::{Error, Result};
 use crate::protocol::{Gtid, GtidSet, Position};
@@ -92,26 +93,30 @@ async fn first_needed(replay: &Replay<'_>, executed: &GtidSet) -> Result<usize> 
 }
 
 impl MySql {
-    pub(super) async fn replay(&mut self, data: &Path, replay: Replay<'_>) -> Result<()> {
+    /// Gives what the logs did to scheduled events, which the server doesn't keep in full.
+    pub(super) async fn replay(&mut self, data: &Path, replay: Replay<'_>) -> Result<Vec<Statement>> {
+        let mut of_events = Vec::new();
         let mut batch = Batch::begin(data, self.executed().await?);
         for index in first_needed(&replay, &batch.executed).await?..replay.spans.len() {
             let piece = open(&replay, index).await?;
             if !batch.has_room_for(&piece) {
-                self.apply(&batch).await?;
+                of_events.extend(self.apply(&batch).await?);
                 batch = Batch::begin(data, batch.executed);
             }
             if batch.add(piece, &replay.spans[index], replay.before)? {
                 break;
             }
         }
-        self.apply(&batch).await
+        of_events.extend(self.apply(&batch).await?);
+        Ok(of_events)
     }
 
     /// The applier skips in silence what it takes for its own, and then waits for ever. So its set is the proof.
-    async fn apply(&mut self, batch: &Batch) -> Result<()> {
+    async fn apply(&mut self, batch: &Batch) -> Result<Vec<Statement>> {
         if batch.description.is_none() {
-            return Ok(());
+            return Ok(Vec::new());
         }
+        let of_events = events::statements_in(vec![batch.directory.join(RELAY_LOG)]).await?;
         fs::write(batch.directory.join("relay.index"), format!("{RELAY_LOG}\n"))?;
         // No receiver is started, so the host is never dialled.
         let source = format!("SOURCE_HOST = 'archive.invalid', RELAY_LOG_FILE = '{RELAY_LOG}', RELAY_LOG_POS = 4");
@@ -134,6 +139,7 @@ impl MySql {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         self.query_within::<mysql_async::Row>(NO_LIMIT, "STOP REPLICA").await?;
-        self.execute("RESET REPLICA ALL").await
+        self.execute("RESET REPLICA ALL").await?;
+        Ok(of_events)
     }
 }
