@@ -3,7 +3,8 @@
 use chrono::Utc;
 use database_operator::api::Engine;
 use database_operator::backup::access::{Keys, Target};
-use database_operator::protocol::Ordinal;
+use database_operator::backup::catalog::Manifest;
+use database_operator::protocol::{Ordinal, Position};
 
 use crate::accounts;
 use crate::common::group::{Group, Setup};
@@ -56,7 +57,20 @@ async fn mysql_restores_every_row_although_replicas_logged_strays() {
         log_strays(&group, replica, 50).await;
     }
     vault.back_up(&group).await;
-    insert_one_by_one(&group, 0..100).await;
+    for ids in [0..50, 50..100] {
+        insert_one_by_one(&group, ids).await;
+        await_window_past(&group, Utc::now()).await;
+    }
+
+    // The first release counted strays in a backup's position, so its backups may claim to hold more than they do.
+    let exact = vault.catalog().await.backups.remove(0);
+    let (from, to) = (Position(exact.from.0 + 90), Position(exact.to.0 + 90));
+    let store = async |manifest: &Manifest| {
+        vault.store().put(&manifest.own_file(), serde_json::to_vec(manifest).unwrap()).await.unwrap()
+    };
+    store(&Manifest { from, to, ..exact.clone() }).await;
+    assert_eq!(rows_after_a_restore(&group, &vault).await, "100");
+    store(&exact).await;
 
     // Each successor goes on archiving from its own log, which has its strays among the rest.
     for (turn, successor) in (1..).zip(group.replicas()) {
@@ -67,12 +81,6 @@ async fn mysql_restores_every_row_although_replicas_logged_strays() {
     }
     let root = group.superuser(group.primary());
     root.run("SET gtid_next = 'AUTOMATIC:tagged'; INSERT INTO t VALUES (300)").await.unwrap();
-    assert_eq!(rows_after_a_restore(&group, &vault).await, "301");
-
-    // The release counted strays in a backup's position, so its backups may claim to hold more than they do.
-    let mut manifest = vault.catalog().await.backups.remove(0);
-    (manifest.from.0, manifest.to.0) = (manifest.from.0 + 250, manifest.to.0 + 250);
-    vault.store().put(&manifest.own_file(), serde_json::to_vec(&manifest).unwrap()).await.unwrap();
     assert_eq!(rows_after_a_restore(&group, &vault).await, "301");
 }
 

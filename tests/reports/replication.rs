@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use database_operator::api::Engine::{self, Mysql};
+use database_operator::api::Truth;
 use futures::future::join_all;
 use kube::ResourceExt;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
@@ -10,11 +11,16 @@ use serde_json::json;
 
 use crate::common::faults::{aim, leading_node, subjects};
 use crate::common::kube::{OPERATOR, pods};
-use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, signal};
+use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, service_address, signal};
+use crate::common::sql::Target;
 use crate::common::stranded::Stranded;
 use crate::common::{eventually, same};
 
-crate::on_both_engines!(failovers_at_awkward_moments_keep_the_newest_data, a_small_volume_outlasts_an_absent_replica);
+crate::on_both_engines!(
+    failovers_at_awkward_moments_keep_the_newest_data,
+    a_small_volume_outlasts_an_absent_replica,
+    reads_leave_replicas_that_lag
+);
 
 /// Gives whether another member took over. The same one may be elected again while the last primary is still away.
 async fn kill_primary(subject: &Subject) -> bool {
@@ -157,4 +163,41 @@ async fn a_small_volume_outlasts_an_absent_replica(engine: Engine) {
     let kept = status.replication.unwrap().voters.into_iter().filter(|(id, _)| voters.contains_key(id));
     assert_eq!((status.epoch, kept.count()), (Some(1), 2), "heavy writes must rebuild no other member");
     subject.verify(ledger).await;
+}
+
+async fn reads_leave_replicas_that_lag(engine: Engine) {
+    let subject = Subject::start(engine, "lag", json!({"replicas": 3, "replication": {"maxLagSeconds": 6}})).await;
+    let (db, user, pods) = (&subject.db, &subject.user, subject.pods().await);
+    let reader = user.at(service_address(&db.namespace, &format!("{}-replicas", db.name)).await);
+    user.run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
+    let before = db.status().await;
+
+    // No reader is to blame here, so ending readers doesn't help.
+    let mut holders = Vec::new();
+    for pod in &pods[1..] {
+        eventually("the replica has the table", 30, async || subject.at(pod).run("SELECT * FROM t").await).await;
+        let server = processes(pod, SERVERS)[0];
+        let run = format!("/proc/{server}/root/run/database");
+        let (host, name) = if engine == Mysql { (format!("{run}/mysql.sock"), "root") } else { (run, "postgres") };
+        let superuser = Target { host, user: name.into(), password: String::new(), ca: None, ..user.clone() };
+        let mut holder = superuser.connect().await.unwrap();
+        holder.run(if engine == Mysql { "LOCK TABLES t READ" } else { "SELECT pg_wal_replay_pause()" }).await.unwrap();
+        holders.push(holder);
+    }
+    user.run("INSERT INTO t VALUES (1)").await.unwrap();
+    let request = format!("db.example.com/switchover-to={}@{}", pods[1].name_any(), before.epoch.unwrap());
+    db.kubectl(&format!("annotate database {} {request}", db.name)).await;
+    eventually("reads go to the primary", 40, async || same(reader.run("SELECT count(*) FROM t").await?, "1")).await;
+    let degraded = db.await_condition("Degraded", Truth::True, "MembersDown").await;
+    assert!(degraded.message.contains("maxLagSeconds"), "{degraded:?}");
+    db.await_condition("Reconciling", Truth::True, "ReplicasLag").await;
+    assert_eq!(db.status().await.epoch, before.epoch);
+
+    for mut holder in holders {
+        holder.run(if engine == Mysql { "UNLOCK TABLES" } else { "SELECT pg_wal_replay_resume()" }).await.unwrap();
+    }
+    subject.await_successor(&before).await;
+    let is_replica = if engine == Mysql { "SELECT @@super_read_only" } else { "SELECT pg_is_in_recovery()::int" };
+    eventually("reads go to replicas again", 60, async || same(reader.run(is_replica).await?, "1")).await;
+    subject.db.delete().await;
 }
