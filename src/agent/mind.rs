@@ -177,8 +177,8 @@ impl Mind {
     pub fn accepts(&self, offered: &Assignment) -> bool {
         match &self.assignment {
             Some(own) if own.record.archive == offered.record.archive => {
-                let same_record = offered.record == own.record;
-                offered.record.stamp() > own.record.stamp() || (same_record && offered.settings != own.settings)
+                let is_same_write = offered.record.is_same_write_as(&own.record);
+                offered.record.stamp() > own.record.stamp() || (is_same_write && offered != own)
             }
             _ => !self.has_data,
         }

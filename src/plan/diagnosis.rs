@@ -187,9 +187,10 @@ pub fn of_blocked(blocked: &Blocked, names: &Names) -> (Refusal, bool) {
         Blocked::PrimaryStarting(pod) => ("PrimaryStarting", format!("waiting for the primary {}", names.pod(*pod))),
         Blocked::HandingOver(pod) => ("SwitchingOver", format!("waiting for {} to step down", names.pod(*pod))),
         Blocked::Fencing => ("Electing", "waiting for the members to apply what they have received".into()),
-        Blocked::SlowFencing { pods, epoch } => {
-            ("Electing", format!("waiting for {} to apply what they have received. {}", list(pods), force(epoch)))
-        }
+        Blocked::CannotFence { pods, epoch } => (
+            "Electing",
+            format!("{} can't apply what they have received; see status.members. {}", list(pods), force(epoch)),
+        ),
         Blocked::Suspended => ("Paused", "there is no working primary, and spec.paused holds up the cure".into()),
         Blocked::CheckingParameters => ("Initializing", "the server is checking the parameters".into()),
         Blocked::TooFewVoters { answering, needed, epoch } => (

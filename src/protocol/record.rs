@@ -168,6 +168,12 @@ impl Record {
         self.adopted_as.as_ref().unwrap_or(&self.archive)
     }
 
+    /// Two copies of one write can differ, since an older agent stores only the fields that it knows.
+    pub fn is_same_write_as(&self, other: &Self) -> bool {
+        (self.stamp(), &self.uid, &self.voters, &self.change)
+            == (other.stamp(), &other.uid, &other.voters, &other.change)
+    }
+
     pub fn primary_of(&self, epoch: Epoch) -> Option<MemberId> {
         let current = self.primary.map(|primary| (self.epoch, primary));
         self.former_primaries.iter().copied().chain(current).find(|(own, _)| *own == epoch).map(|(_, primary)| primary)

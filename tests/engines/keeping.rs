@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use database_operator::api::Engine;
+use database_operator::plan::replication::{Blocked, Decision, Request, decide};
 use database_operator::protocol::{Ordinal, Server};
 
 use crate::accounts;
@@ -160,4 +161,36 @@ async fn mysql_takes_no_acknowledgement_from_a_hand_made_replica() {
     let mut session = group.user("AppUser").connect().await.unwrap();
     let commit = session.run_within(Duration::from_secs(3), "INSERT INTO t VALUES (1)").await;
     assert_eq!(commit, Err("no answer in time".into()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn mysql_clones_for_a_transaction_that_never_applies_and_can_be_forced_past_it() {
+    let mut group = Group::start(Engine::Mysql, "8.4.2", 2).await;
+    group.sync(&accounts::basic()).await;
+    let (user, primary, replica) = (group.user("AppUser"), group.primary(), group.replicas()[0]);
+    user.run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
+    let root = group.superuser(replica);
+    let plant = async |row: u8| {
+        let unlogged = "SET sql_log_bin = 0; SET GLOBAL super_read_only = OFF";
+        let sql = format!("{unlogged}; REPLACE t VALUES ({row}); SET GLOBAL super_read_only = ON");
+        eventually("the replica takes the row", 20, async || root.run(&sql).await).await;
+    };
+    let id = group.state(replica).id;
+    plant(1).await;
+    user.run("INSERT INTO t VALUES (1)").await.unwrap();
+    eventually("it is cloned", 90, async || same(group.state(replica).id == id, false)).await;
+    group.await_whole().await;
+
+    plant(2).await;
+    user.run("INSERT INTO t VALUES (2), (3)").await.unwrap();
+    group.crash(primary);
+    let epoch =
+        eventually("the election asks for a person", 60, async || match decide(&group.cluster.lock().unwrap()) {
+            Decision::Wait(Blocked::CannotFence { epoch, .. }) => Ok(epoch),
+            other => Err(other),
+        })
+        .await;
+    group.cluster.lock().unwrap().force_promote = Some(Request { ordinal: replica, epoch });
+    group.await_primary_other_than(primary).await;
+    assert_eq!(group.user("AppUser").run("SELECT n FROM t").await.unwrap(), "1\n2");
 }

@@ -8,7 +8,7 @@ use database_operator::engine::Observation;
 use database_operator::plan::replication::{Cluster, Decision, Request, decide};
 use database_operator::plan::{self};
 use database_operator::protocol::{
-    Assignment, Epoch, Fork, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server, Settings,
+    Assignment, Beat, Epoch, Fork, Gap, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server, Settings,
 };
 
 use crate::world::{World, id, record, serving};
@@ -228,7 +228,7 @@ fn elects_a_member_that_has_every_commit() {
             3,
             |c| {
                 fenced(c, &[(1, head(1, 5)), (2, head(1, 5))]);
-                state(c, 2).role = Role::None;
+                (state(c, 2).role, state(c, 2).problem) = (Role::None, Some("it doesn't apply".into()));
                 let since = c.now - chrono::TimeDelta::seconds(10);
                 let kind = database_operator::protocol::ChangeKind::Failover;
                 let change = database_operator::protocol::Change { kind, cause: String::new(), since, target: None };
@@ -342,4 +342,32 @@ fn a_replica_does_not_miss_a_stalled_primary_whose_log_keeps_arriving() {
         [(0, 1), (20, 2), (40, 3), (42, 3), (43, 3)].map(|(at, received)| is_missed(at, received)),
         [false, false, false, false, true]
     );
+}
+
+#[test]
+fn snapshots_of_which_the_primarys_is_the_oldest_come_back_without_a_person() {
+    let mut cluster = plan::plan(&World::healthy(3).0).cluster;
+    cluster.record = None;
+    state(&mut cluster, 0).gaps = vec![Gap { after: Beat(10), before: Beat(99), served: false }];
+    while let Decision::Write(next) = decide(&cluster) {
+        for ordinal in 0..3 {
+            let (state, position) = (state(&mut cluster, ordinal), 10 + ordinal);
+            (state.role, state.beat) = (Role::Fenced { head: head(1, position.into()) }, Some(Beat(position.into())));
+            state.record = Some(next.clone());
+        }
+        cluster.record = Some(next);
+    }
+    let record = cluster.record.unwrap();
+    assert_eq!((record.primary, record.rolled_back), (Some(id(2)), [id(0)].into()));
+}
+
+#[test]
+fn an_agent_takes_new_settings_although_an_older_one_stored_less_of_the_record() {
+    let stored = Assignment { record: record(3), settings: Settings::default() };
+    let mind = Mind::new(id(1), true, Some(stored.clone()), true);
+    let whole = Record { former_primaries: vec![(Epoch(0), id(1))], ..record(3) };
+    let settings = Settings { requires_tls: true, ..Settings::default() };
+    assert!(mind.accepts(&Assignment { record: whole, settings: settings.clone() }));
+    assert!(!mind.accepts(&Assignment { record: Record { uid: "other".into(), ..record(3) }, settings }));
+    assert!(!mind.accepts(&stored));
 }

@@ -44,10 +44,9 @@ impl MySql {
 
     pub(super) async fn find_delay(&mut self) -> Result<Delay> {
         let sql = format!(
-            "SELECT {} > 0, {GLOBAL_LOCK} OR {MARKER_WAITS_FOR_A_LOCK}, {LOGINS_WAIT} OR {} >= @@max_connections \
+            "SELECT {} > 0, {GLOBAL_LOCK} OR {MARKER_WAITS_FOR_A_LOCK}, {LOGINS_WAIT} \
              OR EXISTS (SELECT 1 FROM performance_schema.processlist WHERE user = '{CLONE_USER}')",
             status("Rpl_semi_sync_source_wait_sessions"),
-            status("Threads_connected"),
         );
         let (awaits_replicas, is_locked, keeps_replicas_out): (bool, bool, bool) = self.one(&sql).await?;
         // While one large transaction is copied into the log, no other can commit.

@@ -7,7 +7,7 @@ use mysql_async::Row;
 use super::client::{self, CLONE_USER, literal};
 use super::{BLOCKED, MySql, admin_port, column, gtids, replica_account, strays};
 use crate::engine::{Error, Fence, Observation, Result, resolve};
-use crate::protocol::{GtidSet, MemberId, Record};
+use crate::protocol::{ChangeKind, GtidSet, MemberId, Record};
 use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
 /// The source has purged the logs that the replica needs, or lacks transactions that the replica has.
@@ -161,7 +161,10 @@ impl MySql {
         }
         // The next CHANGE REPLICATION SOURCE drops the relay log, with whatever it has acknowledged.
         if let Some(status) = self.replica().await? {
-            if !status.retrieved.is_subset_of(&status.executed) {
+            // A person who forces a promotion gives up what doesn't apply.
+            let is_forced = record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::ForcedPromotion);
+            let gives_up_the_rest = self.as_replica.broken && is_forced;
+            if !status.retrieved.is_subset_of(&status.executed) && !gives_up_the_rest {
                 if self.as_replica.broken {
                     let error = status.applier_error;
                     return Err(Error::Unexpected(format!(

@@ -57,14 +57,12 @@ impl MySql {
         }
     }
 
-    /// For a replica that streams. What it logged before it had the file, and the primary lacks, is stray after all.
+    /// For a replica that streams. The file may be a guess, made when the volume had none, and the primary knows better.
     pub(super) async fn correct_own_commits(&mut self, host: &str) -> Result<()> {
-        let commits = gtids(&std::fs::read_to_string(self.own_commits_file())?)?;
-        if !commits.is_empty() {
-            let confirmed = commits.shared_with(&self.ask_source(host).await?.executed);
-            if confirmed != commits {
-                write_atomically(&self.own_commits_file(), confirmed.to_string())?;
-            }
+        let logged = self.logged_here().await?;
+        if !logged.is_empty() {
+            let commits = logged.shared_with(&self.ask_source(host).await?.executed);
+            write_atomically(&self.own_commits_file(), commits.to_string())?;
         }
         Ok(())
     }

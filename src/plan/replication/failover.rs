@@ -74,7 +74,11 @@ pub fn fence(record: &Record, change: Change) -> Record {
 
 /// Every acknowledged commit is on `acks + 1` voters, so this many include one that has it.
 fn reports_needed(record: &Record) -> usize {
-    record.voters.len().saturating_sub(record.acks.into()).max(1)
+    // A recovery asks every voter only to find the newest. Snapshots of running members are never of one moment, so
+    // the primary's may well be older than another's.
+    let is_recovery = record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::Recovery);
+    let older = record.rolled_back.iter().filter(|id| is_recovery && record.voters.contains_key(id)).count();
+    record.voters.len().saturating_sub(older.max(record.acks.into())).max(1)
 }
 
 fn is_hopeless(cluster: &Cluster, record: &Record) -> bool {
@@ -104,10 +108,11 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     });
     let Some((winner, head)) = winner else {
         return Decision::Wait(if suffices(answering.iter().map(|state| state.id).collect()) {
-            let unfenced = answering.iter().filter(|state| fenced_head(state).is_none());
-            let pods = unfenced.map(|state| record.voters[&state.id]).collect();
-            let is_slow = cluster.elapsed(record) >= cluster.settings.stall_timeout();
-            if is_slow { Blocked::SlowFencing { pods, epoch: record.epoch } } else { Blocked::Fencing }
+            // One that is only slow will finish, and forcing a promotion would save no time.
+            let failing = answering.iter().filter(|state| fenced_head(state).is_none() && state.problem.is_some());
+            let pods: Vec<_> = failing.map(|state| record.voters[&state.id]).collect();
+            let is_stuck = !pods.is_empty() && cluster.elapsed(record) >= cluster.settings.stall_timeout();
+            if is_stuck { Blocked::CannotFence { pods, epoch: record.epoch } } else { Blocked::Fencing }
         } else if is_hopeless(cluster, record) {
             Blocked::VotersLost { epoch: record.epoch }
         } else {

@@ -129,8 +129,8 @@ pub enum Blocked {
     },
     /// Enough voters answer, and they are applying what they have received.
     Fencing,
-    /// They have been at it for longer than the stall timeout.
-    SlowFencing {
+    /// These keep failing to, and the stall timeout has passed.
+    CannotFence {
         pods: Vec<Ordinal>,
         epoch: Epoch,
     },
@@ -168,7 +168,7 @@ fn decide_freely(cluster: &Cluster) -> Decision {
             Blocked::TooFewVoters { .. }
             | Blocked::NoSynchronousCopy { .. }
             | Blocked::VotersLost { .. }
-            | Blocked::SlowFencing { .. },
+            | Blocked::CannotFence { .. },
         ) => failover::force(cluster, record).map_or(decision, Decision::Write),
         decision => decision,
     }
