@@ -4,6 +4,7 @@
 #   your applications          members            5432 or 3306  queries
 #   members, backup Jobs       members            5432 or 3306  replication, clones and backups
 #   the operator               members            5432 or 3306  users and databases
+#   members, Jobs, operator    members            3307          the same on MySQL, when clients fill the server
 #   the operator, members      members            7432          roles, and watching the primary
 #   members                    the restore Job    7432          reading a backup claim
 #   Prometheus                 members            9187          metrics
@@ -29,7 +30,7 @@ spec:
         matchLabels: {kubernetes.io/metadata.name: database-operator}
       podSelector:
         matchLabels: {app.kubernetes.io/name: database-operator}
-    ports: [{port: database}, {port: 7432}]
+    ports: [{port: database}, {port: 3307}, {port: 7432}]
   - from:
     - podSelector:
         matchLabels: {app: my-application}

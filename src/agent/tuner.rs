@@ -73,6 +73,7 @@ impl Tuner {
             }
         }
         self.configuration.requires_tls = tuning.requires_tls;
+        self.configuration.libraries = Some(tuning.libraries.clone());
         self.given = Some(tuning);
     }
 

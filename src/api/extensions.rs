@@ -22,6 +22,9 @@ pub const PRELOADED: [(&str, &str); 16] = [
     ("vchord", "vchord"),
 ];
 
+/// Extensions that need no preloading, and whose parameters have another prefix than their name.
+pub const OTHER_PREFIXES: [(&str, &str); 2] = [("vector", "hnsw"), ("vector", "ivfflat")];
+
 /// The libraries that the extensions of `databases` need.
 pub fn libraries_to_preload(databases: &[LogicalDatabase]) -> Vec<String> {
     let is_declared = |name: &&str| databases.iter().flat_map(|database| &database.extensions).any(|own| own == name);

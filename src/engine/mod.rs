@@ -1,6 +1,7 @@
 //! What we need of a database engine, named by intent, and its implementation for each.
 
 pub mod accounts;
+mod cgroup;
 mod mysql;
 mod postgres;
 pub(crate) mod process;

@@ -10,6 +10,7 @@ use super::hibernation::{self, Stage};
 use super::replication::{Cluster, Member, rollout};
 use super::storage::{self, is_deleted};
 use super::{Kind, NodeTrouble, Snapshot, Step, diagnosis, requests, restore, template, tls_mode};
+use crate::api::extensions::libraries_to_preload;
 use crate::api::names::{
     ACCEPT_COLLATION_ANNOTATION, CERTIFICATE_ANNOTATION, FORCE_PROMOTE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION,
     SWITCHOVER_ANNOTATION,
@@ -29,6 +30,7 @@ pub fn cluster(snapshot: &Snapshot, parameters: &Parameters) -> Cluster {
         failover_timeout_ms: desired.failover_timeout.as_secs() * 1000,
         max_lag_seconds: desired.max_lag_seconds,
         parameters: parameters.clone(),
+        libraries: libraries_to_preload(&desired.databases),
         requires_tls: tls_mode::is_required(snapshot),
         hibernating: matches!(stage, Some(Stage::Stopping | Stage::Stopped)),
         accepts_collation_change: (snapshot.database.annotations().get(ACCEPT_COLLATION_ANNOTATION))
@@ -66,7 +68,9 @@ fn member(snapshot: &Snapshot, ordinal: Ordinal, settings: &Settings, template: 
     let configuration =
         contact.state.as_ref().filter(|_| contact.connected).and_then(|state| state.configuration.as_ref());
     let configuring = configuration.is_some_and(|own| {
-        own.parameters != Some(digest(&settings.parameters)) || own.requires_tls != settings.requires_tls
+        own.parameters != Some(digest(&settings.parameters))
+            || own.libraries.as_ref().is_some_and(|own| *own != settings.libraries)
+            || own.requires_tls != settings.requires_tls
     });
     let needs_restart = !configuring && configuration.is_some_and(|own| own.needs_restart);
     let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());

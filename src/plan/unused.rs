@@ -5,7 +5,9 @@
 use super::conditions::Verdict;
 use super::replication::Cluster;
 use super::{Snapshot, storage};
-use crate::api::{DatabaseStatus, Refusal, is_older};
+use crate::api::extensions::{OTHER_PREFIXES, PRELOADED, library_names};
+use crate::api::{DatabaseStatus, Engine, Refusal, is_older};
+use crate::protocol::Parameters;
 
 /// A claim keeps the storage class that it was made with.
 pub fn refuse_classes(snapshot: &Snapshot) -> impl Iterator<Item = Refusal> {
@@ -27,7 +29,13 @@ pub fn refuse_classes(snapshot: &Snapshot) -> impl Iterator<Item = Refusal> {
 
 /// `None` when every field has its effect.
 pub fn observe(snapshot: &Snapshot, cluster: &Cluster, status: &DatabaseStatus) -> Option<Verdict> {
-    let idle = [backup_volume(snapshot), version(snapshot, cluster, status), auto_grow(snapshot, cluster)];
+    let idle = [
+        backup_volume(snapshot),
+        version(snapshot, cluster, status),
+        auto_grow(snapshot, cluster),
+        prefixes(snapshot, cluster),
+        preloads(cluster),
+    ];
     let message = idle.into_iter().flatten().collect::<Vec<_>>().join(". ");
     (!message.is_empty()).then(|| Verdict::new(true, "NoEffect", message))
 }
@@ -52,4 +60,38 @@ fn auto_grow(snapshot: &Snapshot, cluster: &Cluster) -> Option<String> {
     Some(format!(
         "spec.storageAutoGrow: the claim {claim} shares a larger file system, so its use can't be told; remove the field"
     ))
+}
+
+/// The libraries that the parameters have PostgreSQL load.
+fn listed_libraries(parameters: &Parameters) -> impl Iterator<Item = &str> {
+    parameters.iter().filter(|(name, _)| name.ends_with("_libraries")).flat_map(|(_, list)| library_names(list))
+}
+
+/// PostgreSQL takes any name with a dot. An application may read it, so it is set, and only named here.
+fn prefixes(snapshot: &Snapshot, cluster: &Cluster) -> Option<String> {
+    let (desired, parameters) = (&snapshot.desired, &cluster.settings.parameters);
+    let extensions = desired.databases.iter().flat_map(|database| &database.extensions).map(String::as_str);
+    let loaded: Vec<_> = extensions.chain(listed_libraries(parameters)).chain(["plpgsql", "app"]).collect();
+    let is_of = |prefix: &str, library: &str| {
+        library == prefix
+            || library.strip_prefix("pg_") == Some(prefix)
+            || OTHER_PREFIXES.iter().chain(&PRELOADED).any(|own| *own == (library, prefix))
+    };
+    let is_idle = |name: &&String| {
+        name.split_once('.').is_some_and(|(prefix, _)| !loaded.iter().any(|library| is_of(prefix, library)))
+    };
+    let idle: Vec<_> = parameters.keys().filter(is_idle).map(|name| format!("spec.parameters.{name}")).collect();
+    let cure = "correct it, declare the extension or preload the library. An application's own may have the prefix app";
+    (desired.engine == Engine::Postgresql && !idle.is_empty())
+        .then(|| format!("{}: no declared extension or preloaded library has that prefix; {cure}", idle.join(", ")))
+}
+
+/// An upgrade of the operator restarts no server, so a member's agent may be one that preloads nothing by itself.
+fn preloads(cluster: &Cluster) -> Option<String> {
+    let is_unlisted = |name: &&String| !listed_libraries(&cluster.settings.parameters).any(|own| own == *name);
+    let library = cluster.settings.libraries.iter().find(is_unlisted)?;
+    let mut running = cluster.members.values().filter_map(|member| member.state.as_ref()?.configuration.as_ref());
+    running.any(|own| own.parameters.is_some() && own.libraries.is_none()).then(|| {
+        format!("spec.databases: the extension {library} needs its library, which a member loads only after a restart; run kubectl db restart")
+    })
 }

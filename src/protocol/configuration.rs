@@ -20,6 +20,9 @@ pub fn digest(parameters: &Parameters) -> String {
 pub struct Configuration {
     /// The digest of the parameters that it has taken up, as far as it can without a restart.
     pub parameters: Option<String>,
+    /// The libraries that it has taken up in the same way. `None` from an agent that preloads none for an extension.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libraries: Option<Vec<String>>,
     /// A restart would bring more of them into force.
     pub needs_restart: bool,
     /// A replica can take up the rest only after its primary has.

@@ -50,6 +50,9 @@ pub struct Settings {
     pub max_lag_seconds: Option<u32>,
     #[serde(default, skip_serializing_if = "Parameters::is_empty")]
     pub parameters: Parameters,
+    /// Those that the declared extensions need preloaded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requires_tls: bool,
     /// All pods are about to stop, so the primary closes and commits nothing more.

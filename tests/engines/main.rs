@@ -2,14 +2,18 @@
 
 mod accounts;
 mod backup;
+mod cancels;
+mod collations;
 #[path = "../common/mod.rs"]
 mod common;
+mod crowding;
 mod databases;
 mod escalation;
 mod events;
 mod guards;
 mod keeping;
 mod metrics;
+mod overrides;
 mod parameters;
 mod patience;
 mod replay;
@@ -28,11 +32,13 @@ async fn works(engine: Engine, version: &str) {
     assert_eq!(group.state(0).version, version);
     parameters::the_server_judges_them_and_takes_up_what_it_can(&group).await;
     accounts::privileges_are_those_of_the_table(&group).await;
+    overrides::the_spec_and_durability_win(&group).await;
     accounts::changes_take_effect_and_drop_nothing(&group).await;
     escalation::every_way_up_is_closed(&group).await;
     metrics::they_show_what_sessions_do(&group).await;
     let vault = backup::begin_archiving(&group).await;
     replication::a_commit_waits_for_a_replica(&mut group).await;
+    cancels::a_cancelled_commit_is_no_success(&mut group).await;
     replication::no_change_of_primary_loses_a_commit(&mut group).await;
     backup::a_dropped_table_comes_back_across_failovers(group, vault, version).await;
 }
@@ -105,6 +111,10 @@ tests!(rights::hold:
     postgresql_13_rights_hold = Postgresql "13.23",
     postgresql_18_rights_hold = Postgresql "18.6",
     mysql_rights_hold = Mysql "8.4.2",
+);
+tests!(crowding::clients_keep_out_none_of_ours:
+    postgresql_admits_ours_when_full = Postgresql "17.10",
+    mysql_admits_ours_when_full = Mysql "8.4.2",
 );
 tests!(text::stays_text:
     postgresql_keeps_text_as_text = Postgresql "17.10",

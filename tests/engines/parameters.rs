@@ -74,3 +74,25 @@ pub async fn the_server_judges_them_and_takes_up_what_it_can(group: &Group) {
     assert!(!take_up(group, &Parameters::new()).await);
     *group.proposal.lock().unwrap() = None;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn postgresql_preloads_the_libraries_of_declared_extensions_that_its_image_has() {
+    let mut group = Group::start(Engine::Postgresql, "17.10", 1).await;
+    let mut accounts = crate::accounts::basic();
+    accounts.databases[0].extensions = vec!["pg_stat_statements".into()];
+    assert_eq!(group.sync(&accounts).await, [""; 0]);
+    group.cluster.lock().unwrap().settings.libraries = vec!["timescaledb".into(), "pg_stat_statements".into()];
+    let own = parameters(&[("shared_preload_libraries", "auto_explain"), ("pg_stat_statements.max", "200")]);
+    assert_eq!(verdict(&group, &own).await, "passed");
+    assert!(take_up(&group, &own).await);
+
+    // What ALTER SYSTEM has left in the data doesn't count at a start either.
+    let by_hand = "ALTER SYSTEM SET shared_preload_libraries = 'nothing'";
+    group.superuser(0).run(by_hand).await.unwrap();
+    group.stop(0).await;
+    group.start_agent(0);
+    let sql = "SELECT current_setting('pg_stat_statements.max'), count(*) >= 0 FROM pg_stat_statements";
+    eventually("the view can be read", 60, async || same(group.user("AppUser").run(sql).await?, "200|t")).await;
+    let loaded = group.superuser(0).run("SHOW shared_preload_libraries").await.unwrap();
+    assert_eq!((&*loaded, take_up(&group, &own).await), ("auto_explain,pg_stat_statements", false));
+}

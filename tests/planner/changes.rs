@@ -300,3 +300,41 @@ fn commits_wait_for_more_replicas_only_once_the_new_members_are_there_and_have_c
     world.state(1).joined = Some(stamp);
     assert_eq!((acks(&world), world.status().replication.unwrap().revision), (0, stamp.revision + 1));
 }
+
+#[test]
+fn a_declared_extension_has_its_library_loaded_by_a_rollout_unless_the_agents_are_older() {
+    let mut world = configured(3);
+    edit(&mut world, json!({"databases": [{"name": "app", "extensions": ["citext", "pg_stat_statements"]}]}));
+    let libraries = orders(&world).assignment.unwrap().settings.libraries;
+    assert_eq!(libraries, ["pg_stat_statements"]);
+    let outdated = |world: &World| plan::plan(&world.0).cluster.members.values().filter(|own| own.outdated).count();
+    assert_eq!(outdated(&world), 0);
+    assert!(condition(&world, "SpecUnused").contains("run kubectl db restart"));
+
+    let mut take_up = |libraries: &[String], needs_restart| {
+        for ordinal in 0..3 {
+            let own = world.state(ordinal).configuration.as_mut().unwrap();
+            (own.libraries, own.needs_restart) = (Some(libraries.into()), needs_restart);
+        }
+        assert!(world.status().condition("SpecUnused").is_none());
+        (plan::plan(&world.0).cluster.members[&0].configuring, outdated(&world))
+    };
+    assert_eq!(take_up(&[], false), (true, 0));
+    assert_eq!(take_up(&libraries, true), (false, 3));
+    assert_eq!(take_up(&libraries, false), (false, 0));
+}
+
+#[test]
+fn a_parameter_whose_prefix_nothing_has_is_set_and_named() {
+    let mut world = configured(1);
+    let known = ["app.tenant", "auto_explain.log_analyze", "cron.timezone", "hnsw.ef_search", "plpgsql.check_asserts"];
+    let mut parameters = Parameters::from(known.map(|name| (name.into(), "1".into())));
+    parameters.insert("session_preload_libraries".into(), "\"$libdir/auto_explain.so\"".into());
+    parameters.extend(["mine.own", "pgaudit.log"].map(|name| (name.into(), "1".into())));
+    let databases = json!([{"name": "app", "extensions": ["vector", "pg_cron"]}]);
+    edit(&mut world, json!({"parameters": parameters, "databases": databases}));
+    configure(&mut world, 0, &parameters, false);
+    let named = "True NoEffect: spec.parameters.mine.own, spec.parameters.pgaudit.log: no declared extension";
+    assert!(condition(&world, "SpecUnused").starts_with(named), "{}", condition(&world, "SpecUnused"));
+    assert_eq!(world.status().applied_parameters, parameters);
+}

@@ -5,5 +5,6 @@ mod common;
 
 mod applications;
 mod backups;
+mod memory;
 mod replication;
 mod surroundings;

@@ -107,7 +107,7 @@ impl<S: Server> Driver<S> {
             storage_bytes: settings.storage_bytes,
             memory_bytes: self.options.memory_bytes,
             parameters: settings.parameters,
-            libraries: Vec::new(),
+            libraries: settings.libraries,
             requires_tls: settings.requires_tls,
         }
     }

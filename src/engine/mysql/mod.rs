@@ -10,6 +10,7 @@ mod data;
 mod event_statements;
 mod events;
 mod logs;
+mod memory;
 mod overrides;
 mod parameters;
 mod primary;
@@ -122,7 +123,7 @@ impl MySql {
         let file = self.paths.run_dir.join(name);
         write_atomically(&file, options)?;
         let mut command = Command::new(&self.server);
-        command.arg(format!("--defaults-file={}", file.display()));
+        command.arg(format!("--defaults-file={}", file.display())).envs([memory::ALLOCATOR]);
         Ok(command)
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tokio::process::Command;
 
 use super::client::{literal, server_code};
-use super::{MySql, config};
+use super::{MySql, config, memory};
 use crate::api::{is_older, size_in_bytes};
 use crate::engine::tuning::{MIB, blame, objection, output_of};
 use crate::engine::{Paths, Result, Tuned, Tuning};
@@ -58,17 +58,20 @@ pub fn wanted(tuning: &Tuning, version: &str) -> Parameters {
             derived.extend(SMALL_STATISTICS.map(|(name, value)| (name, value.into())));
         }
     }
+    derived.extend(memory::cap(tuning, &tuning.over(derived.clone()), version));
     tuning.over(derived)
 }
 
 /// By default these tables take over 150 MiB.
-const SMALL_STATISTICS: [(&str, &str); 6] = [
+const SMALL_STATISTICS: [(&str, &str); 8] = [
     ("performance_schema_digests_size", "500"),
     ("performance_schema_error_size", "0"),
     ("performance_schema_events_statements_history_long_size", "100"),
     ("performance_schema_events_statements_history_size", "2"),
     ("performance_schema_events_transactions_history_long_size", "100"),
-    ("performance_schema_max_memory_classes", "0"),
+    ("performance_schema_accounts_size", "0"),
+    ("performance_schema_hosts_size", "0"),
+    ("performance_schema_users_size", "0"),
 ];
 
 /// The running server's name for an option.
@@ -98,6 +101,7 @@ impl MySql {
         let wanted = wanted(tuning, &self.version);
         let shown = self.set_since_start().await?;
         self.restore_durability(&shown).await?;
+        self.count_large_values().await?;
         // A value that was set by hand is no longer ours, and so is set again.
         let is_spec = |name: &String| tuning.parameters.contains_key(name) || name == "require_secure_transport";
         let is_overridden = |name: &String| shown.get(variable(name)) != self.shown.get(variable(name));

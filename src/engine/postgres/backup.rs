@@ -18,7 +18,7 @@ use tokio_postgres::types::PgLsn;
 
 use super::client::{self, BACKUP_USER};
 use super::logs::{Segment, WalReader};
-use super::{Postgres, config, meaning, timelines};
+use super::{Postgres, config, meaning, overrides, timelines};
 use crate::engine::process::{self, Meaning, Process};
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result};
@@ -43,21 +43,22 @@ impl Recoverable for Postgres {
         let sql = "SELECT NOT pg_is_in_recovery(), epoch, pg_last_wal_receive_lsn(), \
                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END \
                    FROM database_operator.marker";
-        let row = self.connect_to(host, BACKUP_USER).await?.query_one(sql, &[]).await?;
-        let applied = Position(row.try_get::<_, PgLsn>(3)?.into());
-        Ok(Probe {
-            is_primary: row.try_get(0)?,
-            epoch: Epoch(row.try_get::<_, i64>(1)?.try_into().unwrap_or_default()),
-            applied,
-            received: row.try_get::<_, Option<PgLsn>>(2)?.map_or(applied, |lsn| applied.max(Position(lsn.into()))),
-        })
+        let answer = self.ask_as_backup(host, sql).await?;
+        let position = |text: &str| text.parse::<PgLsn>().ok().map(|lsn| Position(lsn.into()));
+        let read = || {
+            let [is_primary, epoch, received, applied] = answer.columns.as_slice() else { return None };
+            let (epoch, applied) = (Epoch(epoch.parse().ok()?), position(applied)?);
+            let received = applied.max(position(received).unwrap_or_default());
+            Some(Probe { is_primary: is_primary == "t", epoch, applied, received })
+        };
+        read().ok_or_else(|| Error::Unexpected("the server gave a row of another shape".into()))
     }
 
     async fn write_backup<W: Write + Send + 'static>(&self, host: &str, mut sink: W) -> Result<W> {
         // One archive can take its WAL only at the end. This slot keeps that WAL until then, and ends with us.
-        let keeper = self.connect_to(host, BACKUP_USER).await?;
         let slot = client::literal(&format!("dbop_backup_{}", random_id()));
-        keeper.batch_execute(&format!("SELECT pg_create_physical_replication_slot({slot}, true, true)")).await?;
+        let create = format!("SELECT pg_create_physical_replication_slot({slot}, true, true)");
+        let _keeper = self.ask_as_backup(host, &create).await?;
 
         let mut command = self.pg_basebackup(host, BACKUP_USER);
         command.args(["--format=tar", "--wal-method=fetch", "--pgdata=-"]).stdout(Stdio::piped());
@@ -137,6 +138,7 @@ impl Postgres {
         remove_path(&data.join("standby.signal"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
         timelines::drop_unused(data)?;
+        overrides::undo(data, |name| parameters.contains_key(name))?;
         // There must be room for the source's prepared transactions, also if it allowed more after the backup.
         let prepared = self.floor(data)?.remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
         let kept = parameters.iter().filter(|(name, _)| name.contains('.') || FOR_RECOVERY.contains(&name.as_str()));

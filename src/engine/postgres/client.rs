@@ -24,7 +24,7 @@ const OPTIONS: &str = "-c search_path=pg_catalog,pg_temp -c role=none -c default
                        -c log_statement=none -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 \
                        -c log_transaction_sample_rate=0 -c log_duration=off";
 /// Nor can a parameter stop our statements. A standby refuses serializable ones.
-const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c lock_timeout=0 \
+pub const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c lock_timeout=0 \
                        -c idle_in_transaction_session_timeout=0 -c standard_conforming_strings=on";
 
 fn config(user: &str, database: &str) -> Config {

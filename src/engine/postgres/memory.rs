@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::engine::cgroup::Cgroup;
 use crate::engine::process::working_in;
 use crate::engine::tuning::MIB;
 
@@ -17,43 +18,14 @@ const FASTEST_GROWTH: u64 = 4 * MIB;
 /// An idle session takes less, and ending it would gain nothing.
 const SMALLEST_ENDED: u64 = 4 * MIB;
 
-/// Where a version of the kernel's control groups shows the container's memory.
-struct Cgroup {
-    directory: &'static str,
-    limit_file: &'static str,
-    /// The parts of `memory.stat` that the kernel can't take back.
-    pinned: &'static [&'static str],
-}
-
-const CGROUPS: [Cgroup; 2] = [
-    Cgroup { directory: "/sys/fs/cgroup", limit_file: "memory.max", pinned: &["anon", "shmem", "pagetables"] },
-    Cgroup { directory: "/sys/fs/cgroup/memory", limit_file: "memory.limit_in_bytes", pinned: &["rss", "shmem"] },
-];
-
-impl Cgroup {
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(Path::new(self.directory).join(file)).unwrap_or_default()
-    }
-
-    fn limit(&self) -> Option<u64> {
-        self.read(self.limit_file).trim().parse().ok()
-    }
-
-    fn used(&self) -> u64 {
-        let statistics = self.read("memory.stat");
-        let parts = statistics.lines().filter_map(|line| line.split_once(' '));
-        parts.filter(|(name, _)| self.pinned.contains(name)).filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum()
-    }
-}
-
 /// Runs beside the server on `data` until it is dropped. It ends at once unless `memory_bytes` is the container's limit.
 pub async fn guard(data: PathBuf, memory_bytes: u64) {
-    let has_limit = |cgroup: &&Cgroup| cgroup.limit().is_some_and(|limit| limit.abs_diff(memory_bytes) < MIB);
-    let Some(cgroup) = CGROUPS.iter().find(has_limit) else { return };
+    let Some(cgroup) = Cgroup::limited_to(memory_bytes) else { return };
     let margin = (memory_bytes / 6).min(128 * MIB);
     let (mut ended, mut most) = (Vec::new(), memory_bytes - margin);
     loop {
         let used = cgroup.used();
+        most = most.min(used + margin / 16);
         if used < memory_bytes - margin {
             (ended, most) = (Vec::new(), memory_bytes - margin);
         } else if used >= most

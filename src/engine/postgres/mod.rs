@@ -11,6 +11,7 @@ mod logs;
 mod memory;
 mod overrides;
 mod parameters;
+mod sender_session;
 pub(super) mod statistics;
 mod timelines;
 mod waiting_commits;

@@ -4,7 +4,7 @@
 //! and a process that is suspended acts on none. So we suspend each session whose commit waits for long, and let it go
 //! on once the replicas have the commit. If it is cancelled before that, we end it, and its client loses the connection.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -14,7 +14,7 @@ use tokio_postgres::types::PgLsn;
 use super::client;
 use crate::engine::{Paths, Result, within};
 
-/// A cancel that comes before the next look is still answered with success.
+/// Replicas that are this late count as stalled. A cancel that comes before we see that is still answered with success.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// While any session is suspended, others are about to wait too.
 const LOOK_WHILE_STALLED: Duration = Duration::from_millis(10);
@@ -71,8 +71,8 @@ impl Drop for Suspended {
 struct Guard {
     connection: Option<Client>,
     suspended: Vec<Suspended>,
-    /// The end of the log at the last look, if a commit was waiting then.
-    last_end: Option<u64>,
+    /// While commits wait: a place in the log that the replicas have yet to reach, and when it was its end.
+    outstanding: Option<(u64, Instant)>,
 }
 
 /// Runs beside a primary until it is dropped.
@@ -83,7 +83,7 @@ pub async fn guard(paths: Paths) {
         // This needs no connection, since a shutdown ends ours and then waits for these sessions.
         guard.suspended.retain(|session| session.is_interrupted() == Some(false));
         let pause = match looked {
-            Ok(()) if guard.last_end.is_some() => LOOK_WHILE_STALLED,
+            Ok(()) if !guard.suspended.is_empty() => LOOK_WHILE_STALLED,
             Ok(()) => LOOK_EVERY,
             Err(error) => {
                 tracing::debug!("can't look for waiting commits: {error}");
@@ -102,13 +102,15 @@ impl Guard {
             None => client::local(paths).await?,
         };
         let waiters = waiting(&connection).await?;
-        let last_end = std::mem::replace(&mut self.last_end, waiters.first().map(|(_, end)| *end));
-        if !waiters.is_empty() || !self.suspended.is_empty() {
+        let end = waiters.first().map(|(_, end)| (*end, Instant::now()));
+        if end.is_none() && self.suspended.is_empty() {
+            self.outstanding = None;
+        } else {
             let row = connection.query_typed_one(ACKNOWLEDGED, &[]).await?;
             let acknowledged = row.try_get::<_, Option<PgLsn>>(0)?.map_or(0, u64::from);
             self.suspended.retain_mut(|session| session.awaits.take_if(|end| *end <= acknowledged).is_none());
-            // Healthy replicas have by now what was written before the last look.
-            if last_end.is_some_and(|end| acknowledged < end) {
+            self.outstanding = self.outstanding.filter(|(end, _)| *end > acknowledged).or(end);
+            if self.outstanding.is_some_and(|(_, since)| since.elapsed() >= LOOK_EVERY) {
                 self.suspend(&connection, waiters).await?;
             }
         }

@@ -1,0 +1,78 @@
+//! Under the least memory limit, with every connection in use, the server stays up.
+
+use std::time::Duration;
+
+use database_operator::api::Engine::{self, Mysql, Postgresql};
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::common::lab::Subject;
+use crate::common::sql::Session;
+
+crate::on_both_engines!(sessions_that_take_too_much_end_and_the_server_stays);
+
+const SORT: &str = "SELECT count(*) FROM (SELECT DISTINCT concat(n, left(s, 200)) AS k FROM t ORDER BY k) sorted";
+
+async fn take_every_connection(subject: &Subject) -> Vec<Session> {
+    let mut sessions = Vec::new();
+    loop {
+        match subject.user.connect().await {
+            Ok(session) => sessions.push(session),
+            Err(error) if error.contains("Too many connections") || error.contains("reserved") => return sessions,
+            Err(error) => assert!(error.contains("in time"), "{error}"),
+        }
+    }
+}
+
+/// Gives how many succeeded.
+async fn run_at_once(sessions: &mut [Session], sql: &str) -> usize {
+    let outcomes = join_all(sessions.iter_mut().map(|session| session.run_within(Duration::from_mins(3), sql))).await;
+    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    println!("{} of {} failed, such as with {:?}: {sql}", failures.len(), sessions.len(), failures.first());
+    sessions.len() - failures.len()
+}
+
+async fn sessions_that_take_too_much_end_and_the_server_stays(engine: Engine) {
+    // `sorting` is the load that docs/parameters.md states. Each greedy query takes tens of MiB or more.
+    let (limit, sorting, greedy) = match engine {
+        Postgresql => (
+            "256Mi",
+            6,
+            [
+                "SET work_mem = '1GB'; SELECT count(*) FROM (SELECT n || s FROM t ORDER BY 1 OFFSET 0) sorted",
+                "SELECT cardinality(array_agg(a.s)) FROM t a, generate_series(1, 12)",
+            ],
+        ),
+        Mysql => (
+            "512Mi",
+            30,
+            [
+                "SET sort_buffer_size = 200000000; SELECT count(*) FROM (SELECT concat(n, s) k FROM t ORDER BY k LIMIT 30000) sorted",
+                "SELECT sum(length(concat(repeat(s, 4000), n)) + sleep(2)) FROM t WHERE n < 3",
+            ],
+        ),
+    };
+    let subject =
+        Subject::start(engine, "memory", json!({"replicas": 1, "resources": {"limits": {"memory": limit}}})).await;
+    let pods = subject.incarnations().await;
+    // It ends if the server restarts.
+    let mut bystander = subject.user.connect().await.unwrap();
+    subject.user.run("CREATE TABLE t (n int, s text); INSERT INTO t VALUES (1, repeat('x', 1500))").await.unwrap();
+    for round in 0..15 {
+        subject.user.run(&format!("INSERT INTO t SELECT n + {}, s FROM t", 1 << round)).await.unwrap();
+    }
+
+    let mut sessions = take_every_connection(&subject).await;
+    assert_eq!(run_at_once(&mut sessions, "SELECT count(*), max(s) FROM t").await, sessions.len());
+    assert_eq!(run_at_once(&mut sessions[..sorting], SORT).await, sorting);
+    run_at_once(&mut sessions, SORT).await;
+    for sql in greedy {
+        sessions.clear();
+        let enough =
+            async || Some(take_every_connection(&subject).await).filter(|all| all.len() >= sorting).ok_or("too few");
+        sessions = crate::common::eventually("the connections are free again", 30, enough).await;
+        assert!(run_at_once(&mut sessions, sql).await < sessions.len(), "they can't all fit");
+        bystander.run("INSERT INTO t VALUES (0, '')").await.expect("the server has stayed up");
+    }
+    assert_eq!(subject.incarnations().await, pods);
+}
