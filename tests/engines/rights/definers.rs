@@ -47,7 +47,7 @@ pub async fn what_a_user_made_outlasts_its_rights(group: &Group) {
     let [maker, other, reader] = apply(group, &accounts).await;
     may(&maker, &MADE).await;
     may(&other, &["CREATE TRIGGER third BEFORE INSERT ON t FOR EACH ROW SET NEW.n = NEW.n + 100"]).await;
-    may(&group.superuser(0), &["GRANT EXECUTE ON FUNCTION made.twice TO reader"]).await;
+    may(&group.superuser(group.primary()), &["GRANT EXECUTE ON FUNCTION made.twice TO reader"]).await;
     may(&other, &["ALTER DATABASE made COLLATE latin1_bin"]).await;
     let all_works = async || {
         gives(&other, "DELETE FROM v; DELETE FROM ticks; CALL put(1); SELECT * FROM v", "104|208|C3A931").await;
@@ -85,10 +85,15 @@ pub async fn what_a_user_made_outlasts_its_rights(group: &Group) {
     for maker in [login("maker", Readonly, &[]), login("maker", Admin, &["app"])] {
         let accounts = Accounts { logins: [&[maker], &accounts.logins[..]].concat(), ..accounts.clone() };
         apply(group, &accounts).await;
-        may(&group.superuser(0).in_database("made"), &[broken]).await;
+        may(&group.superuser(group.primary()).in_database("made"), &[broken]).await;
         apply(group, &accounts).await;
         all_works().await;
     }
+
+    group.switch_over(group.replicas()[0]).await;
+    let other = group.user("other").in_database("made");
+    gives(&other, "DELETE FROM v; DELETE FROM ticks; CALL put(1); SELECT * FROM v", "104|208|C3A931").await;
+    eventually("the event runs", 15, async || same(other.run("SELECT count(*) > 0 FROM ticks").await?, "1")).await;
     may(&other, &["DROP DATABASE made"]).await;
 }
 
@@ -112,7 +117,7 @@ pub async fn nothing_is_dropped_that_cant_be_made_again(group: &Group) {
     busy.run("COMMIT").await.unwrap();
 
     // A sync that is cut short between the drop and the creation leaves its note, from which the next one goes on.
-    let superuser = group.superuser(0).in_database("database_operator");
+    let superuser = group.superuser(group.primary()).in_database("database_operator");
     let keep = "CREATE TABLE kept LIKE managed; \
                 CREATE TRIGGER keep AFTER DELETE ON managed FOR EACH ROW REPLACE INTO kept VALUES (OLD.kind, OLD.name, OLD.note)";
     may(&superuser, &[keep]).await;

@@ -11,7 +11,7 @@ pub async fn a_reset_schema_is_whole_at_once(group: &Group) {
     let mut accounts = team("reset", Readwrite);
     accounts.databases[1].extensions = vec!["earthdistance".into()];
     let [maker, other, reader] = apply(group, &accounts).await;
-    for resetter in [&maker, &group.superuser(0).in_database("reset")] {
+    for resetter in [&maker, &group.superuser(group.primary()).in_database("reset")] {
         may(resetter, &["DROP SCHEMA public CASCADE; CREATE SCHEMA public"]).await;
         may(&other, &["CREATE EXTENSION IF NOT EXISTS earthdistance; CREATE TABLE t AS SELECT earth()"]).await;
         gives(&reader, "TABLE t", "6378168").await;
@@ -33,7 +33,7 @@ pub async fn what_is_taken_away_comes_back(group: &Group) {
     };
     let [maker, _, reader] = apply(group, &accounts).await;
     for damage in damages {
-        may(&group.superuser(0).in_database("drift"), &[damage]).await;
+        may(&group.superuser(group.primary()).in_database("drift"), &[damage]).await;
         apply(group, &accounts).await;
         may(&maker, &[use_of_it]).await;
         may(&reader, &["SELECT * FROM t"]).await;

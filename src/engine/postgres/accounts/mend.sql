@@ -72,7 +72,8 @@ BEGIN
     DELETE FROM dbop_made m WHERE NOT EXISTS (
         SELECT FROM pg_shdepend WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
                                   AND (classid, objid) = (m.classid, m.objid));
-    PERFORM dbop_share(writer, writer, false) FROM dbop_writers() writer;
+    PERFORM dbop_share(writer, writer, false) FROM dbop_writers() writer
+    WHERE EXISTS (SELECT FROM pg_shdepend WHERE refclassid = 'pg_authid'::regclass AND refobjid = writer AND deptype = 'o');
     PERFORM dbop_place(NULL);
     PERFORM dbop_seat_writers();
 END $$;
