@@ -55,8 +55,6 @@ async fn sessions_that_take_too_much_end_and_the_server_stays(engine: Engine) {
     let subject =
         Subject::start(engine, "memory", json!({"replicas": 1, "resources": {"limits": {"memory": limit}}})).await;
     let pods = subject.incarnations().await;
-    // It ends if the server restarts.
-    let mut bystander = subject.user.connect().await.unwrap();
     subject.user.run("CREATE TABLE t (n int, s text); INSERT INTO t VALUES (1, repeat('x', 1500))").await.unwrap();
     for round in 0..15 {
         subject.user.run(&format!("INSERT INTO t SELECT n + {}, s FROM t", 1 << round)).await.unwrap();
@@ -72,7 +70,11 @@ async fn sessions_that_take_too_much_end_and_the_server_stays(engine: Engine) {
             async || Some(take_every_connection(&subject).await).filter(|all| all.len() >= sorting).ok_or("too few");
         sessions = crate::common::eventually("the connections are free again", 30, enough).await;
         assert!(run_at_once(&mut sessions, sql).await < sessions.len(), "they can't all fit");
-        bystander.run("INSERT INTO t VALUES (0, '')").await.expect("the server has stayed up");
     }
+    drop(sessions);
+    crate::common::eventually("it takes writes", 30, async || subject.user.run("INSERT INTO t VALUES (0, '')").await)
+        .await;
+    let log = subject.db.kubectl("logs db-0").await;
+    assert_eq!(log.matches("Start { as_primary").count(), 1, "the server was started again");
     assert_eq!(subject.incarnations().await, pods);
 }
