@@ -88,7 +88,7 @@ impl Piece {
 }
 
 /// The empty file which says where an epoch left an earlier one.
-pub fn fork_file(Fork { epoch, from }: &Fork) -> String {
+pub fn fork_file(Fork { epoch, from, .. }: &Fork) -> String {
     format!("{LOGS}/fork-{epoch}-{}-{:016x}", from.epoch, from.position.0)
 }
 
@@ -206,7 +206,7 @@ mod tests {
             let (from, to, epoch) = (Position(random.random()), Position(random.random()), Epoch(random.random()));
             let time = DateTime::from_timestamp_millis(random.random_range(0..1 << 42)).unwrap();
             let piece = Piece { from, to, epoch, time, extension: "tar.zst.age".into(), size: 1 };
-            let fork = Fork { epoch, from: Head { epoch: Epoch(random.random()), position: from } };
+            let fork = Fork { epoch, from: Head { epoch: Epoch(random.random()), position: from }, beat: None };
             assert_eq!((Piece::parse(&piece.file(), 1), parse_fork(&piece.file())), (Some(piece.clone()), None));
             assert_eq!(parse_fork(&fork_file(&fork)), Some((epoch, fork.from)));
 

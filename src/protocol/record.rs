@@ -6,7 +6,7 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{GtidSet, Ordinal};
+use super::{Beat, GtidSet, Ordinal};
 
 /// Names a data directory, not a pod. It is new whenever the directory is emptied, cloned or rewound.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -78,6 +78,9 @@ pub struct Head {
 pub struct Fork {
     pub epoch: Epoch,
     pub from: Head,
+    /// The time of the marker there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub beat: Option<Beat>,
 }
 
 /// What the primary is to enforce: a commit waits for `acks` of `members`.

@@ -309,8 +309,11 @@ fn changes_the_quorum_in_the_safe_order() {
 #[test]
 fn data_has_diverged_unless_it_is_a_beginning_of_the_primarys() {
     // Epoch 2's primary wrote alone, and epoch 3's was elected from epoch 1 without it.
-    let forks = [(2, head(1, 100)), (3, head(1, 120)), (4, head(3, 150))]
-        .map(|(epoch, from)| Fork { epoch: Epoch(epoch), from });
+    let forks = [(2, head(1, 100)), (3, head(1, 120)), (4, head(3, 150))].map(|(epoch, from)| Fork {
+        epoch: Epoch(epoch),
+        from,
+        beat: None,
+    });
     let record = Record { epoch: Epoch(4), forks: forks.into(), ..record(3) };
     for (data, continues) in [
         (head(4, 999), true),

@@ -140,7 +140,7 @@ fn promote(cluster: &Cluster, record: &Record, elected: &MemberState, head: Head
         (next.primary, next.previous) = (Some(winner), None);
         next.enforce.members = record.voters.keys().copied().filter(|id| *id != winner && is_awake(id)).collect();
         next.strays = record.strays.with(&elected.strays);
-        next.forks.push(Fork { epoch: record.epoch, from: head });
+        next.forks.push(Fork { epoch: record.epoch, from: head, beat: elected.beat });
         next.forks.drain(..next.forks.len().saturating_sub(FORKS_KEPT));
         if let Some(change) = &mut next.change {
             change.target = None;
