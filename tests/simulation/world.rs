@@ -283,7 +283,9 @@ impl World {
             return;
         };
         let logs: Option<Vec<_>> = record.voters.iter().map(|(id, ordinal)| self.log_of(*id, *ordinal)).collect();
-        let Some(least) = logs.and_then(|logs| logs.into_iter().min_by_key(|log| self.history.beat(*log))) else {
+        let Some(least) = logs.and_then(|logs| {
+            logs.into_iter().min_by_key(|log| (self.history.marker(*log).epoch, self.history.beat(*log)))
+        }) else {
             return;
         };
         let is_whole = record.size == self.api.database.replicas && record.voters.len() == usize::from(record.size);
