@@ -1,6 +1,7 @@
 //! What a replay of archived logs runs with, and how a backup's verification tries one out.
 
 use std::fs;
+use std::sync::atomic::Ordering;
 
 use chrono::Utc;
 use database_operator::api::Engine::{self, Mysql, Postgresql};
@@ -10,6 +11,7 @@ use database_operator::protocol::Parameters;
 use crate::accounts;
 use crate::common::group::{Group, Setup};
 use crate::common::vault::{Vault, await_archive, await_window_past};
+use crate::common::{eventually, same};
 
 /// A server that has `parameters` from its start.
 fn launch(engine: Engine, version: &str, setup: Setup, parameters: &Parameters) -> Group {
@@ -79,4 +81,39 @@ async fn postgresql_replays_with_its_parameters_and_verifies_logs() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mysql_replays_with_its_parameters_and_verifies_logs() {
     logs_are_replayed_with_the_parameters_and_verified(Mysql, "8.4.2").await;
+}
+
+/// To its agent, a pod on a copy of a volume is like any other new pod.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_new_pod_archives_only_where_the_operator_says() {
+    let mut group = Group::start(Postgresql, "17.10", 1).await;
+    let vault = Vault::beside(&group, Keys::default());
+    vault.attach(&group);
+    await_archive(&group, "archiving begins", |state| state.caught_up.is_some()).await;
+    group.stop(0).await;
+    let before = vault.catalog().await.pieces;
+
+    group.stands_by.store(true, Ordering::Relaxed);
+    let run_dir = group.workspace.path().join("m-0/run");
+    fs::remove_file(run_dir.join("archive-id")).unwrap();
+    group.start_agent(0);
+    // The chore that would start an archiver comes every two of these commits.
+    let (user, mut beats) = (group.superuser(0).in_database("postgres"), std::collections::BTreeSet::new());
+    eventually("it has served for a while", 60, async || {
+        beats.insert(user.run("SELECT xmin FROM database_operator.marker").await?);
+        same(beats.len() > 5 && group.state(0).open, true)
+    })
+    .await;
+    assert_eq!((group.state(0).archive, vault.catalog().await.pieces), (None, before.clone()));
+
+    group.cluster.lock().unwrap().uid = "copy".into();
+    group.cluster.lock().unwrap().fresh_archive = "own".into();
+    group.stands_by.store(false, Ordering::Relaxed);
+    let mut own = vault.clone();
+    own.0.archive = "own".into();
+    eventually("it is adopted", 60, async || same(group.record().archive_id(), "own")).await;
+    group.await_whole().await;
+    own.attach(&group);
+    await_archive(&group, "it archives", |state| state.caught_up.is_some() && state.location.ends_with("/own")).await;
+    assert_eq!(vault.catalog().await.pieces, before);
 }
