@@ -11,13 +11,27 @@ use database_operator::protocol::Parameters;
 use crate::accounts;
 use crate::common::group::{Group, Setup};
 use crate::common::vault::{Vault, await_archive, await_window_past};
-use crate::common::{eventually, same};
+use crate::common::{eventually, refused, same};
 
 /// A server that has `parameters` from its start.
 fn launch(engine: Engine, version: &str, setup: Setup, parameters: &Parameters) -> Group {
     let group = Group::launch(engine, version, 1, setup);
     group.cluster.lock().unwrap().settings.parameters = parameters.clone();
     group
+}
+
+/// The operator holds a restored server closed until then. Here a hibernation does, which closes it in the same way.
+async fn its_accounts_are_replaced_while_it_is_closed(restored: &Group) {
+    restored.cluster.lock().unwrap().settings.hibernating = true;
+    let leads = || {
+        let cluster = restored.cluster.lock().unwrap();
+        cluster.record.as_ref().is_some_and(|record| cluster.leader(record).is_some())
+    };
+    eventually("the restored server runs", 120, async || same(leads(), true)).await;
+    assert_eq!(restored.sync(&accounts::full()).await, [""; 0]);
+    assert!(restored.record().initialising);
+    refused(restored.user("AppUser").run("SELECT 1").await, &["rejects connection", "offline mode"]).unwrap();
+    restored.cluster.lock().unwrap().settings.hibernating = false;
 }
 
 async fn logs_are_replayed_with_the_parameters_and_verified(engine: Engine, version: &str) {
@@ -49,6 +63,7 @@ async fn logs_are_replayed_with_the_parameters_and_verified(engine: Engine, vers
 
     let setup = Setup { origin: Some(vault.origin(Target::End)), ..Setup::default() };
     let restored = launch(engine, version, setup, &parameters);
+    its_accounts_are_replaced_while_it_is_closed(&restored).await;
     restored.await_whole().await;
     assert_eq!(restored.user("AppUser").run(query).await.unwrap(), "ab");
     drop(restored);

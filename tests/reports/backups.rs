@@ -208,7 +208,9 @@ async fn adopted_volumes_get_their_own_archive_and_the_earlier_one_restores(engi
     kubectl(&format!("delete storageclass {}", db.namespace)).await;
     assert!(second.archive_id != first.archive_id && second.backups.len() == 1 && second.backups != first.backups);
     assert!(!db.kubectl("get pvc -o jsonpath={.items[*].spec.storageClassName}").await.contains(&db.namespace));
-    eventually("it takes a row", 30, async || source.user.run("INSERT INTO t VALUES (2)").await).await;
+    // The Service is a new one, at another address.
+    let adopter = source.at(&db.members().await[0]);
+    eventually("it takes a row", 30, async || adopter.run("INSERT INTO t VALUES (2)").await).await;
 
     // A user whose password is missing holds the restored server at the point where it has the source's passwords.
     let (copy, earlier) = (db.neighbour("copy"), json!({"name": "db", "archiveID": first.archive_id}));

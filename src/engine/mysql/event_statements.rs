@@ -92,8 +92,12 @@ fn token(text: &mut &str) -> Option<Token> {
         (word, *text) = text.split_at(text.find(|c| !is_in_word(c)).unwrap_or(text.len()));
         return Some(Token::Word(word.into()));
     }
+    if !matches!(first, '`' | '\'' | '"') {
+        *text = chars.as_str();
+        return Some(Token::Symbol(first));
+    }
     let mut quoted = String::new();
-    while matches!(first, '`' | '\'' | '"') {
+    loop {
         match chars.next()? {
             '\\' if first == '\'' => quoted.extend(chars.next()),
             c if c == first && chars.as_str().starts_with(first) => quoted.extend(chars.next()),
@@ -104,8 +108,6 @@ fn token(text: &mut &str) -> Option<Token> {
             c => quoted.push(c),
         }
     }
-    *text = chars.as_str();
-    Some(Token::Symbol(first))
 }
 
 /// What is left of a statement.

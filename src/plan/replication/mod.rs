@@ -82,6 +82,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "each pass makes one, and none is kept")]
 pub enum Decision {
     Write(Record),
     /// The record stands, and its primary leads.
