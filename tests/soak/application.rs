@@ -13,7 +13,7 @@ use futures::FutureExt;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::chores::{Chore, Scale};
+use crate::chores::Scale;
 use crate::common::archived::ArchivedBank;
 use crate::common::bank::Moment;
 use crate::common::faults::{Fault, aim, break_surroundings, repair_surroundings};
@@ -78,27 +78,18 @@ impl Soak {
         let mut played = Vec::new();
         for (number, round) in rounds.iter().enumerate().take_while(|_| started.elapsed().as_secs() / 60 < minutes) {
             self.enter(format!("round {} of {}: {round:?}", number + 1, rounds.len()));
-            played.push((number + 1, round, self.play(round).await));
+            played.push((*round, self.play(round).await));
         }
-        let faults = played.iter().filter(|(_, round, _)| round.fault.is_some()).count();
+        let faults = played.iter().filter(|(round, _)| round.fault.is_some()).count();
         join_all(self.sites.iter_mut().map(|site| site.bank.close(&site.subject))).await;
 
-        // The last round and a large transaction are the hardest to restore. The others are chosen by the seed.
-        let large = played.iter().position(|(_, round, _)| round.chores.contains(&Chore::LargeTransaction));
-        let others = schedule::shuffled(&Vec::from_iter(0..played.len()), setting("SOAK_SEED", 1));
-        let mut chosen = std::collections::BTreeSet::new();
-        for index in [played.len() - 1].into_iter().chain(large).chain(others.take(played.len())) {
-            if chosen.len() < restores {
-                chosen.insert(index);
-            }
-        }
-        self.enter(format!("restores to the rounds {:?}", chosen.iter().map(|i| played[*i].0).collect::<Vec<_>>()));
-        join_all(self.sites.iter().enumerate().map(async |(engine, site)| {
-            for index in &chosen {
-                let moment = &played[*index].2[engine];
-                let copy = site.restore(moment).await;
-                checks::damage_is_noticed(&site.bank, &copy.user, moment).await;
-                copy.db.delete().await;
+        let rounds: Vec<_> = played.iter().map(|(round, _)| *round).collect();
+        let chosen = schedule::rounds_to_restore(&rounds, setting("SOAK_SEED", 1), restores);
+        self.enter(format!("restores to the rounds {:?}", chosen.iter().map(|index| index + 1).collect::<Vec<_>>()));
+        join_all(self.sites.iter().enumerate().map(async |(place, site)| {
+            // Much of a restore is waiting, so two run at once.
+            for pair in chosen.chunks(2) {
+                join_all(pair.iter().map(|index| restore(site, &played[*index].1[place], index + 1))).await;
             }
             site.account_for(None).await;
             println!("{:?} passed {faults} faults: {}", site.subject.db.engine, site.bank.summary());
@@ -156,4 +147,11 @@ impl Soak {
         repair_surroundings(fault, node).await;
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
+}
+
+async fn restore(site: &ArchivedBank, moment: &Moment, round: usize) {
+    let (started, copy) = (Instant::now(), site.restore(moment).await);
+    println!("  {:?}: round {round} was restored in {:.0?}", copy.db.engine, started.elapsed());
+    checks::damage_is_noticed(&site.bank, &copy.user, moment).await;
+    copy.db.delete().await;
 }

@@ -15,11 +15,11 @@ pub struct Round {
     pub fault: Option<Fault>,
 }
 
-pub const SHORT: [Round; 4] = [
-    Round { chores: &[Maintenance, OpenReads], fault: Some(KillServer) },
+/// The heavy chores come last, so that only one restore has to replay them.
+pub const SHORT: [Round; 3] = [
+    Round { chores: &[Maintenance, OpenReads, FullPool], fault: Some(KillServer) },
+    Round { chores: &[], fault: Some(Rollout) },
     Round { chores: &[LongAlter, LargeTransaction], fault: Some(Switchover) },
-    Round { chores: &[Maintenance, FullPool], fault: Some(KillServer) },
-    Round { chores: &[OpenReads], fault: Some(Rollout) },
 ];
 
 /// These heal in seconds, so they come more often than the other faults.
@@ -61,4 +61,17 @@ pub fn rounds(seed: u64, faults: usize) -> Vec<Round> {
         rounds.push(Round { chores, fault: Some(fault) });
     }
     rounds
+}
+
+/// Gives the places of `count` rounds: the last one, the first with a large transaction, and others by the seed.
+pub fn rounds_to_restore(played: &[Round], seed: u64, count: usize) -> Vec<usize> {
+    let large = played.iter().position(|round| round.chores.contains(&LargeTransaction));
+    let others = shuffled(&Vec::from_iter(0..played.len()), seed).take(played.len());
+    let mut chosen = Vec::new();
+    for place in [played.len() - 1].into_iter().chain(large).chain(others) {
+        if chosen.len() < count && !chosen.contains(&place) {
+            chosen.push(place);
+        }
+    }
+    chosen
 }

@@ -133,6 +133,7 @@ async fn life_goes_on(site: &ArchivedBank, past: &Past, new_image: &str) {
     stage(&format!("{engine:?}: a rollout to the new agents, and a failover with them"));
     suffer(site, Fault::Rollout).await;
     assert_eq!(new_agents().await, 3);
+    a_reload_reaches_every_member(site).await;
     let latest = suffer(site, Fault::KillServer).await;
 
     stage(&format!("{engine:?}: restores from the old archive, and from logs of old and new agents"));
@@ -143,6 +144,17 @@ async fn life_goes_on(site: &ArchivedBank, past: &Past, new_image: &str) {
     }
     site.recover_from(None).await;
     println!("{engine:?}: {}", site.bank.summary());
+}
+
+async fn a_reload_reaches_every_member(site: &ArchivedBank) {
+    let (name, value) = match site.subject.db.engine {
+        Engine::Postgresql => ("work_mem", "7MB"),
+        Engine::Mysql => ("net_read_timeout", "77"),
+    };
+    let running = Running::of(site).await;
+    site.subject.change(json!({"parameters": {name: value}})).await;
+    assert_eq!(site.subject.variable(name).await.unwrap(), [value; 3]);
+    assert_eq!(Running::of(site).await, running, "a reload restarts nothing");
 }
 
 /// Gives a moment after the fault.
