@@ -30,7 +30,9 @@ pub fn programs(engine: Engine, version: &str) -> PathBuf {
 
 /// The directory of weed, age and zstd.
 pub fn store_tools() -> PathBuf {
-    installed("store", "seaweedfs=4.18 age zstd", "weed")
+    // SeaweedFS 4.18 reconnects to itself without end, which takes up to two cores. Its servers also share sockets in
+    // /tmp, so those of two tests get mixed up.
+    installed("store-4.09", "seaweedfs=4.09 age zstd", "weed")
 }
 
 /// Where all that the tests install goes.

@@ -56,10 +56,8 @@ impl S3 {
             "actions": ["Read", "Write", "List"],
         });
         fs::write(directory.path().join("users.json"), json!({"identities": [user]}).to_string()).unwrap();
-        // With its default Raft, this release reconnects to itself without end, which takes up to two cores.
         let flags = format!(
-            "server -dir={root} -ip={own} -master.raftHashicorp -master.raftBootstrap \
-             -master.peers=none -volume.max=100 -master.volumeSizeLimitMB=1000 \
+            "server -dir={root} -ip={own} -master.peers=none -volume.max=100 -master.volumeSizeLimitMB=1000 \
              -filer.localSocket={root}/filer -s3 -s3.localSocket={root}/s3 -s3.config={root}/users.json \
              -s3.port.iceberg=0 -s3.port.https=8443 -s3.cert.file={root}/tls.crt -s3.key.file={root}/tls.key"
         );
