@@ -42,7 +42,8 @@ async fn the_reference_manifest_takes_effect(engine: Engine) {
     let table = db.kubectl("get db").await;
     let header: Vec<_> = table.lines().next().unwrap().split_whitespace().collect();
     assert_eq!(header.join(" "), "NAME ENGINE VERSION STATUS READY PRIMARY LAST BACKUP AGE");
-    db.await_event("PhaseChanged", "Initializing to Running").await;
+    // The first backup may begin before the phase has been Running.
+    db.await_event("PhaseChanged", "BackingUp to Running").await;
 
     let labels = "db.example.com/database=my-production-db,app.kubernetes.io/managed-by=database-operator";
     // The backup's pod goes with its Job.
