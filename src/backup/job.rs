@@ -113,8 +113,8 @@ async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
         && let Err(error) = watched(options, job.verify_logs(&manifest)).await
     {
         tracing::warn!("the logs before this backup can't be replayed: {error}");
-        report.unsound_logs = Some(truncate(&error.to_string(), report::LONGEST_ERROR).into());
         if rehearsal::is_damage(&error) {
+            report.unsound_logs = Some(truncate(&error.to_string(), report::LONGEST_ERROR).into());
             job.store.put(&manifest.damage_file(), Vec::new()).await?;
         }
     }

@@ -73,10 +73,18 @@ fn member(snapshot: &Snapshot, ordinal: Ordinal, settings: &Settings, template: 
             || own.requires_tls != settings.requires_tls
     });
     let needs_restart = !configuring && configuration.is_some_and(|own| own.needs_restart);
+    // An agent that reports no libraries is too old to know an adopted archive's name, and would archive nothing.
+    let is_adopted =
+        snapshot.status().and_then(|own| own.replication.as_ref()).is_some_and(|own| own.adopted_as.is_some());
+    let cannot_archive =
+        is_adopted && configuration.is_some_and(|own| own.parameters.is_some() && own.libraries.is_none());
     let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());
     Member {
         outdated: pod.is_some_and(|pod| {
-            needs_restart || template::differs(pod, template) || storage::awaits_new_pod(snapshot, ordinal, pod)
+            needs_restart
+                || cannot_archive
+                || template::differs(pod, template)
+                || storage::awaits_new_pod(snapshot, ordinal, pod)
         }),
         configuring,
         just_ready: ready_since.is_some() && !snapshot.is_older(ready_since, SETTLING + 1),

@@ -86,7 +86,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
             .into_iter()
             .flatten(),
     );
-    refusals.extend(unused::refuse_classes(snapshot));
+    refusals.extend(unused::refuse_backup_class(snapshot));
     let mut steps = children::services(snapshot, &cluster);
     steps.extend(children::secrets(snapshot));
     steps.extend(stores::secret(snapshot, &cluster, &mut refusals));

@@ -100,7 +100,8 @@ pub fn origin(snapshot: &Snapshot, cluster: &Cluster) -> Result<Option<Origin>, 
         None if restore.time.is_some() => return Err(Refusal::invalid("restore.time", NO_LOGS)),
         None => claim_server(snapshot, &claim)?.map(Place::Served),
     };
-    let parameters = cluster.settings.parameters.clone();
+    // No server can judge new parameters while the only member restores, and the replay mustn't go on without them.
+    let parameters = snapshot.desired.parameters.as_ref().unwrap_or(&cluster.settings.parameters).clone();
     Ok(place.map(|place| Origin { place, database, archive, keys, target, parameters }))
 }
 

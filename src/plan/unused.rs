@@ -10,27 +10,34 @@ use crate::api::{DatabaseStatus, Engine, Refusal, is_older};
 use crate::protocol::Parameters;
 
 /// A claim keeps the storage class that it was made with.
-pub fn refuse_classes(snapshot: &Snapshot) -> impl Iterator<Item = Refusal> {
-    let (spec, names) = (&snapshot.database.spec, snapshot.names());
-    let refuse = |field: &str, name: String, wanted: Option<&String>, cure: &str| {
-        let claim = snapshot.children.claims.get(&name).filter(|claim| !storage::is_deleted(claim))?;
-        let class = claim.spec.as_ref()?.storage_class_name.as_ref()?;
-        let problem = format!("the claim {name} has the class {class}, which can't change; {cure}");
-        (class != wanted?).then(|| Refusal::invalid(field, problem))
-    };
-    let cure = "while other members serve, delete that claim and its pod; or create the Database again with that class";
-    let data = (0..snapshot.desired.replicas)
-        .find_map(|ordinal| refuse("storageClassName", names.claim(ordinal), spec.storage_class_name.as_ref(), cure));
-    let volume = spec.backup.as_ref().filter(|backup| backup.s3.is_none()).and_then(|backup| backup.volume.as_ref());
-    let wanted = volume.and_then(|volume| volume.storage_class_name.as_ref());
+fn other_class(snapshot: &Snapshot, name: &str, wanted: Option<&String>) -> Option<String> {
+    let claim = snapshot.children.claims.get(name).filter(|claim| !storage::is_deleted(claim))?;
+    let class = claim.spec.as_ref()?.storage_class_name.as_ref()?;
+    (class != wanted?).then(|| format!("the claim {name} has the class {class}, which can't change"))
+}
+
+pub fn refuse_backup_class(snapshot: &Snapshot) -> Option<Refusal> {
+    let volume = snapshot.database.spec.backup.as_ref().filter(|backup| backup.s3.is_none())?.volume.as_ref()?;
+    let problem = other_class(snapshot, &snapshot.names().backup(), volume.storage_class_name.as_ref())?;
     let cure = "set it back, or copy the backups away and delete that claim";
-    data.into_iter().chain(refuse("backup.volume.storageClassName", names.backup(), wanted, cure))
+    Some(Refusal::invalid("backup.volume.storageClassName", format!("{problem}; {cure}")))
+}
+
+/// It is no refusal, since the field can't be edited.
+fn data_class(snapshot: &Snapshot) -> Option<String> {
+    let wanted = snapshot.database.spec.storage_class_name.as_ref();
+    let mut claims = (0..snapshot.desired.replicas).map(|ordinal| snapshot.names().claim(ordinal));
+    let problem = claims.find_map(|claim| other_class(snapshot, &claim, wanted))?;
+    Some(format!(
+        "spec.storageClassName: {problem}; to move it, delete that claim and its pod while other members serve"
+    ))
 }
 
 /// `None` when every field has its effect.
 pub fn observe(snapshot: &Snapshot, cluster: &Cluster, status: &DatabaseStatus) -> Option<Verdict> {
     let idle = [
         backup_volume(snapshot),
+        data_class(snapshot),
         version(snapshot, cluster, status),
         auto_grow(snapshot, cluster),
         prefixes(snapshot, cluster),

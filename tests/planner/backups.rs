@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use database_operator::plan::accounts::AccountsProgress;
 use database_operator::plan::{self, secret_text};
-use database_operator::protocol::{ArchiveState, Role};
+use database_operator::protocol::{ArchiveState, Configuration, Role, digest};
 use serde_json::{Value, json};
 
 use crate::world::{World, put, serving};
@@ -181,6 +181,11 @@ fn a_restore_gets_the_parameters_and_admits_nobody_before_its_own_users_are_in_f
     for file in ["restore.json", "backup.json"] {
         assert_eq!(store(&world, file)["parameters"], json!({"work_mem": "5MB"}), "{file}");
     }
+    // No server is there to judge a new one.
+    world.edit(json!({"spec": {"parameters": {"work_mem": "6MB"}}}));
+    world.settle();
+    assert_eq!(store(&world, "restore.json")["parameters"], json!({"work_mem": "6MB"}));
+    world.edit(json!({"spec": {"parameters": {"work_mem": "5MB"}}}));
 
     *world.state(0) = serving(&world.status().replication.unwrap(), 0);
     world.state(0).open = false;
@@ -198,4 +203,15 @@ fn a_restore_gets_the_parameters_and_admits_nobody_before_its_own_users_are_in_f
         world.0.accounts.outcome = outcome;
         assert_eq!(is_closed(&world), expected, "{:?}", plan::plan(&world.0).decision);
     }
+}
+
+#[test]
+fn adopted_volumes_get_agents_that_know_the_new_archive() {
+    let mut world = World::healthy(1);
+    let old = Configuration { parameters: Some(digest(&Default::default())), ..Configuration::default() };
+    world.state(0).configuration = Some(old);
+    let is_outdated = |world: &World| plan::plan(&world.0).cluster.members[&0].outdated;
+    assert!(!is_outdated(&world));
+    world.edit(json!({"status": {"replication": {"adoptedAs": "new"}}}));
+    assert!(is_outdated(&world));
 }

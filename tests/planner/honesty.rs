@@ -82,19 +82,24 @@ fn a_rollout_whose_last_pod_cannot_run_stays_stalled() {
 }
 
 #[test]
-fn a_storage_class_that_an_existing_claim_lacks_is_refused() {
-    for (claim, spec, field) in [
-        ("db-backup", json!({"backup": {"volume": {"storageClassName": "fast"}}}), "backup.volume.storageClassName"),
+fn a_storage_class_that_an_existing_claim_lacks_is_not_passed_over() {
+    for (claim, spec, field, condition) in [
+        (
+            "db-backup",
+            json!({"backup": {"volume": {"storageClassName": "fast"}}}),
+            "backup.volume.storageClassName",
+            "Stalled",
+        ),
         // The claims outlived an earlier Database of this name.
-        ("data-db-0", json!({"storageClassName": "fast"}), "storageClassName"),
+        ("data-db-0", json!({"storageClassName": "fast"}), "storageClassName", "SpecUnused"),
     ] {
         let mut world = World::healthy(1);
         put(&mut world.0.children.claims, claim, json!({"spec": {"storageClassName": "slow"}}));
-        assert_eq!(said(&world, "Stalled"), "");
+        assert_eq!(said(&world, condition), "");
         world.edit(json!({"spec": spec}));
-        assert!(said(&world, "Stalled").starts_with(&format!("spec.{field}: the claim {claim} has the class slow")));
+        assert!(said(&world, condition).starts_with(&format!("spec.{field}: the claim {claim} has the class slow")));
         put(&mut world.0.children.claims, claim, json!({"spec": {"storageClassName": "fast"}}));
-        assert_eq!(said(&world, "Stalled"), "");
+        assert_eq!(said(&world, condition), "");
     }
 }
 
