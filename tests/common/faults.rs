@@ -72,6 +72,9 @@ impl Fault {
 
 /// Clients that write all through a fault.
 pub trait Load {
+    /// Whether it can put the replicas so far behind that a primary which comes back rightly wins the election.
+    const CAUSES_LAG: bool = false;
+
     /// Waits for some more commits to be acknowledged.
     async fn await_commits(&self, seconds: u64);
 }
@@ -296,7 +299,12 @@ impl<'a, L: Load> Trial<'a, L> {
                 db.await_status("the status shows it", 30, |status| status.ready_replicas < status.replicas).await,
             );
         }
-        subject.await_successor(&self.before).await;
+        if L::CAUSES_LAG && matches!(fault, KillServer | FreezeServer | DeletePod) {
+            let is_elected = |now: &DatabaseStatus| now.is("Available") && now.epoch > self.before.epoch;
+            db.await_status("a primary is elected", 90, is_elected).await;
+        } else {
+            subject.await_successor(&self.before).await;
+        }
         self.load.await_commits(60).await;
     }
 

@@ -171,6 +171,8 @@ impl Bank {
 }
 
 impl Load for Bank {
+    const CAUSES_LAG: bool = true;
+
     async fn await_commits(&self, seconds: u64) {
         let count = || lock(&self.books.record).acknowledged;
         let wanted = count() + 6;
