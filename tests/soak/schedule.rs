@@ -16,8 +16,9 @@ pub struct Round {
 }
 
 /// The heavy chores come last, so that only one restore has to replay them.
-pub const SHORT: [Round; 3] = [
-    Round { chores: &[Maintenance, OpenReads, FullPool], fault: Some(KillServer) },
+pub const SHORT: [Round; 4] = [
+    Round { chores: &[Maintenance, OpenReads], fault: Some(KillServer) },
+    Round { chores: &[FullPool], fault: Some(KillServer) },
     Round { chores: &[], fault: Some(Rollout) },
     Round { chores: &[LongAlter, LargeTransaction], fault: Some(Switchover) },
 ];
