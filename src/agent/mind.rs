@@ -244,10 +244,12 @@ impl Mind {
         self.broken |= self.complaint.take_if(|since| now.saturating_sub(*since) >= COMPLAINT_PATIENCE).is_some();
     }
 
-    /// Whether a replica should end the queries that hold up its replay, before it has to end all sessions.
-    pub fn is_falling_behind(&self, now: Duration) -> bool {
-        let bound = self.assignment.as_ref().map(|assignment| assignment.settings.max_lag());
-        matches!(self.stage, Stage::Following { .. }) && Some(self.freshness.age(now)) > bound.map(|own| own * 2 / 3)
+    /// Whether a replica should end the queries that hold up its replay: before it has to end all sessions, and as
+    /// soon as they hold up a switchover, for which a pod that is stopping can't wait long.
+    pub fn should_end_readers(&self, now: Duration) -> bool {
+        let Some(Assignment { record, settings }) = &self.assignment else { return false };
+        let patience = if record.trial.is_some() { HEARTBEAT / 2 } else { settings.max_lag() * 2 / 3 };
+        matches!(self.stage, Stage::Following { .. }) && self.freshness.age(now) > patience
     }
 
     /// Whether a primary's marker is so late that it is worth asking the server why.

@@ -86,8 +86,7 @@ pub async fn a_reader_in_the_way_is_ended_and_nobody_is_cloned(engine: Engine, v
     let mut group = Group::start(engine, version, 3).await;
     group.sync(&accounts::basic()).await;
     group.bound_lag(Duration::from_secs(8));
-    let (user, primary, replicas, voters) =
-        (group.user("AppUser"), group.primary(), group.replicas(), group.record().voters);
+    let (user, replicas, voters) = (group.user("AppUser"), group.replicas(), group.record().voters);
     user.run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (1)").await.unwrap();
     let (hold, conflict) = match engine {
         Engine::Postgresql => ("BEGIN; SELECT * FROM t", "BEGIN; LOCK t; UPDATE t SET n = n + 1; COMMIT"),
@@ -95,11 +94,12 @@ pub async fn a_reader_in_the_way_is_ended_and_nobody_is_cloned(engine: Engine, v
     };
     if engine == Engine::Mysql {
         // The applier gives up after two seconds in place of nine minutes.
-        let hurry = "SET GLOBAL innodb_lock_wait_timeout = 1, GLOBAL replica_transaction_retries = 1; \
-                     STOP REPLICA SQL_THREAD; START REPLICA SQL_THREAD";
-        for replica in &replicas {
-            group.superuser(*replica).run(hurry).await.unwrap();
+        let hurry = "SET GLOBAL innodb_lock_wait_timeout = 1, GLOBAL replica_transaction_retries = 1";
+        for member in 0..3 {
+            group.superuser(member).run(hurry).await.unwrap();
         }
+        group.superuser(replicas[0]).run("STOP REPLICA SQL_THREAD; START REPLICA SQL_THREAD").await.unwrap();
+        group.superuser(replicas[1]).run("STOP REPLICA SQL_THREAD; START REPLICA SQL_THREAD").await.unwrap();
     }
     let reader = user.at(group.addresses[&replicas[0]]);
     eventually("it has the row", 20, async || same(reader.run("SELECT n FROM t").await?, "1")).await;
@@ -111,6 +111,17 @@ pub async fn a_reader_in_the_way_is_ended_and_nobody_is_cloned(engine: Engine, v
     group.await_whole().await;
     assert_eq!(group.record().voters, voters);
 
+    // No reader holds up a switchover for as long as the bound allows.
+    group.bound_lag(Duration::from_secs(3600));
+    let mut holder = eventually("it serves", 20, async || reader.connect().await).await;
+    holder.run(hold).await.unwrap();
+    user.run(conflict).await.unwrap();
+    group.cluster.lock().unwrap().switchover_to = Some(Request { ordinal: replicas[0], epoch: group.record().epoch });
+    eventually("it switches over", 20, async || same(group.record().primary_ordinal(), Some(replicas[0]))).await;
+    group.await_whole().await;
+    let (user, primary, replicas) = (group.user("AppUser"), group.primary(), group.replicas());
+    let voters = group.record().voters;
+
     // The superuser holds up both replicas, and then the primary is lost.
     let mut holders = Vec::new();
     for replica in &replicas {
@@ -121,7 +132,7 @@ pub async fn a_reader_in_the_way_is_ended_and_nobody_is_cloned(engine: Engine, v
     tokio::time::sleep(Duration::from_secs(3)).await;
     group.crash(primary);
     group.await_primary_other_than(primary).await;
-    assert_eq!(group.user("AppUser").run("SELECT n FROM t").await.unwrap(), "3");
+    assert_eq!(group.user("AppUser").run("SELECT n FROM t").await.unwrap(), "4");
     assert!(replicas.iter().all(|replica| voters.contains_key(&group.state(*replica).id)));
 }
 

@@ -189,6 +189,16 @@ fn fails_over_only_when_the_election_can_finish() {
         ("but a trial comes first", 3, |c| ask_for_switchover(c, None), "epoch 1 Some(#0), "),
         ("and is repeated if it took too long", 3, |c| ask_for_switchover(c, Some(4)), "epoch 1 Some(#0), "),
         (
+            "but not to the end by a pod that is stopping",
+            3,
+            |c| {
+                ask_for_switchover(c, Some(16));
+                state(c, 2).marker.as_mut().unwrap().revision -= 1;
+                state(c, 0).leaving = true
+            },
+            "epoch 1 Some(#0) to #2",
+        ),
+        (
             "and waited for while the target lags",
             3,
             |c| {

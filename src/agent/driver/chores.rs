@@ -13,7 +13,7 @@ use crate::tls::Identity;
 impl<S: Server> Driver<S> {
     /// A configuration that isn't taken up holds up no other chore.
     pub(super) async fn tend(&mut self) -> Result<(), Error> {
-        if self.mind.is_falling_behind(self.shared.now()) {
+        if self.mind.should_end_readers(self.shared.now()) {
             self.server.end_readers_in_the_way().await?;
         }
         let tuning = self.tuning();

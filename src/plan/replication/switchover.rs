@@ -10,6 +10,8 @@ use crate::protocol::{ChangeKind, MemberId, MemberState, Record};
 
 /// After this the election goes on without the primary's word. The fence keeps that safe.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A primary whose pod is stopping goes soon in any case, and a handover is then the shorter outage.
+const LEAVING_TRIAL: Duration = Duration::from_secs(15);
 
 /// The record that begins, repeats or drops the trial, or that hands over.
 pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
@@ -20,7 +22,8 @@ pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Opti
     if record.trial.is_none() {
         return with_trial(Some(cluster.now));
     }
-    let has_passed = |state: &&MemberState| state.marker >= Some(record.stamp());
+    let is_out_of_time = leader.leaving && trial_time(cluster, record) > Some(LEAVING_TRIAL);
+    let has_passed = |state: &&MemberState| state.marker >= Some(record.stamp()) || is_out_of_time;
     // One whose own pod is still to be replaced would have to hand over again.
     let target = candidates.into_iter().filter(has_passed).min_by_key(|state| {
         let ordinal = record.voters[&state.id];
@@ -30,7 +33,7 @@ pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Opti
     if cluster.answering_replicas(record).filter(has_passed).count() < record.enforce.acks.into() {
         return None;
     }
-    if is_overdue(cluster, record) {
+    if is_overdue(cluster, record) && !leader.leaving {
         return with_trial(Some(cluster.now));
     }
     let cause = format!("{} handed over because {cause}", cluster.names.pod(record.voters[&leader.id]));
@@ -38,9 +41,12 @@ pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Opti
     Some(revise(record, |next| (next.change, next.trial) = (Some(change), None)))
 }
 
+fn trial_time(cluster: &Cluster, record: &Record) -> Option<Duration> {
+    (cluster.now - record.trial?).to_std().ok()
+}
+
 pub fn is_overdue(cluster: &Cluster, record: &Record) -> bool {
-    let elapsed = record.trial.and_then(|since| (cluster.now - since).to_std().ok());
-    elapsed > Some(cluster.settings.failover_timeout())
+    trial_time(cluster, record) > Some(cluster.settings.failover_timeout())
 }
 
 /// If the primary should hand over: to which members it could, and why.
