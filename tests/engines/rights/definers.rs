@@ -129,3 +129,40 @@ pub async fn nothing_is_dropped_that_cant_be_made_again(group: &Group) {
     gives(&other, "DELETE FROM t; SELECT @a", "1").await;
     may(&maker, &["SELECT * FROM t"]).await;
 }
+
+pub async fn an_open_transaction_holds_up_only_the_maker(group: &Group) {
+    let [maker, other, _] = apply(group, &team("busy", Readwrite)).await;
+    let superuser = group.superuser(group.primary()).in_database("database_operator");
+    let mut busy = other.connect().await.unwrap();
+    let is_held_up = async |object: &str| {
+        let refusals = group.sync(&team("busy", Readonly)).await.concat();
+        assert!(refusals.contains(object) && refusals.contains("Lock wait timeout"), "{refusals}");
+        gives(&superuser, "SELECT kind FROM managed WHERE kind IN ('definers', 'collation')", "").await;
+    };
+    may(&maker, &["CREATE TABLE t (n int); CREATE FUNCTION f() RETURNS int RETURN 1"]).await;
+    may(&maker, &["CREATE EVENT e ON SCHEDULE EVERY 1 DAY DO DELETE FROM t"]).await;
+    may(&superuser, &["ALTER DEFINER = other EVENT busy.e ENABLE"]).await;
+    busy.run("BEGIN; SELECT f() FROM (SELECT count(*) FROM t) counted").await.unwrap();
+    is_held_up("the function busy.f of maker").await;
+    busy.run("COMMIT").await.unwrap();
+
+    // The database gets its earlier collation for a moment, which waits for all its tables.
+    let changes =
+        "DROP FUNCTION busy.f; ALTER DEFINER = maker EVENT busy.e ENABLE; ALTER DATABASE busy COLLATE latin1_bin";
+    may(&superuser, &[changes]).await;
+    busy.run("BEGIN; INSERT INTO t VALUES (1)").await.unwrap();
+    is_held_up("the event busy.e of maker").await;
+    busy.run("COMMIT").await.unwrap();
+
+    // A sync that is cut short in that moment leaves its note.
+    let keep = "CREATE TABLE kept LIKE managed; \
+                CREATE TRIGGER keep AFTER DELETE ON managed FOR EACH ROW REPLACE INTO kept VALUES (OLD.kind, OLD.name, OLD.note)";
+    may(&superuser, &[keep]).await;
+    apply(group, &team("busy", Readonly)).await;
+    gives(&other, "SELECT @@collation_database", "latin1_bin").await;
+    let cut_short = "DROP TRIGGER keep; INSERT INTO managed SELECT * FROM kept WHERE kind = 'collation'; DROP TABLE kept; \
+                     ALTER DATABASE busy COLLATE utf8mb4_0900_ai_ci";
+    may(&superuser, &[cut_short]).await;
+    apply(group, &team("busy", Readonly)).await;
+    gives(&other, "SELECT @@collation_database", "latin1_bin").await;
+}

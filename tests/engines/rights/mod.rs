@@ -20,12 +20,15 @@ pub async fn hold(engine: Engine, version: &str) {
     if engine == Engine::Postgresql {
         reach::an_admins_database_is_closed_to_others(&group).await;
         row_security::a_policy_binds_all_but_the_maker(&group).await;
+        row_security::a_sequence_can_be_attached(&group).await;
+        row_security::a_writer_by_hand_can_be_taken_off(&group).await;
         row_security::a_released_database_comes_over(&group).await;
         definers::a_reader_runs_one_only_when_granted(&group).await;
         drift::a_reset_schema_is_whole_at_once(&group).await;
     } else {
         definers::what_a_user_made_outlasts_its_rights(&group).await;
         definers::nothing_is_dropped_that_cant_be_made_again(&group).await;
+        definers::an_open_transaction_holds_up_only_the_maker(&group).await;
     }
     drift::what_is_taken_away_comes_back(&group).await;
 }

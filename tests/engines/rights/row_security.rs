@@ -73,6 +73,56 @@ pub async fn a_policy_binds_all_but_the_maker(group: &Group) {
     may(&other, &["DROP TABLE notes CASCADE"]).await;
 }
 
+pub async fn a_sequence_can_be_attached(group: &Group) {
+    let [maker, other, reader] = apply(group, &team("serials", Readwrite)).await;
+    may(&maker, &[NOTES, "ALTER TABLE notes ADD n int; CREATE TABLE plain (n int)"]).await;
+    let moves = [
+        "CREATE SEQUENCE s; ALTER SEQUENCE s OWNED BY notes.n",
+        "ALTER SEQUENCE s OWNED BY plain.n",
+        "DO $$ BEGIN EXECUTE 'ALTER SEQUENCE s OWNED BY no' || 'tes.n'; END $$",
+        "ALTER SEQUENCE s OWNED BY NONE",
+        "ALTER SEQUENCE IF EXISTS missing OWNED BY notes.n",
+    ];
+    for user in [&maker, &other] {
+        for statement in moves {
+            gives(user, &format!("{statement}; {COUNT}"), if user.user == "maker" { "3" } else { "1" }).await;
+            may(&other, &["SELECT nextval('s')"]).await;
+        }
+        may(user, &["DROP SEQUENCE s"]).await;
+    }
+    may_not(&reader, &["ALTER SEQUENCE notes_id_seq OWNED BY notes.n"]).await;
+
+    let directory = tempfile::tempdir().unwrap();
+    for command in ["pg_dump -Fc -f dump", "pg_restore --clean --exit-on-error -d serials dump"] {
+        let (program, arguments) = command.split_once(' ').unwrap();
+        let mut tool = tokio::process::Command::new(group.programs.join(program));
+        tool.args(arguments.split(' ')).current_dir(directory.path());
+        tool.envs([("PGHOST", &maker.host), ("PGUSER", &maker.user), ("PGPASSWORD", &maker.password)]);
+        let output = tool.env("PGDATABASE", "serials").output().await.unwrap();
+        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+    gives(&other, "INSERT INTO notes DEFAULT VALUES; SELECT count(*), max(id), total() FROM notes", "2|4|4").await;
+    gives(&maker, COUNT, "4").await;
+}
+
+pub async fn a_writer_by_hand_can_be_taken_off(group: &Group) {
+    let accounts = team("hand", Readwrite);
+    let [maker, other, _] = apply(group, &accounts).await;
+    let (superuser, etl) = (group.superuser(0), group.user("etl").in_database("hand"));
+    let role = format!("CREATE ROLE etl LOGIN PASSWORD '{}' IN ROLE dbop_write_hand", etl.password.replace('\'', "''"));
+    may(&superuser, &[&role, "GRANT CONNECT ON DATABASE hand TO etl"]).await;
+    may(&maker, &[NOTES]).await;
+    may(&etl, &["CREATE TABLE loads (n int); ALTER TABLE loads ENABLE ROW LEVEL SECURITY"]).await;
+    apply(group, &accounts).await;
+    let writes = ["INSERT INTO notes DEFAULT VALUES", "INSERT INTO loads VALUES (1)", "COMMENT ON TABLE notes IS 'x'"];
+    may(&etl, &writes).await;
+
+    may(&superuser, &["REVOKE dbop_write_hand FROM etl"]).await;
+    apply(group, &accounts).await;
+    may_not(&etl, &writes).await;
+    may(&other, &["ALTER TABLE loads ADD m int"]).await;
+}
+
 /// The release kept no note of who made a table, so none of the writers of that time may lose sight of its rows.
 pub async fn a_released_database_comes_over(group: &Group) {
     let superuser = group.superuser(0).in_database("postgres");
@@ -94,8 +144,19 @@ pub async fn a_released_database_comes_over(group: &Group) {
         gives(user, "SELECT count(*), total() FROM notes", rows).await;
     }
     may(&later, &["ALTER TABLE notes ADD n int"]).await;
+    // What a writer makes from now on sees what that writer sees.
+    for (user, rows) in [(&maker, "3|3|3"), (&other, "3|3|3"), (&later, "0|0|0")] {
+        let name = &user.user;
+        let made = format!(
+            "CREATE VIEW v_{name} AS {COUNT}; CREATE MATERIALIZED VIEW m_{name} AS {COUNT}; REFRESH MATERIALIZED VIEW m_{name}; \
+             CREATE FUNCTION f_{name}() RETURNS bigint LANGUAGE sql SECURITY DEFINER AS '{COUNT}'"
+        );
+        may(user, &[&made]).await;
+        gives(user, &format!("SELECT * FROM v_{name}, m_{name}, f_{name}()"), rows).await;
+    }
 
     may(&maker, &["SELECT dbop_take_over(NULL)"]).await;
+    gives(&other, "SELECT * FROM v_maker, v_other", "3|1").await;
     for (user, rows) in [(&maker, "3|3"), (&other, "1|3")] {
         gives(user, "SELECT count(*), total() FROM notes", rows).await;
     }

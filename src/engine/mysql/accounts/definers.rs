@@ -10,7 +10,8 @@ use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 use serde::{Deserialize, Serialize};
 
-use super::{SYSTEM_DATABASES, Session, WRITE};
+use super::collation::Collations;
+use super::{GIVE_UP_SOON, LOCK_WAIT_TIMEOUT, SYSTEM_DATABASES, Session, WRITE};
 use crate::engine::accounts::{Rights, Session as _};
 use crate::engine::mysql::client::{self, account, identifier, literal, query};
 use crate::engine::{Error, Result};
@@ -20,13 +21,12 @@ use crate::util::{short_hash, truncate};
 const UNFINISHED: &str = "definers";
 /// No declared database can have this name.
 const REHEARSAL: &str = "`database_operator$rehearsal`";
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const NO_SUCH_DATABASE_OR_TABLE: [u16; 2] = [1049, 1146];
 /// A view whose table, column or function is gone.
 const BROKEN_VIEW: [u16; 5] = [1054, 1146, 1305, 1356, 1630];
 
 /// An object that runs as its definer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Made {
     /// As SQL names it, such as TRIGGER.
     kind: String,
@@ -51,12 +51,6 @@ struct Definition {
     collations: Option<Collations>,
     /// Dropping a routine takes these away.
     grants: Vec<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Collations {
-    then: String,
-    now: String,
 }
 
 /// One object, or the triggers that fire together, in their order. It can be made twice without harm.
@@ -104,12 +98,15 @@ impl Session {
     /// Ends the change that an earlier sync was cut short in, and so brings back what it had dropped.
     pub(super) async fn finish_handing_over(&mut self) -> Result<()> {
         let noted = format!("SELECT note FROM database_operator.managed WHERE kind = '{UNFINISHED}'");
-        let Some(note) = query::<String>(&mut self.0, &noted).await?.pop() else { return Ok(()) };
+        let Some(note) = query::<String>(&mut self.0, &noted).await?.pop() else {
+            return self.restore_collation().await;
+        };
         let change: Change = serde_json::from_str(&note).map_err(|error| Error::Unexpected(error.to_string()))?;
-        match self.make(&change, &identifier(&change[0].made.database)).await {
+        let result = match self.make_in_place(&change).await {
             Err(error) if !has_code(&error, &NO_SUCH_DATABASE_OR_TABLE) => Err(error),
             _ => self.forget_change().await,
-        }
+        };
+        result.and(self.restore_collation().await)
     }
 
     async fn made(&mut self) -> Result<Vec<Made>> {
@@ -159,7 +156,8 @@ impl Session {
                 let is_affected = affected.iter().any(|made| std::ptr::eq(*made, member));
                 change.push(if is_affected { definition.given_to_heir_of(user)? } else { definition });
             }
-            match self.carry_out(&change).await? {
+            let (outcome, restored) = (self.carry_out(&change).await, self.restore_collation().await);
+            match outcome.and_then(|objection| restored.map(|()| objection))? {
                 Some(error) if made.kind == "VIEW" && has_code(&error, &BROKEN_VIEW) => {}
                 Some(error) => {
                     let (kind, name) = (made.kind.to_lowercase(), format!("{}.{}", made.database, made.name));
@@ -207,8 +205,7 @@ impl Session {
             .into_iter()
             .filter_map(|name| Some(format!("{name} = {}", literal(&text(name)?))));
 
-        let default = "SELECT default_collation_name FROM information_schema.schemata WHERE schema_name";
-        let now = query(&mut self.0, &format!("{default} = {}", literal(&made.database))).await?.pop();
+        let now = self.collation_of(&made.database).await?;
         let collations = text("Database Collation").zip(now).filter(|(then, now)| then != now);
         let collations = collations.map(|(then, now)| Collations { then, now });
 
@@ -240,27 +237,25 @@ impl Session {
             result => Ok(result.err()),
         };
         if !made.must_be_dropped() {
-            return objection(self.make(change, &identifier(&made.database)).await);
+            return objection(self.make_in_place(change).await);
         }
         if let Some(error) = objection(self.rehearse(change).await)? {
             return Ok(Some(error));
         }
         self.note(UNFINISHED, "", &serde_json::json!(change).to_string()).await?;
-        let result = self.make(change, &identifier(&made.database)).await;
-        // A table that stays busy must not hold up the other users. Its lock comes before the first drop.
-        let is_busy =
-            made.kind == "TRIGGER" && result.as_ref().is_err_and(|error| has_code(error, &[LOCK_WAIT_TIMEOUT]));
-        if result.is_err() && !(is_busy && self.all_exist(change).await?) {
+        let result = self.make_in_place(change).await;
+        // A table or a routine that stays busy must not hold up the other users. Its lock comes before the first drop.
+        let is_busy = result.as_ref().is_err_and(|error| has_code(error, &[LOCK_WAIT_TIMEOUT]));
+        if result.is_err() && !(is_busy && self.is_untouched(change).await?) {
             return result.map(|()| None);
         }
         self.forget_change().await?;
         Ok(result.err())
     }
 
-    async fn all_exist(&mut self, change: &Change) -> Result<bool> {
+    async fn is_untouched(&mut self, change: &Change) -> Result<bool> {
         let all = self.made().await?;
-        let exists = |own: &Made| all.iter().any(|made| made.group() == own.group() && made.name == own.name);
-        Ok(change.iter().all(|definition| exists(&definition.made)))
+        Ok(change.iter().all(|definition| all.contains(&definition.made)))
     }
 
     /// Shows that the server still takes the statements, which it doesn't if a trigger's column is gone.
@@ -286,16 +281,23 @@ impl Session {
         self.execute(&format!("DROP DATABASE {REHEARSAL}")).await.and(result)
     }
 
+    /// The database may have another default collation afterwards, until `restore_collation`.
+    async fn make_in_place(&mut self, change: &Change) -> Result<()> {
+        let Definition { made, collations, .. } = &change[0];
+        if let Some(collations) = collations {
+            self.note_collations(&made.database, collations).await?;
+        }
+        self.make(change, &identifier(&made.database)).await
+    }
+
     /// Makes the objects in `database`, in place of those that are there. No row is written while a trigger is gone.
     async fn make(&mut self, change: &Change, database: &str) -> Result<()> {
         let Definition { made, collations, .. } = &change[0];
-        let collate = |collation: &str| format!("ALTER DATABASE {database} COLLATE {}", literal(collation));
-        // Applications queue behind a statement that waits for a table, so ours soon gives up and comes again later.
-        self.execute("SET lock_wait_timeout = 2").await?;
         self.execute(&format!("USE {database}")).await?;
+        self.execute(GIVE_UP_SOON).await?;
         let making = async {
             if let Some(collations) = collations {
-                self.execute(&collate(&collations.then)).await?;
+                self.execute(&format!("ALTER DATABASE {database} COLLATE {}", literal(&collations.then))).await?;
             }
             if made.kind == "TRIGGER" {
                 self.execute(&format!("LOCK TABLES {} WRITE", identifier(&made.table))).await?;
@@ -308,9 +310,6 @@ impl Session {
         let result = making.await;
         for statement in ["UNLOCK TABLES", "USE database_operator", "SET lock_wait_timeout = DEFAULT"] {
             self.execute(statement).await?;
-        }
-        if let Some(collations) = collations {
-            self.execute(&collate(&collations.now)).await?;
         }
         result
     }

@@ -1,5 +1,6 @@
 //! Users and databases in MySQL.
 
+mod collation;
 mod definers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,10 @@ const WRITE_COLUMNS: &str = "select_priv, show_view_priv, insert_priv, update_pr
                              alter_priv, index_priv, references_priv, create_view_priv, create_tmp_table_priv, lock_tables_priv, \
                              execute_priv, create_routine_priv, alter_routine_priv, event_priv, trigger_priv";
 const SYSTEM_DATABASES: [&str; 3] = ["mysql", "sys", "database_operator"];
+
+/// Applications queue behind a statement that waits for a table, so ours soon gives up and comes again later.
+const GIVE_UP_SOON: &str = "SET lock_wait_timeout = 2";
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
 
 /// How an admin ends a session. The privilege to use KILL would also keep the admin's own sessions open while a
 /// primary steps down, and so break the promise of durability.

@@ -10,9 +10,11 @@ use crate::engine::Result;
 use crate::engine::postgres::client::{identifier, literal};
 use crate::util::short_hash;
 
+/// Even their comments must be ASCII, since a database may have any encoding.
 const SCRIPTS: &str = concat!(
     include_str!("share.sql"),
     include_str!("row_security.sql"),
+    include_str!("sequences.sql"),
     include_str!("extensions.sql"),
     include_str!("mend.sql"),
     include_str!("triggers.sql"),

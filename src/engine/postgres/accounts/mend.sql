@@ -67,6 +67,7 @@ CREATE OR REPLACE FUNCTION pg_catalog.dbop_mend(declared name[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM dbop_mend_privileges();
+    PERFORM dbop_unseat_former_writers();
     DELETE FROM dbop_extensions WHERE name <> ALL (declared);
     INSERT INTO dbop_extensions SELECT unnest(declared) ON CONFLICT DO NOTHING;
     DELETE FROM dbop_made m WHERE NOT EXISTS (

@@ -20,7 +20,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
       AND starts_with(pg_get_userbyid(roleid), 'dbop_own_')
 $$;
 
--- Lets the writers borrow, and gives each its own role. The operator takes both from a user who is no writer any more.
+-- Lets the writers borrow, and gives each its own role.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_seat_writers() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -32,6 +32,22 @@ BEGIN
            OR (starts_with(role, 'dbop_own_') AND NOT pg_has_role(writer, to_regrole(role), 'USAGE'))
     LOOP
         EXECUTE format('GRANT %I TO %s', seat.role, seat.writer);
+    END LOOP;
+END $$;
+
+-- Takes both from a role that is no writer any more. They are members of the writers' role, so it could still write.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_unseat_former_writers() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seats oid[] := ARRAY(SELECT own FROM dbop_own_roles()) || to_regrole(quote_ident(dbop_role('enter')))::oid;
+    seat record;
+BEGIN
+    FOR seat IN
+        SELECT roleid::regrole AS role, member::regrole FROM pg_auth_members
+        WHERE roleid = ANY (seats) AND NOT starts_with(pg_get_userbyid(member), 'dbop_')
+          AND member NOT IN (SELECT dbop_writers())
+    LOOP
+        EXECUTE format('REVOKE %s FROM %s', seat.role, seat.member);
     END LOOP;
 END $$;
 
@@ -62,13 +78,38 @@ END $$;
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_placeable(holders oid[], writers oid)
 RETURNS TABLE (classid oid, objid oid, holder oid, has_row_security boolean, reads_as_owner boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT tableoid, oid, relowner, relrowsecurity, relkind IN ('v', 'm') FROM pg_class
+    SELECT tableoid, oid, relowner, relrowsecurity, relkind IN ('v', 'm') FROM pg_class c
     WHERE relowner = ANY (holders) AND relpersistence <> 't'
-      AND (relrowsecurity OR relkind IN ('v', 'm') OR (relkind IN ('r', 'p') AND relowner <> writers))
+      AND (relrowsecurity OR relkind IN ('v', 'm') OR (relkind IN ('r', 'p') AND relowner <> writers)
+           -- A column's sequence changes owner with its table.
+           OR (relkind = 'S' AND relowner <> writers AND NOT EXISTS (
+               SELECT FROM pg_depend WHERE (classid, objid) = (c.tableoid, c.oid) AND deptype IN ('a', 'i'))))
     UNION ALL
     SELECT tableoid, oid, proowner, false, prosecdef FROM pg_proc
     WHERE proowner = ANY (holders) AND (prosecdef OR proowner <> writers) AND NOT pg_is_other_temp_schema(pronamespace)
 $$;
+
+-- A writer who may be the unknown maker sees all rows of that one's tables, and so must its views and routines.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_pass_on_unknown_maker(holders oid[], writers oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unknown_own regrole := to_regrole(dbop_own_role(writers));
+    heir regrole;
+BEGIN
+    IF unknown_own IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM dbop_create_own_role(maker)
+    FROM (SELECT DISTINCT maker FROM dbop_placeable(holders, writers) JOIN dbop_made USING (classid, objid)
+          WHERE reads_as_owner AND maker NOT IN (SELECT maker FROM dbop_own_roles())
+            AND pg_has_role(maker, unknown_own, 'USAGE')) lacking;
+    FOR heir IN
+        SELECT own FROM dbop_own_roles()
+        WHERE pg_has_role(maker, unknown_own, 'USAGE') AND NOT pg_has_role(own, unknown_own, 'USAGE')
+    LOOP
+        EXECUTE format('GRANT %s TO %s', unknown_own, heir);
+    END LOOP;
+END $$;
 
 -- Gives each shared object its right owner. `actor`, if there is one, counts as the maker where none is noted.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_place(actor oid) RETURNS void
@@ -84,6 +125,7 @@ BEGIN
     PERFORM dbop_create_own_role(maker)
     FROM (SELECT DISTINCT maker FROM dbop_placeable(holders, writers) JOIN dbop_made USING (classid, objid)
           WHERE has_row_security AND maker NOT IN (SELECT maker FROM dbop_own_roles())) lacking;
+    PERFORM dbop_pass_on_unknown_maker(holders, writers);
 
     FOR misplaced IN
         SELECT classid, objid, rightful::regrole, (pg_identify_object(classid, objid, 0)).identity,

@@ -13,11 +13,16 @@ CREATE TABLE IF NOT EXISTS pg_catalog.dbop_made (
     PRIMARY KEY (classid, objid)
 );
 
--- The writers, whether managed or given the role by hand.
+-- The writers, whether managed or given the role by hand. A membership through another role of ours doesn't count,
+-- since those are given to the writers.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_writers() RETURNS SETOF oid
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT oid FROM pg_roles
-    WHERE NOT rolsuper AND NOT starts_with(rolname, 'dbop_') AND pg_has_role(oid, dbop_role('write'), 'MEMBER')
+    WITH RECURSIVE members (oid) AS (
+        SELECT to_regrole(quote_ident(dbop_role('write')))::oid
+        UNION SELECT member FROM members JOIN pg_auth_members ON roleid = members.oid
+              WHERE NOT starts_with(pg_get_userbyid(member), 'dbop_')
+    )
+    SELECT oid FROM members JOIN pg_roles USING (oid) WHERE NOT rolsuper AND NOT starts_with(rolname, 'dbop_')
 $$;
 
 -- Shares what `holder` owns, as made by `made_by`. Unless `anywhere`, that leaves out schemas which are not the
@@ -127,8 +132,9 @@ BEGIN
         SELECT FROM pg_event_trigger_ddl_commands()
              LEFT JOIN LATERAL (SELECT * FROM pg_class WHERE (tableoid, oid) = (classid, objid) LIMIT 1) relation ON true
         WHERE classid = 'pg_proc'::regclass OR relrowsecurity OR relkind IN ('v', 'm')
-           OR (relkind IN ('r', 'p') AND starts_with(pg_get_userbyid(relowner), 'dbop_own_'))
-    ) THEN
+           OR (relkind IN ('r', 'p', 'S') AND starts_with(pg_get_userbyid(relowner), 'dbop_own_'))
+    -- What dbop_lend_tables() lent must come back, even if the statement found no sequence and did nothing.
+    ) OR (tg_tag = 'ALTER SEQUENCE' AND EXISTS (SELECT FROM dbop_own_roles())) THEN
         PERFORM dbop_place(actor);
     END IF;
     IF tg_tag = 'CREATE SCHEMA' AND EXISTS (

@@ -18,6 +18,11 @@ BEGIN
         ALTER EXTENSION plpgsql ADD EVENT TRIGGER dbop_borrow;
         ALTER EXTENSION plpgsql ADD EVENT TRIGGER dbop_return;
     END IF;
+    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'dbop_attach') THEN
+        CREATE EVENT TRIGGER dbop_attach ON ddl_command_start WHEN TAG IN ('ALTER SEQUENCE')
+        EXECUTE FUNCTION dbop_lend_tables();
+        ALTER EXTENSION plpgsql ADD EVENT TRIGGER dbop_attach;
+    END IF;
 END $$;
 
 -- The first release's trigger called this, up to the statement that replaced it.

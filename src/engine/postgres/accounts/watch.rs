@@ -28,8 +28,8 @@ EXCEPTION WHEN lock_not_available OR internal_error THEN
     NULL;
 END $$";
 
-/// Changes with the managed databases, their schemas, the managed users and their roles. It reads only catalogs that
-/// all databases share, and of a row only its version, so it holds no trace of a password.
+/// Changes with the managed databases, their schemas and writers, the managed users and their roles. It reads only
+/// catalogs that all databases share, and of a row only its version, so it holds no trace of a password.
 pub const DIGEST: &str = "
 WITH databases AS (
     SELECT d.oid, d.xmin FROM pg_database d JOIN database_operator.managed ON kind = 'database' AND name = datname
@@ -40,6 +40,8 @@ SELECT concat(count(*), '-', sum(hashtext(version))) FROM (
     SELECT concat(oid, ' ', xmin) FROM databases
     UNION ALL SELECT concat(oid, ' ', xmin) FROM users
     UNION ALL SELECT concat(member, ' ', roleid) FROM users JOIN pg_auth_members ON member = users.oid
+    UNION ALL SELECT concat(roleid, ' ', member) FROM pg_auth_members
+              WHERE roleid IN (SELECT oid FROM pg_roles WHERE starts_with(rolname, 'dbop_write_'))
     UNION ALL SELECT concat(objid, ' ', refobjid) FROM pg_shdepend
               WHERE dbid = ANY (ARRAY(SELECT oid FROM databases)) AND classid = 'pg_namespace'::regclass
 ) versions (version)";
