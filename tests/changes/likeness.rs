@@ -14,7 +14,7 @@ pub type Likeness = BTreeMap<String, String>;
 const ITS_OWN: &str = "primary_ synchronous_standby_names in_hot_standby transaction_read_only max_standby_ \
                        wal_retrieve_retry_interval server_id server_uuid hostname gtid_ read_only super_read_only \
                        rpl_semi_sync_source_ replica_net_timeout slave_net_timeout general_log_file slow_query_log_file \
-                       relay_log_space_limit back_log thread_cache_size open_files_limit";
+                       relay_log_space_limit back_log thread_cache_size open_files_limit admin_address event_scheduler";
 
 fn flatten(path: String, value: &Value, into: &mut Likeness) {
     match value {
