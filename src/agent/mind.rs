@@ -202,10 +202,10 @@ impl Mind {
     }
 
     /// Whether the data may be followed on from, or given up, for that of `primary`. If our server never showed what
-    /// it holds, only a primary that has had a commit acknowledged is trusted.
+    /// it holds, the primary must have had a commit acknowledged since its agent started.
     fn can_trust(&self, primary: &MemberState, around: &Surroundings) -> bool {
         let is_known = !self.has_data || self.own_mark.is_some() || self.is_rolled_back();
-        self.lost_by_primary(around).is_none() && (is_known || primary.marker.is_some())
+        self.lost_by_primary(around).is_none() && (is_known || primary.gaps.iter().all(|gap| gap.served))
     }
 
     fn is_rolled_back(&self) -> bool {
