@@ -221,7 +221,8 @@ impl MySql {
         self.execute("START REPLICA").await?;
         self.as_replica.following =
             Some(Following { host: host.into(), has_connected: false, has_corrected_commits: false, read_only: None });
-        Ok(())
+        // Later looks compare with this one.
+        self.notice_local_writes().await
     }
 
     pub(super) async fn tend_replica(&mut self) -> Result<()> {
