@@ -53,6 +53,15 @@ impl Agent {
         }
     }
 
+    pub fn lose_sight_of_primary(&mut self) {
+        self.around.primary = None;
+        self.lookout.iter_mut().for_each(|lookout| lookout.seen = None);
+    }
+
+    pub fn is_building(&self) -> bool {
+        self.build.is_some()
+    }
+
     fn publish(&mut self) {
         let mut state = self.mind.state(&self.around);
         state.problem = state.problem.or((self.failures >= FAILURES_REPORTED).then(|| "it keeps failing".into()));

@@ -289,13 +289,17 @@ impl World {
             return;
         };
         let is_whole = record.size == self.api.database.replicas && record.voters.len() == usize::from(record.size);
+        let is_building = |other: &Pod| other.agent.as_ref().is_some_and(Agent::is_building);
         if !is_whole
+            || self.pods.iter().any(is_building)
             || record.primary_ordinal() != Some(pod as Ordinal)
             || self.history.marker(least).epoch != record.epoch
         {
             return;
         }
         self.end_container(pod);
+        // Replacing a volume takes longer than any connection to its pod lasts.
+        self.pods.iter_mut().filter_map(|other| other.agent.as_mut()).for_each(Agent::lose_sight_of_primary);
         let (copy, volume) = (self.history.before_marker(least), self.volume(pod));
         let former = (volume.id, volume.data.replace(copy).expect("a voter has data"));
         volume.is_old_copy = true;
