@@ -22,8 +22,10 @@ const LOOK_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The sessions that wait, and the end of the log, which is at or after each one's commit. Nobody cancels the marker.
+/// `SyncRep` also names a lock, and a session suspended in the queue for that would hold up the senders of the log.
 const WAITING: &str = "\
-    SELECT pid, pg_current_wal_flush_lsn() FROM pg_stat_get_activity(NULL) WHERE wait_event = 'SyncRep' \
+    SELECT pid, pg_current_wal_flush_lsn() FROM pg_stat_get_activity(NULL) \
+    WHERE wait_event_type = 'IPC' AND wait_event = 'SyncRep' \
     AND NOT (application_name = 'database-operator' AND client_addr IS NULL)";
 /// How far enough replicas have the log. With no replica required, all of it counts.
 const ACKNOWLEDGED: &str = "\
