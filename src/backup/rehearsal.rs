@@ -31,7 +31,11 @@ impl Rehearsal<'_> {
         let mut catalog = Catalog::load(&self.unpacker.store).await?;
         catalog.backups.retain(|backup| backup.ended < new.ended);
         catalog.unusable.clear();
-        if catalog.pieces.is_empty() || !catalog.backups.iter().any(|backup| History::of(&catalog).includes(backup)) {
+        if catalog.pieces.is_empty() {
+            return Ok(());
+        }
+        let history = History::of(&catalog);
+        if !catalog.backups.iter().any(|backup| history.includes(backup)) {
             return Ok(());
         }
         let deadline = Instant::now() + self.patience;

@@ -76,8 +76,7 @@ fn member(snapshot: &Snapshot, ordinal: Ordinal, settings: &Settings, template: 
     // An agent that reports no libraries is too old to know an adopted archive's name, and would archive nothing.
     let is_adopted =
         snapshot.status().and_then(|own| own.replication.as_ref()).is_some_and(|own| own.adopted_as.is_some());
-    let cannot_archive =
-        is_adopted && configuration.is_some_and(|own| own.parameters.is_some() && own.libraries.is_none());
+    let cannot_archive = is_adopted && configuration.is_some_and(|own| own.predates_libraries());
     let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());
     Member {
         outdated: pod.is_some_and(|pod| {

@@ -98,7 +98,7 @@ fn preloads(cluster: &Cluster) -> Option<String> {
     let is_unlisted = |name: &&String| !listed_libraries(&cluster.settings.parameters).any(|own| own == *name);
     let library = cluster.settings.libraries.iter().find(is_unlisted)?;
     let mut running = cluster.members.values().filter_map(|member| member.state.as_ref()?.configuration.as_ref());
-    running.any(|own| own.parameters.is_some() && own.libraries.is_none()).then(|| {
+    running.any(|own| own.predates_libraries()).then(|| {
         format!("spec.databases: the extension {library} needs its library, which a member loads only after a restart; run kubectl db restart")
     })
 }

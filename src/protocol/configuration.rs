@@ -38,6 +38,13 @@ pub struct Configuration {
     pub problem: Option<String>,
 }
 
+impl Configuration {
+    /// Whether it has taken up parameters without reporting libraries, as only an older agent does.
+    pub fn predates_libraries(&self) -> bool {
+        self.parameters.is_some() && self.libraries.is_none()
+    }
+}
+
 /// What the server makes of a set of parameters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
