@@ -44,8 +44,10 @@ pub enum Error {
     Missing(String),
     #[error("the file {file} is damaged: {cause}")]
     Damaged { file: String, cause: String },
+    /// A changed byte in age's header looks exactly like another key, so the text names both causes.
     #[error(
-        "the file {0} is encrypted, and no key fits it; put the identity that encrypted it into the Secret that encryptionSecretRef names"
+        "the file {0} is encrypted, and no key fits it; put the identity that encrypted it into the Secret that \
+         encryptionSecretRef names. If it is there already, the file is damaged"
     )]
     WrongKey(String),
     #[error("the backup claim is full; raise spec.backup.volume.size or lower spec.backup.retention")]

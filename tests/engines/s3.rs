@@ -119,8 +119,13 @@ async fn a_restore_that_cannot_be_done_says_why(group: &Group, vault: &Vault) {
     await_window_past(group, Utc::now()).await;
     type Damage = fn(Vec<u8>) -> Option<Vec<u8>>;
     let flip: Damage = |mut bytes| {
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 1;
+        let in_the_data = bytes.len() - 20;
+        bytes[in_the_data] ^= 1;
+        Some(bytes)
+    };
+    let other_share: Damage = |mut bytes| {
+        let in_the_share = "age-encryption.org/v1\n-> X25519 ".len() + 10;
+        bytes[in_the_share] = if bytes[in_the_share] == b'A' { b'B' } else { b'A' };
         Some(bytes)
     };
     let other_version: Damage =
@@ -130,7 +135,7 @@ async fn a_restore_that_cannot_be_done_says_why(group: &Group, vault: &Vault) {
         manifest["engine"] = if manifest["engine"] == "mysql" { "postgresql" } else { "mysql" }.into();
         Some(manifest.to_string().into())
     };
-    let table: [(String, Damage, &str); 8] = [
+    let table: [(String, Damage, &str); 9] = [
         (backup.data_file(), flip, "is damaged"),
         (backup.data_file(), |bytes| Some(bytes[..1000].into()), "it has 1000 bytes"),
         (backup.data_file(), |_| None, "is missing from the store"),
@@ -138,6 +143,7 @@ async fn a_restore_that_cannot_be_done_says_why(group: &Group, vault: &Vault) {
         (backup.own_file(), other_version, "give the Database that engine and version"),
         (backup.own_file(), other_engine, "give the Database that engine and version"),
         (piece.clone(), flip, "is damaged"),
+        (piece.clone(), other_share, "If it is there already, the file is damaged"),
         (piece, |_| None, "are missing; set restore.backup to latest"),
     ];
     for (file, damage, cause) in table {
