@@ -135,3 +135,8 @@ async fn postgresql_never_restores_half_a_dropped_database() {
 async fn write_fixtures() {
     tokio::join!(backup::write_fixture(Postgresql, "17.10"), backup::write_fixture(Mysql, "8.4.2"));
 }
+
+tests!(patience::replicas_keep_up_with_a_table_without_a_key:
+    mysql_8_0_keeps_up_with_a_table_without_a_key = Mysql "8.0.33",
+    mysql_9_keeps_up_with_a_table_without_a_key = Mysql "9.6.0",
+);

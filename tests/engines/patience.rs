@@ -114,3 +114,32 @@ pub async fn a_primary_whose_volume_hangs_is_replaced(engine: Engine, version: &
     group.cluster.lock().unwrap().settings.failover_timeout_ms = 2000;
     group.await_primary_other_than(sick).await;
 }
+
+/// Sessions at `READ COMMITTED` change different rows of a table without a key side by side. A replica's workers scan
+/// that table, deadlock, and each time sleep for a second, so that this load would take them minutes.
+pub async fn replicas_keep_up_with_a_table_without_a_key(engine: Engine, version: &str) {
+    const SESSIONS: usize = 4;
+    const COMMITS: usize = 300;
+    let group = Group::start(engine, version, 3).await;
+    group.sync(&accounts::basic()).await;
+    let (user, voters) = (group.user("AppUser"), group.record().voters);
+    user.run("CREATE TABLE tallies (n int, done int); INSERT INTO tallies VALUES (0, 0), (1, 0), (2, 0), (3, 0)")
+        .await
+        .unwrap();
+    futures::future::join_all((0..SESSIONS).map(async |number| {
+        let mut session = user.connect().await.unwrap();
+        session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await.unwrap();
+        for _ in 0..COMMITS {
+            session.run(&format!("UPDATE tallies SET done = done + 1 WHERE n = {number}")).await.unwrap();
+        }
+    }))
+    .await;
+    for replica in group.replicas() {
+        let sum = async || group.superuser(replica).run("SELECT sum(done) FROM tallies").await;
+        eventually("the replica has it all", 30, async || {
+            crate::common::same(sum().await?, (SESSIONS * COMMITS).to_string())
+        })
+        .await;
+    }
+    assert_eq!(group.record().voters, voters, "no replica is cloned for it");
+}

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::chores::Scale;
 use crate::common::archived::ArchivedBank;
 use crate::common::bank::Moment;
-use crate::common::faults::{Fault, aim, break_surroundings, repair_surroundings};
+use crate::common::faults::{Fault, Load, aim, break_surroundings, repair_surroundings};
 use crate::common::lab::CLIENT_NODE;
 use crate::common::s3::S3;
 use crate::schedule::{self, Round};
@@ -120,8 +120,15 @@ impl Soak {
             drop(sessions);
         };
         let migrating = join_all(self.sites.iter().map(|site| migrations::migrate(&site.bank)));
+        let began = Utc::now();
         tokio::join!(striking, migrating);
         join_all(self.sites.iter().map(async |site| {
+            site.bank.await_commits(180).await;
+            println!(
+                "  {:?}: the longest gap in writes was {:.1} s",
+                site.subject.db.engine,
+                site.bank.longest_gap(began)
+            );
             let moment = site.recover_from(round.fault).await;
             migrations::drop_others(&site.bank).await;
             moment

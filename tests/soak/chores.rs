@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::common::archived::ArchivedBank;
-use crate::common::bank::schema::TOTAL;
+use crate::common::bank::schema::{TELLERS, TOTAL};
 use crate::common::bank::{self, account};
 use crate::common::kube::try_kubectl;
 use crate::common::sql::{Session, Target};
@@ -133,10 +133,18 @@ async fn fill_connections(site: &ArchivedBank) -> Vec<Session> {
     db.patch(json!({"users": users})).await;
     db.await_status("a user is added though the connections are taken", 60, |status| status.is("Ready")).await;
     let mut sessions: Vec<_> = pools.into_iter().flatten().collect();
-    // The primary's first session makes room for the new user.
-    sessions.remove(0);
     let visitor = account(&site.subject, &visitor).await;
-    sessions.push(eventually("the new user logs in", 30, async || visitor.connect().await).await);
+    let mut attempts = 0;
+    let session = eventually("the new user logs in", 30, async || {
+        // The primary's sessions come first, and make room. Tellers that were waiting for a place may take it.
+        if attempts <= TELLERS + 1 {
+            sessions.remove(0);
+        }
+        attempts += 1;
+        visitor.connect().await
+    })
+    .await;
+    sessions.push(session);
     sessions
 }
 

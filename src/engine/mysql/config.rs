@@ -55,6 +55,8 @@ relay_log = relay
 relay_log_recovery = OFF
 relay_log_purge = OFF
 innodb_flush_log_at_trx_commit = 0
+# Several deadlock over a table without a key, and have no syncs to share here.
+replica_parallel_workers = 1
 partial_revokes = ON
 auto_generate_certs = OFF
 loose_innodb_redo_log_capacity = 64M

@@ -19,6 +19,7 @@ mod replay;
 mod replica;
 pub(super) mod statistics;
 mod strays;
+mod workers;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -43,6 +44,7 @@ use crate::protocol::{Beat, Epoch, GtidSet, MalformedGtidSet, MemberId, Objectio
 use crate::tls::Holder;
 use crate::util::{Task, lock, remove_path, write_atomically};
 use client::{account, literal};
+use workers::Workers;
 
 /// How long a statement may block behind a commit that waits, or behind half a transaction, before the server is
 /// killed instead.
@@ -62,6 +64,7 @@ pub struct MySql {
     /// It lasts, since clients can take every connection that the server has left.
     marker_connection: Arc<Mutex<Option<Conn>>>,
     as_replica: replica::Memory,
+    workers: Workers,
     /// The size of the current binary log when a delay was last looked into.
     last_log_bytes: u64,
     /// The one in which it was last promoted.
@@ -103,6 +106,7 @@ impl MySql {
             connection: None,
             marker_connection: Arc::default(),
             as_replica: replica::Memory::default(),
+            workers: Workers::default(),
             last_log_bytes: 0,
             epoch: Epoch::default(),
             in_force: Parameters::new(),
@@ -243,6 +247,7 @@ impl Server for MySql {
 
     fn start(&mut self, id: MemberId, _: bool, tuning: &Tuning) -> Result<Process> {
         (self.connection, self.marker_connection, self.as_replica) = (None, Arc::default(), Default::default());
+        self.workers = Default::default();
         // After a restart of the container, the number in it may be that of some other process.
         remove_path(&self.socket().with_added_extension("lock"))?;
         (self.in_force, self.fixed) = (parameters::wanted(tuning, &self.version), BTreeSet::new());

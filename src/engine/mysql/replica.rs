@@ -26,6 +26,10 @@ const FAILED_FOR_A_LOCK: &str = "\
     SELECT count(*) > 0 FROM performance_schema.replication_applier_status_by_worker \
     WHERE last_error_number IN (1205, 1213, 1317)";
 
+const WORKERS: &str = "replica_parallel_workers";
+const APPLIER: &str =
+    "id IN (SELECT processlist_id FROM performance_schema.threads WHERE name = 'thread/sql/replica_sql')";
+
 /// The sessions that hold a lock for which the applier waits.
 const IN_THE_WAY: &str = "\
     user <> 'system user' AND id IN (SELECT holder.processlist_id FROM (\
@@ -118,11 +122,28 @@ impl MySql {
         seen.gave_up = status.receiver == "No" || (status.receiver != "Yes" && is_turned_away);
         seen.received = status.offset;
         seen.has_backlog = !status.retrieved.is_subset_of(&status.executed) && !seen.broken;
+        if seen.has_backlog && status.applying {
+            self.fit_workers().await?;
+        }
         if seen.streaming && self.as_replica.following.as_ref().is_some_and(|own| !own.has_connected) {
             self.execute(&format!("SET GLOBAL replica_net_timeout = {RECONNECT_TIMEOUT_SECONDS}")).await?;
             self.as_replica.following.iter_mut().for_each(|own| own.has_connected = true);
         }
         Ok(())
+    }
+
+    /// A number of workers that the spec names is left alone.
+    async fn fit_workers(&mut self) -> Result<()> {
+        if self.in_force.contains_key(WORKERS) {
+            return Ok(());
+        }
+        let retries =
+            self.one("SELECT count_transactions_retries FROM performance_schema.replication_applier_status").await?;
+        let Some(count) = self.workers.judge(retries, Instant::now()) else { return Ok(()) };
+        tracing::info!("setting {WORKERS} to {count}; workers deadlock over tables that have no primary key");
+        self.execute(&format!("SET GLOBAL {WORKERS} = {count}")).await?;
+        // The number counts from the applier's next start. STOP REPLICA would wait for whatever is being applied.
+        self.kill(APPLIER).await.map(drop)
     }
 
     /// Most errors pass, such as a wait for a reader's lock. Only one that keeps coming back calls for a clone.

@@ -157,6 +157,11 @@ impl Bank {
         self.verify(subject).await;
     }
 
+    /// In seconds.
+    pub fn longest_gap(&self, since: DateTime<Utc>) -> f32 {
+        lock(&self.books.record).longest_gap(since).as_seconds_f32()
+    }
+
     pub fn summary(&self) -> String {
         format!("{}; {} audits", lock(&self.books.record).summary(), lock(&self.books.audits).right)
     }

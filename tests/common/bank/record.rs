@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Transfer {
@@ -83,6 +83,17 @@ impl Record {
                 self.vanished += 1;
             }
         }
+    }
+
+    /// The longest time from `since` on in which no commit was acknowledged. Nothing may have been settled since.
+    pub fn longest_gap(&self, since: DateTime<Utc>) -> TimeDelta {
+        let acknowledged = self.entries.iter().filter_map(|(_, outcome)| match *outcome {
+            Outcome::Committed { known, .. } if known > since => Some(known),
+            _ => None,
+        });
+        let mut times: Vec<_> = acknowledged.chain([since]).collect();
+        times.sort();
+        times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
     }
 
     /// What the clients know of a transfer, for a failure's report.
