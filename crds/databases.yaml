@@ -2093,6 +2093,12 @@ spec:
                 description: Where the backups are.
                 nullable: true
                 type: string
+              backupProblem:
+                description: >-
+                  The operator's own note of what went wrong in the last backup, which outlasts
+                  its Job. No part of the API.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               backups:
                 description: The latest few backups, newest first.
                 items:
@@ -2122,6 +2128,23 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              blocked:
+                description: >-
+                  Present while there is no working primary, and `kubectl db promote --force`
+                  could make one.
+                nullable: true
+                properties:
+                  epoch:
+                    description: The epoch that a forced promotion must name.
+                    format: int64
+                    type: integer
+                  message:
+                    description: Why it can't.
+                    type: string
+                required:
+                - epoch
+                - message
+                type: object
               conditions:
                 description: |-
                   Available, Ready, Reconciling, Stalled, Degraded and, with backups, BackupHealthy and ArchivingHealthy.
@@ -2221,6 +2244,10 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              lifecycle:
+                description: The operator's own note of the operation in progress. No part of the API.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               members:
                 description: The members.
                 items:

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use database_operator::protocol::ExitReport;
 use database_operator::{agent, api, backup, operator};
 use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
@@ -23,6 +24,9 @@ struct Cli {
     /// The least important messages to log: error, warn, info or debug
     #[arg(long, global = true, default_value = "info")]
     log_level: LevelFilter,
+    /// If the program fails, it also writes why to this file, as JSON
+    #[arg(long, global = true)]
+    exit_report: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,6 +74,10 @@ fn main() -> ExitCode {
     tracing_subscriber::registry().with(log).with(filter).init();
     run(cli.command).unwrap_or_else(|error| {
         tracing::error!("{error}");
+        let report = ExitReport { error: error.to_string() };
+        if let Some(Err(error)) = cli.exit_report.map(|path| report.write(&path)) {
+            tracing::warn!("can't write the exit report: {error}");
+        }
         ExitCode::FAILURE
     })
 }

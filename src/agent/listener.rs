@@ -10,8 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use super::metrics::Exporter;
-use super::{Options, Shared, watchdog};
-use crate::protocol::{Orders, Server, wire};
+use super::{Options, Shared, children, watchdog};
+use crate::protocol::{Orders, ServerState, wire};
 use crate::tls::Holder;
 use crate::util::{describe, lock};
 
@@ -45,22 +45,21 @@ async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::conve
         if watchdog::hangs(shared) {
             return Err(hung());
         }
-        lock(&shared.listeners).insert(connection, (holder, shared.now()));
         if let Some(orders) = orders {
             leads = orders != Orders::default();
-            match leads {
-                true if holder != Holder::Operator => return Err(io::ErrorKind::PermissionDenied.into()),
-                true => shared.receive(orders),
-                false => {}
+            if leads && holder != Holder::Operator {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            if leads {
+                orders.archive_id.as_ref().inspect(|archive_id| children::confirm_archive(&shared.paths, archive_id));
+                shared.receive(orders);
             }
         }
-        if leads {
-            *lock(&shared.last_led) = shared.now();
-        }
+        lock(&shared.inbox).heard_listener(connection, holder, leads, shared.now());
         Ok(())
     })
     .await;
-    lock(&shared.listeners).remove(&connection);
+    lock(&shared.inbox).lost_listener(connection);
     ended
 }
 
@@ -74,7 +73,7 @@ pub async fn serve_http(listener: TcpListener, shared: Arc<Shared>, options: Opt
     };
     let ready = move || {
         let state = shared.state.borrow();
-        let serves = state.open && state.server == Server::Running && !watchdog::hangs(&shared);
+        let serves = state.open && state.server == ServerState::Running && !watchdog::hangs(&shared);
         std::future::ready(if serves { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
     let routes = axum::Router::new()

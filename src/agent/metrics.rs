@@ -11,7 +11,7 @@ use super::volume::Space;
 use super::{Options, Shared};
 use crate::engine::statistics;
 use crate::metrics::{Metric, Samples};
-use crate::protocol::{MemberState, Role, Server};
+use crate::protocol::{MemberState, Role, ServerState};
 
 /// Anyone may ask, and that must cost the server little.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -59,7 +59,7 @@ impl Exporter {
         samples.add(INFO, &[("engine", options.engine.profile().name), ("version", &state.version)], 1);
         let leads = matches!(state.role, Role::Primary { .. });
         samples.add(PRIMARY, &[], leads);
-        samples.add(SERVING, &[], state.open && state.server == Server::Running);
+        samples.add(SERVING, &[], state.open && state.server == ServerState::Running);
         samples.add(EPOCH, &[], state.stamp().unwrap_or_default().epoch.0);
         if leads {
             samples.add(STALLED, &[], state.is_stalled());
@@ -77,7 +77,7 @@ impl Exporter {
             samples.add(WINDOW_FROM, &[], window.from.timestamp() as f64);
             samples.add(WINDOW_TO, &[], window.to.timestamp() as f64);
         }
-        let is_started = matches!(state.server, Server::Running | Server::Unresponsive);
+        let is_started = matches!(state.server, ServerState::Running | ServerState::Unresponsive);
         statistics::read(options.engine, &options.paths, is_started, &mut samples).await;
         samples
     }

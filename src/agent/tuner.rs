@@ -2,8 +2,8 @@
 
 use futures::FutureExt;
 
-use crate::engine::{self, Server, Tuned, Tuning};
-use crate::protocol::{Configuration, Objection, Parameters, Verdict, digest};
+use crate::engine::{self, Configure, Tuned, Tuning};
+use crate::protocol::{Configuration, Objection, ParameterVerdict, Parameters, digest};
 use crate::util::Task;
 
 /// One start may fail by chance.
@@ -21,24 +21,25 @@ pub struct Tuner {
 impl Tuner {
     /// A server passed the `stored` parameters before they were assigned. Saying so again keeps them in use.
     pub fn new(stored: Option<&Parameters>, certificates: String) -> Self {
-        let verdict = stored.map(|parameters| Verdict { of: digest(parameters), objection: None });
+        let verdict = stored.map(|parameters| ParameterVerdict { of: digest(parameters), objection: None });
         let configuration = Configuration { verdict, certificates, ..Configuration::default() };
         Self { configuration, proposal: None, check: None, given: None, failed_starts: 0 }
     }
 
     /// Has the server check a new proposal, and takes in the verdict once it is there.
-    pub fn judge(&mut self, server: &impl Server, proposal: Option<Parameters>, tuning: impl Fn(Parameters) -> Tuning) {
+    pub fn judge(&mut self, server: &impl Configure, proposal: Option<Parameters>, tuning: &Tuning) {
         if proposal != self.proposal {
             // Whoever proposes them again gets a new try.
             self.configuration.verdict.take_if(|verdict| verdict.objection.is_some());
             let known = self.configuration.verdict.as_ref().map(|verdict| &verdict.of);
             let unknown = proposal.clone().filter(|parameters| Some(&digest(parameters)) != known);
-            self.check = unknown.map(|parameters| Task::spawn(server.check(tuning(parameters))));
+            self.check = unknown.map(|parameters| Task::spawn(server.check(Tuning { parameters, ..tuning.clone() })));
             self.proposal = proposal;
         }
         let Some(ended) = self.check.as_mut().and_then(|task| (&mut task.0).now_or_never()) else { return };
         self.check = None;
-        let checked = ended.map_err(|error| error.to_string()).and_then(|checked| checked.map_err(|e| e.to_string()));
+        let checked =
+            ended.map_err(|error| error.to_string()).and_then(|checked| checked.map_err(|error| error.to_string()));
         let unchecked = |error| Some(Objection { name: None, problem: format!("they can't be checked: {error}") });
         self.give_verdict(checked.unwrap_or_else(unchecked));
     }
@@ -47,15 +48,17 @@ impl Tuner {
         if let Some(objection) = &objection {
             tracing::warn!(name = objection.name, "the proposed parameters are refused: {}", objection.problem);
         }
-        self.configuration.verdict = self.proposal.as_ref().map(|proposal| Verdict { of: digest(proposal), objection });
+        self.configuration.verdict =
+            self.proposal.as_ref().map(|proposal| ParameterVerdict { of: digest(proposal), objection });
     }
 
     pub fn is_checking(&self) -> bool {
         self.check.is_some()
     }
 
+    /// Whether the server has yet to be given these settings, and the last try didn't fail.
     pub fn is_behind(&self, tuning: &Tuning) -> bool {
-        self.given.as_ref() != Some(tuning)
+        self.given.as_ref() != Some(tuning) && self.configuration.problem.is_none()
     }
 
     pub fn tuned(&mut self, tuning: Tuning, outcome: Tuned) {

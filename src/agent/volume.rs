@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::engine::Paths;
 use crate::engine::process::kill_strays;
-use crate::protocol::{Assignment, Disk, Gap, MemberId, Ordinal};
+use crate::protocol::{Assignment, Disk, Gap, MemberId, Ordinal, UnknownFields};
 use crate::util::{remove_path, rename_durably, write_atomically};
 
 const FORMAT: u32 = 1;
@@ -42,6 +42,8 @@ pub struct Stored {
     pub set_aside: bool,
     #[serde(default)]
     pub assignment: Option<Assignment>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 /// A volume's bytes, as df counts them: what is reserved for root is neither used nor free.
@@ -58,6 +60,15 @@ impl Space {
         let [total, used, free] = blocks.map(|count| count.saturating_mul(space.fragment_size()));
         Ok(Self { total, used, free })
     }
+}
+
+pub fn disk(paths: &Paths) -> Option<Disk> {
+    let Space { total, used, free } = Space::of(paths).ok()?;
+    Some(Disk {
+        bytes: total,
+        used_percent: used.saturating_mul(100).checked_div(used + free)?.try_into().ok()?,
+        free_bytes: free.checked_ilog2().map_or(0, |power| 1 << power),
+    })
 }
 
 pub struct Volume {
@@ -82,6 +93,7 @@ impl Volume {
             gaps: Vec::new(),
             set_aside: false,
             assignment: None,
+            unknown: UnknownFields::new(),
         };
         let stored = match fs::read(file(paths)) {
             Ok(json) => serde_json::from_slice::<Stored>(&json).map_err(Error::MemberFile)?,
@@ -159,15 +171,6 @@ impl Volume {
     /// Whether a second copy of the data would fit, with room to spare.
     pub fn fits_second_copy(&self) -> io::Result<bool> {
         Ok(Space::of(&self.paths)?.free > size(&self.paths.data())?.saturating_mul(2))
-    }
-
-    pub fn disk(&self) -> Option<Disk> {
-        let Space { total, used, free } = Space::of(&self.paths).ok()?;
-        Some(Disk {
-            bytes: total,
-            used_percent: used.saturating_mul(100).checked_div(used + free)?.try_into().ok()?,
-            free_bytes: free.checked_ilog2().map_or(0, |power| 1 << power),
-        })
     }
 
     fn handover(&self) -> PathBuf {

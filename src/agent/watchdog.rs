@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shared;
+use crate::protocol::Assignment;
 use crate::util::lock;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -35,7 +36,8 @@ pub async fn watch(shared: Arc<Shared>) {
 
 /// The silence that follows takes the failover timeout to count, and the two together make the stall timeout.
 pub fn hangs(shared: &Shared) -> bool {
-    let offered = shared.offered.borrow();
-    let patience = offered.as_ref().map(|own| own.settings.stall_timeout() - own.settings.failover_timeout());
+    let patience = lock(&shared.inbox)
+        .offered()
+        .map(|Assignment { settings, .. }| settings.stall_timeout() - settings.failover_timeout());
     patience.is_some_and(|patience| shared.now().saturating_sub(*lock(&shared.last_responsive)) >= patience)
 }

@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::parameters::{MYSQL_RESERVED, POSTGRESQL_RESERVED};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -26,9 +24,13 @@ pub struct Profile {
     pub memory_request: &'static str,
     /// Below this limit the server, the agent and its archiver don't fit.
     pub least_memory: u64,
+    /// Data that has diverged can be taken back to the fork, and needn't be copied anew.
+    pub can_rewind: bool,
+    /// A commit that waits for acknowledgements can keep replicas from cloning or logging in. In MySQL a clone waits for
+    /// prepared transactions, and a waiting account change holds the lock that logins need.
+    pub waiting_commits_block_replicas: bool,
     /// The parameter that sizes the server's cache, and the bytes that a bare number in it counts.
     pub cache_parameter: (&'static str, u64),
-    pub reserved_parameters: &'static str,
     /// Releases before this one can't open data that a later release of their series has opened.
     downgrades_from: &'static str,
     /// How many leading numbers of a version name the format of its data.
@@ -46,8 +48,9 @@ impl Engine {
                 jdbc_tls_option: "sslmode=require",
                 memory_request: "256Mi",
                 least_memory: 256 << 20,
+                can_rewind: true,
+                waiting_commits_block_replicas: false,
                 cache_parameter: ("shared_buffers", 8192),
-                reserved_parameters: POSTGRESQL_RESERVED,
                 downgrades_from: "0",
                 series_numbers: 1,
             },
@@ -59,8 +62,9 @@ impl Engine {
                 jdbc_tls_option: "sslMode=REQUIRED",
                 memory_request: "512Mi",
                 least_memory: 512 << 20,
+                can_rewind: false,
+                waiting_commits_block_replicas: true,
                 cache_parameter: ("innodb_buffer_pool_size", 1),
-                reserved_parameters: MYSQL_RESERVED,
                 downgrades_from: "8.0.35",
                 series_numbers: 2,
             },
@@ -86,8 +90,8 @@ impl Engine {
 /// Compares as many numbers as both have, since a short tag stands for the newest release under it.
 pub fn is_older(version: &str, than: &str) -> bool {
     let pairs = version_numbers(version).zip(version_numbers(than));
-    let mut numbers = pairs.map(|(own, other)| (own.parse::<u32>().ok(), other.parse().ok()));
-    numbers.find(|(own, other)| own != other).is_some_and(|(own, other)| own < other)
+    let mut numbers = pairs.map(|(this, other)| (this.parse::<u32>().ok(), other.parse().ok()));
+    numbers.find(|(this, other)| this != other).is_some_and(|(this, other)| this < other)
 }
 
 fn version_numbers(version: &str) -> impl Iterator<Item = &str> {

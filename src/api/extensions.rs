@@ -27,7 +27,8 @@ pub const OTHER_PREFIXES: [(&str, &str); 2] = [("vector", "hnsw"), ("vector", "i
 
 /// The libraries that the extensions of `databases` need.
 pub fn libraries_to_preload(databases: &[LogicalDatabase]) -> Vec<String> {
-    let is_declared = |name: &&str| databases.iter().flat_map(|database| &database.extensions).any(|own| own == name);
+    let is_declared =
+        |name: &&str| databases.iter().flat_map(|database| &database.extensions).any(|declared| declared == name);
     PRELOADED.into_iter().map(|(name, _)| name).filter(is_declared).map(String::from).collect()
 }
 

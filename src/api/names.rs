@@ -1,6 +1,7 @@
 //! The names of labels, annotations, ports and paths, and of the objects that a Database creates.
 
 use crate::protocol::Ordinal;
+pub use crate::protocol::wire::AGENT_PORT;
 
 pub const OPERATOR: &str = "database-operator";
 pub const FINALIZER: &str = "db.example.com/deletion-policy";
@@ -46,7 +47,6 @@ pub const TLS: &str = "tls";
 pub const STOCK_IMAGES: &str = "docker.io/library/";
 
 pub const SERVER_CONTAINER: &str = "database";
-pub const AGENT_PORT: u16 = 7432;
 pub const METRICS_PORT: u16 = 9187;
 
 pub const DEFAULT_DATABASE: &str = "app";
@@ -54,7 +54,7 @@ pub const DEFAULT_DATABASE: &str = "app";
 pub const DEFAULT_USER: &str = "database_owner";
 
 /// The names that follow from a Database's own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Names {
     pub namespace: String,
     pub name: String,

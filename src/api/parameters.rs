@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Engine, Refusal};
+use super::{Engine, Problem};
 use crate::protocol::Parameters;
 use crate::util::truncate;
 
@@ -17,7 +17,7 @@ const LONGEST_NAME: usize = 100;
 const LONGEST_VALUE: usize = 2000;
 
 /// What the promise of durability, the agent or the layout of a member rests on. `*` stands for any text.
-pub(super) const POSTGRESQL_RESERVED: &str = "\
+const POSTGRESQL_RESERVED: &str = "\
     allow_system_table_mods archive_* config_file data_directory data_sync_retry database_operator.* \
     default_transaction_read_only external_pid_file fsync full_page_writes hba_file hot_standby ident_file \
     idle_replication_slot_timeout ignore_* include* lc_messages listen_addresses log_destination log_line_prefix \
@@ -27,7 +27,7 @@ pub(super) const POSTGRESQL_RESERVED: &str = "\
     synchronous_commit synchronous_standby_names track_activities transaction_read_only unix_socket_* wal_level \
     wal_log_hints wal_receiver_* wal_retrieve_retry_interval wal_sender_timeout zero_damaged_pages";
 
-pub(super) const MYSQL_RESERVED: &str = "\
+const MYSQL_RESERVED: &str = "\
     admin_* authentication_policy auto_generate_certs basedir bind_address binlog_checksum binlog_do_db \
     binlog_encryption binlog_error_action binlog_format binlog_ignore_db binlog_transaction_compression* chroot \
     clone clone_ssl_* daemonize datadir default_password_lifetime default_storage_engine default_table_encryption \
@@ -57,11 +57,11 @@ impl JsonSchema for ParameterValue {
     }
 }
 
-pub fn refuse_parameter(name: &str, problem: impl std::fmt::Display) -> Refusal {
-    Refusal::invalid(&format!("parameters.{}", truncate(name, LONGEST_NAME)), problem)
+pub fn refuse_parameter(name: &str, problem: impl std::fmt::Display) -> Problem {
+    Problem::invalid(&format!("parameters.{}", truncate(name, LONGEST_NAME)), problem)
 }
 
-pub(super) fn canonical(engine: Engine, typed: &BTreeMap<String, ParameterValue>) -> Result<Parameters, Refusal> {
+pub(super) fn canonical(engine: Engine, typed: &BTreeMap<String, ParameterValue>) -> Result<Parameters, Problem> {
     let mut parameters = Parameters::new();
     for (spelling, ParameterValue(value)) in typed {
         let name = spelling.trim().to_ascii_lowercase().replace('-', "_");
@@ -76,7 +76,11 @@ pub(super) fn canonical(engine: Engine, typed: &BTreeMap<String, ParameterValue>
 
 pub fn is_reserved_parameter(engine: Engine, name: &str) -> bool {
     let matches = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
-    engine.profile().reserved_parameters.split(' ').any(matches)
+    let reserved = match engine {
+        Engine::Postgresql => POSTGRESQL_RESERVED,
+        Engine::Mysql => MYSQL_RESERVED,
+    };
+    reserved.split(' ').any(matches)
 }
 
 fn check_name(engine: Engine, name: &str) -> Result<(), String> {

@@ -25,7 +25,8 @@ pub fn markdown() -> String {
 fn rows(parent: &str, schema: &Value, opaque: &[&str]) -> String {
     let row = |(name, field): (&String, &Value)| {
         let path = format!("{parent}{name}");
-        let is_required = schema["required"].as_array().is_some_and(|names| names.iter().any(|own| own == name));
+        let is_required =
+            schema["required"].as_array().is_some_and(|names| names.iter().any(|required| required == name));
         let default = field.get("default").map(|value| format!("default `{value}`"));
         let facts = [Some(kind(field)), is_required.then(|| "required".into()), default, limit(field)];
         let facts: Vec<_> = facts.into_iter().flatten().collect();

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
-use super::{Backup, DatabaseStatus, Engine, ParameterValue, Restore, Services, Tls};
+use super::{Backup, DatabaseStatus, Engine, ParameterValue, Resources, Restore, SecretKey, SecretName, Services, Tls};
 
 /// The database that you want.
 #[expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
@@ -133,25 +133,6 @@ pub struct AutoGrow {
     pub limit: Amount,
 }
 
-/// A Secret in the Database's namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretName {
-    /// The Secret's name.
-    #[schemars(length(max = 253))]
-    pub name: String,
-}
-
-/// One key of a Secret in the Database's namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretKey {
-    /// The Secret's name.
-    #[schemars(length(max = 253))]
-    pub name: String,
-    /// The key in that Secret.
-    #[schemars(length(min = 1, max = 253))]
-    pub key: String,
-}
-
 /// A database in the server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogicalDatabase {
@@ -206,17 +187,6 @@ pub enum Privileges {
     Readonly,
     Readwrite,
     Admin,
-}
-
-/// A container's compute resources.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Resources {
-    /// What the scheduler reserves, such as cpu: 500m and memory: 1Gi.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Amount>,
-    /// The most that the container may use.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, Amount>,
 }
 
 /// Pod settings.

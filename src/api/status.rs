@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::{Lifecycle, Problem, Reason};
 use crate::protocol::{Parameters, Record, Window};
 
 /// The database as it was last observed.
@@ -66,11 +67,22 @@ pub struct DatabaseStatus {
     pub users: Vec<UserStatus>,
     /// The latest change of primary, or the latest request for one that was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_action: Option<Action>,
+    pub last_action: Option<LastAction>,
     /// Available, Ready, Reconciling, Stalled, Degraded and, with backups, BackupHealthy and ArchivingHealthy.
     /// SpecUnused is there while a field has no effect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// Present while there is no working primary, and `kubectl db promote --force` could make one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<BlockedStatus>,
+    /// The operator's own note of the operation in progress. No part of the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "opaque")]
+    pub lifecycle: Option<Lifecycle>,
+    /// The operator's own note of what went wrong in the last backup, which outlasts its Job. No part of the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "opaque")]
+    pub backup_problem: Option<Problem>,
     /// The operator's own record of who holds the data. No part of the API; never edit it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "opaque")]
@@ -88,16 +100,20 @@ fn opaque(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl DatabaseStatus {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+    pub fn condition(&self, kind: impl AsRef<str>) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind.as_ref())
     }
 
     /// Whether all its members have once been in place, so that clients may depend on it.
     pub fn is_established(&self) -> bool {
-        self.replication.as_ref().is_some_and(|record| record.size > 0)
+        self.replication.as_ref().is_some_and(Record::was_complete)
     }
 
-    pub fn is(&self, kind: &str) -> bool {
+    pub fn is_restored(&self) -> bool {
+        self.restore.as_ref().is_some_and(|restore| restore.state == RestoreProgress::Completed)
+    }
+
+    pub fn is(&self, kind: impl AsRef<str>) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == Truth::True)
     }
 }
@@ -117,6 +133,15 @@ pub enum Phase {
     Failed,
     Hibernated,
     Terminating,
+}
+
+/// An election that can't go on safely.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BlockedStatus {
+    /// Why it can't.
+    pub message: String,
+    /// The epoch that a forced promotion must name.
+    pub epoch: i64,
 }
 
 /// The addresses, and the account that always exists.
@@ -194,7 +219,7 @@ pub struct UserStatus {
 
 /// A change of primary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Action {
+pub struct LastAction {
     /// Failover, Switchover, ForcedPromotion or Recovery.
     #[serde(rename = "type")]
     pub kind: String,
@@ -223,6 +248,40 @@ pub struct Condition {
     pub observed_generation: i64,
     /// When the status last changed.
     pub last_transition_time: DateTime<Utc>,
+}
+
+impl Condition {
+    pub fn reason(&self) -> Option<Reason> {
+        Reason::parse(&self.reason)
+    }
+}
+
+/// The conditions that the operator sets. Other controllers may add theirs, so `Condition` holds text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionType {
+    Available,
+    Ready,
+    Reconciling,
+    Stalled,
+    Degraded,
+    BackupHealthy,
+    ArchivingHealthy,
+    SpecUnused,
+}
+
+impl AsRef<str> for ConditionType {
+    fn as_ref(&self) -> &str {
+        match self {
+            Self::Available => "Available",
+            Self::Ready => "Ready",
+            Self::Reconciling => "Reconciling",
+            Self::Stalled => "Stalled",
+            Self::Degraded => "Degraded",
+            Self::BackupHealthy => "BackupHealthy",
+            Self::ArchivingHealthy => "ArchivingHealthy",
+            Self::SpecUnused => "SpecUnused",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

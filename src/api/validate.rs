@@ -1,7 +1,7 @@
 //! Takes a Database that the API server accepted, and gives what it asks for, with defaults filled in.
 //!
-//! It finds what the CRD's rules can't. A refused part becomes `None`, which means "leave that as it is", and
-//! the rest of the spec still applies.
+//! It finds what the CRD's rules can't. A part that is refused stays as it is in force, and the rest of the spec
+//! still applies.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,30 +11,19 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use super::names::{DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION, STOCK_IMAGES};
+use super::names::{
+    ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION, STOCK_IMAGES,
+};
 use super::quantity::Amount;
 use super::{
-    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, LogicalDatabase, PodOptions, Privileges, Resources,
-    Schedule, Services, Tls, User, parameters, quantity, refuse_parameter, size_in_bytes,
+    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, Field, LogicalDatabase, PodOptions, Privileges,
+    Problem, Reason, Resources, Restore, Schedule, Services, Tls, User, parameters, quantity, refuse_parameter,
+    size_in_bytes,
 };
 use crate::protocol::Parameters;
 
 /// Below this neither engine can initialise and keep its logs.
 const SMALLEST_VOLUME: u64 = 256 << 20;
-
-/// Something that won't get better without a person.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub reason: &'static str,
-    /// Names the field or cause, and the cure.
-    pub message: String,
-}
-
-impl Refusal {
-    pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
-        Self { reason: "InvalidSpec", message: format!("spec.{field}: {problem}") }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Desired {
@@ -45,31 +34,31 @@ pub struct Desired {
     pub durability: Durability,
     pub failover_timeout: Duration,
     pub max_lag_seconds: Option<u32>,
-    /// `None` when the version was refused.
-    pub image: Option<String>,
+    pub paused: bool,
+    pub hibernate: bool,
+    pub accepts_collation_change: bool,
+    pub image: Field<String>,
     pub image_pull_secrets: Vec<String>,
     pub pod: PodOptions,
-    /// `None` also when the annotation isn't there.
-    pub restarted_at: Option<String>,
-    pub resources: Option<ResourceRequirements>,
+    pub restarted_at: Field<String>,
+    pub resources: Field<ResourceRequirements>,
     /// The server has yet to check them.
-    pub parameters: Option<Parameters>,
+    pub parameters: Field<Parameters>,
     pub tls: Tls,
     pub services: Services,
     /// In bytes.
-    pub storage_size: Option<u64>,
+    pub storage_size: Field<u64>,
     pub storage_class: Option<String>,
-    pub auto_grow: Option<DesiredGrowth>,
+    pub auto_grow: Field<DesiredGrowth>,
     /// `app` among them.
     pub databases: Vec<LogicalDatabase>,
     /// The account that always exists comes first.
     pub accounts: Vec<Account>,
     /// Users whose entry was refused. They and their Secrets stay as they are.
     pub refused_users: Vec<String>,
-    /// `None` also when there are no backups; `wants_backups` tells which.
-    pub backup: Option<DesiredBackup>,
-    pub wants_backups: bool,
-    pub refusals: Vec<Refusal>,
+    pub backup: Field<DesiredBackup>,
+    pub restore: Option<Restore>,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,21 +86,22 @@ pub struct DesiredGrowth {
 /// `repository` is where the engine's stock images are.
 pub fn validate(database: &Database, repository: &str) -> Desired {
     let (spec, names) = (&database.spec, Names::of(&database.metadata));
-    let mut refusals = Vec::new();
+    let mut problems = Vec::new();
     let running = database.status.as_ref().and_then(|status| status.version.as_deref());
-    let image = keep(image(spec, running, repository), &mut refusals);
+    let image = Field::checked(Some(image(spec, running, repository)), &mut problems);
     let memory = spec.engine.profile().memory_request;
-    let (resources, parameters) = server_settings(database, &mut refusals);
-    let storage_size = keep(size("storageSize", &spec.storage_size, SMALLEST_VOLUME), &mut refusals);
-    let auto_grow = spec.storage_auto_grow.as_ref().and_then(|given| keep(growth(given, storage_size), &mut refusals));
-    let restarted_at = keep(restarted_at(database), &mut refusals).flatten();
-    let backup = spec.backup.as_ref().and_then(|backup| keep(self::backup(backup, memory), &mut refusals));
+    let (resources, parameters) = server_settings(database, &mut problems);
+    let storage_size = Field::checked(Some(size("storageSize", &spec.storage_size, SMALLEST_VOLUME)), &mut problems);
+    let auto_grow = spec.storage_auto_grow.as_ref().map(|given| growth(given, storage_size.get().copied()));
+    let auto_grow = Field::checked(auto_grow, &mut problems);
+    let restarted_at = Field::checked(restarted_at(database).transpose(), &mut problems);
+    let backup = Field::checked(spec.backup.as_ref().map(|given| backup(given, memory)), &mut problems);
 
     let mut databases = spec.databases.clone();
     if !databases.iter().any(|database| database.name == DEFAULT_DATABASE) {
         databases.insert(0, LogicalDatabase { name: DEFAULT_DATABASE.into(), ..LogicalDatabase::default() });
     }
-    let (accounts, refused_users) = accounts(database, &names, &databases, &mut refusals);
+    let (accounts, refused_users) = accounts(database, &names, &databases, &mut problems);
 
     let replicas = u8::try_from(spec.replicas.clamp(1, 5)).unwrap_or(1);
     let replication = spec.replication.clone().unwrap_or_default();
@@ -124,6 +114,10 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         durability: replication.durability.unwrap_or(default_durability),
         max_lag_seconds: replication.max_lag_seconds.map(i32::unsigned_abs),
         failover_timeout: Duration::from_secs(replication.failover_timeout_seconds.unwrap_or(3).unsigned_abs().into()),
+        paused: spec.paused,
+        hibernate: spec.hibernate,
+        accepts_collation_change: (database.annotations().get(ACCEPT_COLLATION_ANNOTATION))
+            .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
         image,
         image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
         pod: spec.pod.clone().unwrap_or_default(),
@@ -139,25 +133,21 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         accounts,
         refused_users,
         backup,
-        wants_backups: spec.backup.is_some(),
-        refusals,
+        restore: spec.restore.clone(),
+        problems,
     }
 }
 
-fn keep<T>(result: Result<T, Refusal>, refusals: &mut Vec<Refusal>) -> Option<T> {
-    result.map_err(|refusal| refusals.push(refusal)).ok()
-}
-
-fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result<String, Refusal> {
+fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result<String, Problem> {
     if let Some(running) = running.filter(|running| !spec.engine.tag_covers(&spec.version, running)) {
         let series = spec.engine.series(running);
         let problem =
             format!("the data is of major version {series}, which can't change in place; use a tag of {series}");
-        return Err(Refusal::invalid("version", problem));
+        return Err(Problem::invalid("version", problem));
     }
     if let Some(running) = running.filter(|running| !spec.engine.can_open(&spec.version, running)) {
         let problem = format!("{} can't start on the data of {running}; use {running} or later", spec.version);
-        return Err(Refusal::invalid("version", problem));
+        return Err(Problem::invalid("version", problem));
     }
     // CRI-O refuses a name without its registry, and `helm upgrade --reuse-values` keeps these two from an old chart.
     let registry = if ["postgres", "mysql"].contains(&repository) { STOCK_IMAGES } else { "" };
@@ -167,35 +157,36 @@ fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result
 /// `resources` and `parameters`. If the server would be killed at its limit, the change of either is refused.
 fn server_settings(
     database: &Database,
-    refusals: &mut Vec<Refusal>,
-) -> (Option<ResourceRequirements>, Option<Parameters>) {
+    problems: &mut Vec<Problem>,
+) -> (Field<ResourceRequirements>, Field<Parameters>) {
     let (spec, profile) = (&database.spec, database.spec.engine.profile());
-    let resources = keep(resources("resources", spec.resources.as_ref(), profile.memory_request), refusals);
-    let parameters = keep(parameters::canonical(spec.engine, &spec.parameters), refusals);
-    let Some(limit) = resources.as_ref().and_then(|given| quantity::bytes(&given.limits.as_ref()?.get("memory")?.0))
+    let resources =
+        Field::checked(Some(resources("resources", spec.resources.as_ref(), profile.memory_request)), problems);
+    let parameters = Field::checked(Some(parameters::canonical(spec.engine, &spec.parameters)), problems);
+    let Some(limit) = resources.get().and_then(|given| quantity::bytes(&given.limits.as_ref()?.get("memory")?.0))
     else {
         return (resources, parameters);
     };
     if limit < profile.least_memory {
         let problem = format!("is too low for this engine; set it to {}Mi or more", profile.least_memory >> 20);
-        refusals.push(Refusal::invalid("resources.limits.memory", problem));
-        return (None, parameters);
+        problems.push(Problem::invalid("resources.limits.memory", problem));
+        return (Field::Refused, parameters);
     }
     let (name, unit) = profile.cache_parameter;
     let in_force = database.status.as_ref().map(|status| &status.applied_parameters);
     let room = limit - profile.least_memory * 3 / 4;
     let is_too_large = |all: Option<&Parameters>| all.and_then(|all| size_in_bytes(all.get(name)?, unit)) > Some(room);
-    if is_too_large(parameters.as_ref().or(in_force)) {
+    if is_too_large(parameters.get().or(in_force)) {
         let problem =
             format!("doesn't fit into spec.resources.limits.memory; raise that, or use at most {}MB", room >> 20);
-        refusals.push(refuse_parameter(name, problem));
-        return (None, None);
+        problems.push(refuse_parameter(name, problem));
+        return (Field::Refused, Field::Refused);
     }
     // The server may yet refuse the set with the smaller cache.
-    (resources.filter(|_| !is_too_large(in_force)), parameters)
+    (if is_too_large(in_force) { Field::Refused } else { resources }, parameters)
 }
 
-fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, Refusal> {
+fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, Problem> {
     Ok(DesiredGrowth {
         threshold_percent: given.threshold_percent.and_then(|percent| percent.try_into().ok()).unwrap_or(80),
         limit: size("storageAutoGrow.limit", &given.limit, storage_size.unwrap_or(SMALLEST_VOLUME))?,
@@ -203,25 +194,25 @@ fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, 
 }
 
 /// Another spelling of the same moment restarts nothing.
-fn restarted_at(database: &Database) -> Result<Option<String>, Refusal> {
+fn restarted_at(database: &Database) -> Result<Option<String>, Problem> {
     let Some(text) = database.annotations().get(RESTARTED_AT_ANNOTATION) else { return Ok(None) };
     let message = format!("{RESTARTED_AT_ANNOTATION} must be a time such as 2026-01-31T12:00:00Z");
-    let time = text.trim().parse::<DateTime<Utc>>().map_err(|_| Refusal { reason: "InvalidSpec", message })?;
+    let time = text.trim().parse::<DateTime<Utc>>().map_err(|_| Problem { reason: Reason::InvalidSpec, message })?;
     Ok(Some(time.to_rfc3339()))
 }
 
-fn size(field: &str, size: &Amount, least: u64) -> Result<u64, Refusal> {
+fn size(field: &str, size: &Amount, least: u64) -> Result<u64, Problem> {
     let text = size.text();
     let problem = || format!("\"{text}\" is not a size of at least {}Mi; write it like 10Gi", least >> 20);
     let usable = |bytes: &u64| (least..1 << 60).contains(bytes);
-    quantity::bytes(&text).filter(usable).ok_or_else(|| Refusal::invalid(field, problem()))
+    quantity::bytes(&text).filter(usable).ok_or_else(|| Problem::invalid(field, problem()))
 }
 
-fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<ResourceRequirements, Refusal> {
+fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<ResourceRequirements, Problem> {
     let convert = |part: &str, values: &BTreeMap<String, Amount>| {
         let checked = values.iter().map(|(name, value)| match value.text() {
             text if quantity::millis(&text).is_some() => Ok((name.clone(), Quantity(text))),
-            text => Err(Refusal::invalid(
+            text => Err(Problem::invalid(
                 &format!("{field}.{part}.{name}"),
                 format!("\"{text}\" is not a quantity; write it like 500m or 1Gi"),
             )),
@@ -232,7 +223,7 @@ fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<Res
     let (mut requests, limits) = (convert("requests", &given.requests)?, convert("limits", &given.limits)?);
     for (name, request) in &requests {
         if limits.get(name).is_some_and(|limit| quantity::millis(&limit.0) < quantity::millis(&request.0)) {
-            return Err(Refusal::invalid(&format!("{field}.requests.{name}"), "is above its limit; lower it"));
+            return Err(Problem::invalid(&format!("{field}.requests.{name}"), "is above its limit; lower it"));
         }
     }
     // Kubernetes takes a limit without a request as the request too.
@@ -244,15 +235,15 @@ fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<Res
     Ok(ResourceRequirements { requests: Some(requests), limits: Some(limits), claims: None })
 }
 
-fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Refusal> {
+fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Problem> {
     let zone = spec.time_zone.as_deref().unwrap_or("UTC");
     let zone = zone.parse().map_err(|_| {
-        Refusal::invalid("backup.timeZone", format!("\"{zone}\" is not a time zone; write it like Europe/Berlin"))
+        Problem::invalid("backup.timeZone", format!("\"{zone}\" is not a time zone; write it like Europe/Berlin"))
     })?;
     let volume_size = spec.volume.as_ref().and_then(|volume| volume.size.as_ref());
     Ok(DesiredBackup {
         spec: spec.clone(),
-        schedule: Schedule::parse(&spec.schedule, zone).map_err(|error| Refusal::invalid("backup.schedule", error))?,
+        schedule: Schedule::parse(&spec.schedule, zone).map_err(|error| Problem::invalid("backup.schedule", error))?,
         size: volume_size.map(|given| size("backup.volume.size", given, 1 << 20)).transpose()?,
         resources: resources("backup.resources", spec.resources.as_ref(), memory)?,
     })
@@ -262,7 +253,7 @@ fn accounts(
     database: &Database,
     names: &Names,
     databases: &[LogicalDatabase],
-    refusals: &mut Vec<Refusal>,
+    problems: &mut Vec<Problem>,
 ) -> (Vec<Account>, Vec<String>) {
     let secret_of = |user: &User| user.secret_name.clone().unwrap_or_else(|| names.user_secret(&user.name));
     let users = &database.spec.users;
@@ -273,7 +264,7 @@ fn accounts(
         let holds = |user: &&User| holders.clone().any(|held| held.name == user.name && held.secret_name == secret);
         claimants().find(holds).or_else(|| claimants().next()).map(|user| &user.name)
     };
-    let own_secrets = [
+    let our_secrets = [
         names.credentials_secret(),
         names.ca_secret(),
         names.member_tls_secret(),
@@ -282,7 +273,7 @@ fn accounts(
     ];
     let check = |user: &User, secret: &String| {
         let refuse =
-            |part: &str, problem: String| Err(Refusal::invalid(&format!("users[{}].{part}", user.name), problem));
+            |part: &str, problem: String| Err(Problem::invalid(&format!("users[{}].{part}", user.name), problem));
         let is_label = |part: &str| !part.is_empty() && !part.starts_with('-') && !part.ends_with('-');
         if let Some(unknown) =
             user.databases.iter().flatten().find(|name| !databases.iter().any(|known| known.name == **name))
@@ -290,7 +281,7 @@ fn accounts(
             refuse("databases", format!("\"{unknown}\" is not in spec.databases; add it there"))
         } else if !secret.split('.').all(is_label) {
             refuse("secretName", format!("\"{secret}\" can't be a Secret's name; set another"))
-        } else if own_secrets.contains(secret) || holder_of(secret) != Some(&user.name) {
+        } else if our_secrets.contains(secret) || holder_of(secret) != Some(&user.name) {
             refuse("secretName", format!("the Secret {secret} is taken; set another name"))
         } else if database.spec.tls.as_ref().is_some_and(|tls| tls.secret_name.as_ref() == Some(secret)) {
             refuse(
@@ -312,9 +303,12 @@ fn accounts(
     let mut refused = Vec::new();
     for user in users {
         let secret_name = secret_of(user);
-        match keep(check(user, &secret_name), refusals) {
-            Some(()) => accounts.push(Account { user: user.clone(), secret_name }),
-            None => refused.push(user.name.clone()),
+        match check(user, &secret_name) {
+            Ok(()) => accounts.push(Account { user: user.clone(), secret_name }),
+            Err(problem) => {
+                problems.push(problem);
+                refused.push(user.name.clone());
+            }
         }
     }
     (accounts, refused)

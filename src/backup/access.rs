@@ -16,12 +16,12 @@ use crate::protocol::Parameters;
 pub const BACKUP_FILE: &str = "backup.json";
 /// For members: a `Destination` that can encrypt, and not decrypt.
 pub const ARCHIVE_FILE: &str = "archive.json";
-/// For members: an `Origin`.
+/// For members: an `RestoreSource`.
 pub const RESTORE_FILE: &str = "restore.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Place {
+pub enum StoreAddress {
     Directory(PathBuf),
     /// The pod that serves a claim.
     Served(IpAddr),
@@ -53,7 +53,7 @@ pub struct Keys {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
-    pub place: Place,
+    pub place: StoreAddress,
     /// NAMESPACE/NAME.
     pub database: String,
     /// No other is written or pruned.
@@ -67,8 +67,8 @@ pub struct Destination {
 /// What a Database is restored from.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Origin {
-    pub place: Place,
+pub struct RestoreSource {
+    pub place: StoreAddress,
     /// NAMESPACE/NAME.
     pub database: String,
     /// Without one, the only one that has a backup.
@@ -100,10 +100,10 @@ impl Destination {
     /// Where its files are, for people.
     pub fn location(&self) -> String {
         let store = match &self.place {
-            Place::S3(Bucket { endpoint, name, prefix, .. }) => {
+            StoreAddress::S3(Bucket { endpoint, name, prefix, .. }) => {
                 format!("{}/{name}/{prefix}", endpoint.as_ref().map_or("s3:/", |url| url.trim_end_matches('/')))
             }
-            Place::Directory(_) | Place::Served(_) => "claim:".into(),
+            StoreAddress::Directory(_) | StoreAddress::Served(_) => "claim:".into(),
         };
         format!("{}/{}", store.trim_end_matches('/'), self.root())
     }

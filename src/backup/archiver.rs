@@ -12,8 +12,9 @@ use super::access::{self, Destination};
 use super::catalog::{Catalog, Piece, fork_file};
 use super::codec::{self, Encoder};
 use super::history::History;
+use super::output::tell;
 use super::store::Store;
-use super::{Error, Options, Result, blocking, tell_agent};
+use super::{Error, Options, Result, blocking};
 use crate::engine::on_engine;
 use crate::engine::recovery::{Cut, LogReader, Recoverable};
 use crate::protocol::{ArchiveState, Position, Record};
@@ -83,7 +84,7 @@ impl<R: LogReader> Archiver<R> {
                     }
                 }
             }
-            tell_agent(&self.state);
+            tell(&self.state);
         }
     }
 

@@ -143,8 +143,8 @@ impl Catalog {
             |file: &String| Some(file.strip_prefix(BACKUPS)?.strip_prefix('/')?.split_once('/')?.0.to_owned());
         for name in files.keys().filter_map(directory).collect::<BTreeSet<_>>() {
             if !files.contains_key(&manifest_file(&name)) {
-                let own = files.keys().filter(|file| directory(file).as_ref() == Some(&name)).cloned().collect();
-                self.unfinished.insert(name, own);
+                let its_files = files.keys().filter(|file| directory(file).as_ref() == Some(&name)).cloned().collect();
+                self.unfinished.insert(name, its_files);
                 continue;
             }
             let manifest = match known.iter().find(|manifest| manifest.name == name) {

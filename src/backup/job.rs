@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::access::{self, Destination};
 use super::catalog::{BACKUPS, Catalog, FORMAT, Manifest};
 use super::codec::{self, Encoder};
+use super::output::tell;
 use super::rehearsal::{self, Rehearsal};
-use super::report::{self, Report};
+use super::report::{self, Report, Stage};
 use super::store::Store;
 use super::unpack::Unpacker;
 use super::{Error, Result, blocking, retention, watchdog};
@@ -155,7 +156,7 @@ impl Job<'_> {
     async fn copy(&self, server: &impl Recoverable, name: &str) -> Result<Manifest> {
         let started = Utc::now();
         let (host, primary, before) = choose_member(server, &self.options.hosts).await?;
-        tracing::info!("taking the backup {name} from {host}");
+        tell(&Stage { doing: format!("taking the backup {name} from {host}") });
         let keys = self.destination.keys.clone();
         let file = format!("data.{}", codec::extension(&keys));
         let upload = self.store.create(&format!("{BACKUPS}/{name}/{file}"), self.options.volume_bytes)?;
@@ -184,7 +185,7 @@ impl Job<'_> {
     }
 
     async fn verify(&self, server: &mut impl Recoverable, manifest: &Manifest) -> Result<()> {
-        tracing::info!("verifying it");
+        tell(&Stage { doing: "verifying it".into() });
         let copy = self.options.paths.staging();
         remove_path(&copy)?;
         self.unpacker().backup(manifest, &copy).await?;

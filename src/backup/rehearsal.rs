@@ -9,6 +9,8 @@ use tokio::time::{Instant, sleep};
 use super::access::Target;
 use super::catalog::{Catalog, Manifest};
 use super::history::History;
+use super::output::tell;
+use super::report::Stage;
 use super::unpack::Unpacker;
 use super::{Error, Result, restore};
 use crate::engine::Paths;
@@ -49,7 +51,7 @@ impl Rehearsal<'_> {
         if run.pieces.is_empty() {
             return Ok(());
         }
-        tracing::info!("verifying the logs since the backup {}", run.backup.name);
+        tell(&Stage { doing: format!("verifying the logs since the backup {}", run.backup.name) });
         restore::build(server, &self.unpacker, &run, None, self.parameters, self.paths).await
     }
 }

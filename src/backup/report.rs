@@ -40,3 +40,9 @@ impl Report {
         container.state.as_ref()?.terminated.as_ref()
     }
 }
+
+/// What a backup Job is doing. It is a line of JSON on the standard output, which `kubectl db backup` shows.
+#[derive(Serialize, Deserialize)]
+pub struct Stage {
+    pub doing: String,
+}

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::access::{self, Origin, Target};
+use super::access::{self, RestoreSource, Target};
 use super::catalog::{BACKUPS, Catalog, MANIFEST_FILE, Manifest};
 use super::history::{History, Run};
+use super::output::tell;
 use super::store::Store;
 use super::unpack::Unpacker;
-use super::{Error, Options, Result, tell_agent};
+use super::{Error, Options, Result};
 use crate::api::Engine;
 use crate::engine::recovery::{Recoverable, Replay};
 use crate::engine::{Paths, on_engine};
@@ -30,12 +31,12 @@ pub async fn run(options: Options) -> Result<()> {
         Ok(()) => state.percent = 100,
         Err(error) => state.problem = Some(error.to_string()),
     }
-    tell_agent(&state);
+    tell(&state);
     result
 }
 
 async fn restore(mut server: impl Recoverable, options: &Options, state: &mut RestoreState) -> Result<()> {
-    let origin: Origin = access::require(&options.access)?;
+    let origin: RestoreSource = access::require(&options.access)?;
     let store =
         find_archive(&Store::open(&origin.place, origin.database.clone(), &options.paths.tls_dir)?, &origin).await?;
     let catalog = Catalog::load(&store).await?;
@@ -57,7 +58,7 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
         || u8::try_from(unpacker.progress.load(Ordering::Relaxed) * 20 / total.max(1)).unwrap_or(19).min(19) * 5;
     let reporting = async {
         loop {
-            tell_agent(&RestoreState { percent: percent(), ..state.clone() });
+            tell(&RestoreState { percent: percent(), ..state.clone() });
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
@@ -101,7 +102,7 @@ pub(super) async fn build(
     Ok(())
 }
 
-async fn find_archive(database: &Store, origin: &Origin) -> Result<Store> {
+async fn find_archive(database: &Store, origin: &RestoreSource) -> Result<Store> {
     let source = &origin.database;
     let files = database.list(&origin.archive.as_ref().map_or(String::new(), |id| format!("{id}/{BACKUPS}"))).await?;
     let archives: BTreeSet<_> = files

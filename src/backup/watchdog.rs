@@ -25,11 +25,11 @@ pub async fn stalled(period: Duration) {
 fn moved(process: &str) -> Option<u64> {
     let counts = fs::read_to_string(format!("/proc/{process}/io")).ok()?;
     // Asynchronous reads are only in the disk's counts, and pipes only in the others.
-    let own = counts
+    let of_process = counts
         .lines()
         .filter(|line| !line.starts_with("sysc"))
         .filter_map(|line| line.split_once(": ")?.1.parse::<u64>().ok());
-    let mut total = own.sum();
+    let mut total = of_process.sum();
     for thread in fs::read_dir(format!("/proc/{process}/task")).ok()?.flatten() {
         match fs::read_to_string(thread.path().join("children")) {
             Ok(children) => total += children.split_whitespace().filter_map(moved).sum::<u64>(),

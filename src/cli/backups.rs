@@ -1,7 +1,10 @@
 //! `backup` and `backups`.
 
 use chrono::Utc;
+use database_operator::api::ConditionType;
+use database_operator::api::Reason;
 use database_operator::api::names::BACKUP;
+use database_operator::backup::report::Stage;
 use database_operator::backup::report::{BACKUPS_LISTED, Report};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
@@ -59,7 +62,7 @@ pub fn take(kubectl: &Kubectl, change: &Change) -> Result {
             job.status
                 .iter()
                 .flat_map(|status| status.conditions.iter().flatten())
-                .find(|own| own.type_ == kind && own.status == "True")
+                .find(|condition| condition.type_ == kind && condition.status == "True")
         };
         made =
             report.as_ref().filter(|report| report.error.is_none()).and_then(|report| report.backups.first().cloned());
@@ -83,6 +86,10 @@ pub fn take(kubectl: &Kubectl, change: &Change) -> Result {
     }
 }
 
+/// Why a backup's pod may never start.
+const POD_TROUBLES: [Reason; 4] =
+    [Reason::ClaimUnbound, Reason::Unschedulable, Reason::ImageUnavailable, Reason::ContainerFailing];
+
 fn running(kubectl: &Kubectl, found: &Found, pod: Option<&Pod>) -> Progress {
     let Some(pod) = pod.map(|pod| (pod.name_any(), pod.status.as_ref().and_then(|status| status.phase.as_deref())))
     else {
@@ -91,14 +98,15 @@ fn running(kubectl: &Kubectl, found: &Found, pod: Option<&Pod>) -> Progress {
     let (name, Some("Running" | "Succeeded" | "Failed")) = pod else {
         let trouble = found
             .status
-            .condition("BackupHealthy")
-            .filter(|own| own.message.contains(&pod.0) || own.reason == "ClaimUnbound");
-        return trouble
-            .map_or(Progress::Doing("its pod is starting".into()), |own| Progress::Stalled(own.message.clone()));
+            .condition(ConditionType::BackupHealthy)
+            .filter(|condition| condition.reason().is_some_and(|reason| POD_TROUBLES.contains(&reason)));
+        return trouble.map_or(Progress::Doing("its pod is starting".into()), |condition| {
+            Progress::Stalled(condition.message.clone())
+        });
     };
     let log = kubectl.text(&["logs", &name, "--container", BACKUP, "--tail=200"]).unwrap_or_default();
-    let step = log.lines().rev().find_map(|line| Some(line.split_once("Z  INFO ")?.1));
-    Progress::Doing(step.unwrap_or("its pod runs").into())
+    let step = log.lines().rev().find_map(|line| serde_json::from_str::<Stage>(line).ok());
+    Progress::Doing(step.map_or("its pod runs".into(), |step| step.doing))
 }
 
 pub fn list(kubectl: &Kubectl, Options { name, output }: &Options) -> Result {

@@ -1,25 +1,23 @@
 //! Takes the words that are typed so far, and prints those that could follow, as kubectl's completion wants them.
 
-use clap::{Arg, CommandFactory, FromArgMatches};
+use clap::{Arg, Command, FromArgMatches};
 
-use crate::Cli;
 use crate::kubectl::Kubectl;
 
 /// kubectl's directives: offer files too, or only what is listed.
 const WITH_FILES: u8 = 0;
 const ONLY_THESE: u8 = 4;
 
-pub fn run(words: &[String]) {
+pub fn run(root: Command, words: &[String]) {
     let (typed, before) = words.split_last().map_or(("", words), |(last, rest)| (last.as_str(), rest));
-    let found = candidates(before, typed);
+    let found = candidates(root, before, typed);
     let directive = if found.is_some() { ONLY_THESE } else { WITH_FILES };
     found.into_iter().flatten().filter(|word| word.starts_with(typed)).for_each(|word| anstream::println!("{word}"));
     anstream::println!(":{directive}");
 }
 
 /// `None` for a file.
-fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
-    let mut root = Cli::command();
+fn candidates(mut root: Command, before: &[String], typed: &str) -> Option<Vec<String>> {
     root.build();
     let (mut command, mut positionals, mut pending, mut flags) = (&root, Vec::new(), None::<&Arg>, Vec::new());
     for word in before {
@@ -50,7 +48,12 @@ fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
         );
     }
     if pending.is_none() && command.has_subcommands() {
-        return Some(command.get_subcommands().map(|own| described(own.get_name().into(), own.get_about())).collect());
+        return Some(
+            command
+                .get_subcommands()
+                .map(|subcommand| described(subcommand.get_name().into(), subcommand.get_about()))
+                .collect(),
+        );
     }
     let Some(wanted) = pending.or_else(|| command.get_positionals().nth(positionals.len())) else {
         return Some(Vec::new());

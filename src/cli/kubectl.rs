@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use database_operator::api::ConditionType;
 use database_operator::api::names::Names;
-use database_operator::api::{Database, DatabaseStatus};
+use database_operator::api::{Condition, Database, DatabaseStatus};
 use kube::api::ObjectList;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -126,10 +127,14 @@ fn explain(said: &str) -> Failure {
     let is_log =
         |line: &&str| line.starts_with("Warning:") || line.get(1..5).is_some_and(|date| date.parse::<u16>().is_ok());
     let message = said.lines().filter(|line| !is_log(line)).collect::<Vec<_>>().join(" ");
+    // kubectl gives its failures no code, so a hint can only go by its words.
+    let unreachable = "check --context and --kubeconfig, and that the cluster is up";
     let hints = [
         ("doesn't have a resource type", "install the operator's chart, or choose another cluster with --context"),
         ("(Forbidden)", "docs/plugin.md lists the permissions that each command needs"),
-        ("onnect", "check --context and --kubeconfig, and that the cluster is up"),
+        ("Unable to connect to the server", unreachable),
+        ("The connection to the server", unreachable),
+        ("dial tcp", unreachable),
         ("context", "kubectl config get-contexts lists them"),
     ];
     let hint = hints.iter().find(|(sign, _)| message.contains(sign)).map(|(_, hint)| hint.to_string());
@@ -144,6 +149,18 @@ pub struct Found {
 }
 
 impl Found {
+    /// Whether the condition tells of an election that a forced promotion could end.
+    pub fn is_about_blocked_election(&self, condition: &Condition) -> bool {
+        let available = self.status.condition(ConditionType::Available);
+        self.status.blocked.is_some() && available.is_some_and(|available| available.reason == condition.reason)
+    }
+
+    /// A condition's message, without the advice to write an annotation, which `promote` does for a person.
+    pub fn message_of(&self, condition: &Condition) -> String {
+        let blocked = self.status.blocked.as_ref().filter(|_| self.is_about_blocked_election(condition));
+        blocked.map_or(&condition.message, |blocked| &blocked.message).clone()
+    }
+
     /// Whether the status describes the spec as it is.
     pub fn is_current(&self) -> bool {
         Some(self.status.observed_generation) == self.database.metadata.generation

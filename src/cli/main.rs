@@ -3,6 +3,7 @@
 mod backups;
 mod complete;
 mod connect;
+mod failure;
 mod kubectl;
 mod logs;
 mod power;
@@ -17,11 +18,12 @@ mod waiting;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use failure::{Failure, Result};
 use kubectl::Kubectl;
 use screen::{BAD, DIM, paint};
-use waiting::Ending;
+use waiting::Change;
 
 /// See and run replicated PostgreSQL and MySQL databases.
 #[derive(Parser)]
@@ -61,52 +63,10 @@ enum Command {
     Report(report::Options),
 }
 
-/// What every command that changes a Database takes.
-#[derive(Args)]
-struct Change {
-    /// The Database
-    name: String,
-    #[command(flatten)]
-    ending: Ending,
-}
-
-/// One line that says what is wrong, and one that says what to do.
-#[derive(Debug)]
-struct Failure {
-    message: String,
-    hint: Option<String>,
-}
-
-type Result<T = ()> = std::result::Result<T, Failure>;
-
-impl Failure {
-    fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: Some(hint.into()) }
-    }
-
-    /// `wanted` is none of `known`.
-    fn unknown(message: String, wanted: &str, known: &[String]) -> Self {
-        let nearest = known.iter().min_by_key(|name| strsim::damerau_levenshtein(name, wanted));
-        match nearest.filter(|name| strsim::damerau_levenshtein(name, wanted) <= 2 && known.len() > 5) {
-            Some(name) => Self::new(message, format!("did you mean {name}?")),
-            None if known.len() > 10 => {
-                Self::new(message, format!("there are {}, such as {}", known.len(), known[..3].join(", ")))
-            }
-            None => Self::new(message, format!("choose from: {}", known.join(", "))),
-        }
-    }
-}
-
-impl<E: std::error::Error> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self { message: error.to_string(), hint: None }
-    }
-}
-
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     if let Some(("__complete", words)) = words.split_first().map(|(first, rest)| (first.as_str(), rest)) {
-        complete::run(words);
+        complete::run(Cli::command(), words);
         return ExitCode::SUCCESS;
     }
     let (failure, code) = match Cli::try_parse().map(run) {

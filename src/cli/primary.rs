@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use database_operator::api::ConditionType;
 use database_operator::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -13,9 +14,6 @@ use crate::kubectl::{Found, Kubectl};
 use crate::screen::{BAD, paint};
 use crate::waiting::{Progress, STALL_GRACE};
 use crate::{Change, Failure, Result, status};
-
-/// The reasons of `Available` under which the operator takes a forced promotion.
-pub const FORCEABLE: [&str; 3] = ["TooFewVoters", "NoSynchronousCopy", "MembersLost"];
 
 #[derive(clap::Args)]
 pub struct Switchover {
@@ -46,7 +44,7 @@ pub fn switch_over(kubectl: &Kubectl, Switchover { change, member }: &Switchover
     if wanted.is_some() && wanted == found.status.primary_instance {
         return change.ending.conclude(&found, &format!("{} is the primary already", wanted.unwrap_or_default()));
     }
-    if !found.status.is("Available") {
+    if !found.status.is(ConditionType::Available) {
         return Err(Failure::new(format!("{} has no working primary to hand over", change.name), see));
     }
     let mut replicas = found.status.members.iter().filter(|member| member.ready && member.role == "replica");
@@ -67,8 +65,8 @@ pub fn promote(kubectl: &Kubectl, Promote { change, member, force, yes }: &Promo
             "leave out --no-wait",
         ));
     }
-    let Some(blocked) = found.status.condition("Available").filter(|own| FORCEABLE.contains(&&*own.reason)) else {
-        let hint = if found.status.is("Available") {
+    let Some(blocked) = &found.status.blocked else {
+        let hint = if found.status.is(ConditionType::Available) {
             found.command("switchover", &pod)
         } else {
             found.command("status", "--watch")
@@ -77,12 +75,7 @@ pub fn promote(kubectl: &Kubectl, Promote { change, member, force, yes }: &Promo
     };
     let members = status::members(kubectl, &found);
     let others: Vec<_> = members.iter().map(|member| member.name.as_str()).filter(|name| *name != pod).collect();
-    anstream::eprintln!(
-        "{}: {}.\n\n{}\n",
-        change.name,
-        status::cause(&blocked.message),
-        status::member_table(&members)
-    );
+    anstream::eprintln!("{}: {}.\n\n{}\n", change.name, blocked.message, status::member_table(&members));
     anstream::eprintln!(
         "{} every commit that {pod} lacks, also if its client was told that it succeeded.",
         paint(BAD, "Lost for good:")
@@ -122,7 +115,8 @@ fn confirm(pod: &str) -> Result {
 fn request(kubectl: &Kubectl, change: &Change, before: &Found, annotation: &str, pod: &str) -> Result {
     let annotate =
         |value: Option<String>| kubectl.patch(&change.name, &json!({"metadata": {"annotations": {annotation: value}}}));
-    let epoch = epoch_to_name(before);
+    // Without a record, `status.epoch` isn't the one that the volumes hold.
+    let epoch = before.status.blocked.as_ref().map(|blocked| blocked.epoch).or(before.status.epoch).unwrap_or_default();
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         flag::register_conditional_shutdown(signal, 1, Arc::clone(&interrupted))?;
@@ -145,24 +139,22 @@ fn request(kubectl: &Kubectl, change: &Change, before: &Found, annotation: &str,
     change.ending.conclude(&after, &said.map_or(format!("{pod} is the primary"), |action| action.message.clone()))
 }
 
-/// Without a record, only the operator's message has the epoch that the volumes hold.
-fn epoch_to_name(found: &Found) -> i64 {
-    let asked = found.status.condition("Available").and_then(|own| own.message.rsplit_once("=POD@")?.1.parse().ok());
-    asked.or(found.status.epoch).unwrap_or_default()
-}
-
 fn progress(before: &Found, found: &Found, epoch: i64, pod: &str) -> Progress {
     let status = &found.status;
     let is_changing = status.replication.as_ref().is_some_and(|record| record.change.is_some());
-    let available = status.condition("Available");
+    let available = status.condition(ConditionType::Available);
     let refusal = status.last_action.as_ref().filter(|action| action.result == "Refused");
-    match status.primary_instance.as_deref().filter(|_| status.epoch > Some(epoch) && status.is("Available")) {
+    match status
+        .primary_instance
+        .as_deref()
+        .filter(|_| status.epoch > Some(epoch) && status.is(ConditionType::Available))
+    {
         Some(primary) if primary == pod => Progress::Done,
         Some(primary) => {
             Progress::Failed(Failure::new(format!("{primary} became the primary instead"), found.command("status", "")))
         }
         None if is_changing || status.epoch > Some(epoch) => {
-            Progress::Doing(available.map(|own| status::cause(&own.message).into()).unwrap_or_default())
+            Progress::Doing(available.map(|condition| found.message_of(condition)).unwrap_or_default())
         }
         // The same refusal isn't written twice, so an earlier one counts if it lasts.
         None => match refusal {

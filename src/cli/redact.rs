@@ -68,7 +68,9 @@ pub fn object(value: &mut Value) {
                     }
                     // It is the end of the container's log.
                     ("terminated", Value::Object(end)) => end.get_mut("message").into_iter().for_each(hide),
-                    ("env", Value::Array(all)) => all.iter_mut().filter_map(|own| own.get_mut("value")).for_each(hide),
+                    ("env", Value::Array(all)) => {
+                        all.iter_mut().filter_map(|variable| variable.get_mut("value")).for_each(hide)
+                    }
                     ("parameters" | "appliedParameters", Value::Object(all)) => {
                         let is_secret = |name: &str| {
                             ["pass", "secret", "token", "credential", "key", "conninfo"]

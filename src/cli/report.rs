@@ -106,7 +106,9 @@ fn own_pods(kubectl: &Kubectl, found: &Found) -> Parts {
         let name = pod.name_any();
         let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
         // Other people's sidecars log what they like.
-        for container in containers.filter(|own| ["database", "backup", "restore"].contains(&own.name.as_str())) {
+        for container in
+            containers.filter(|container| ["database", "backup", "restore"].contains(&container.name.as_str()))
+        {
             let log = |previous: &str| {
                 kubectl
                     .text(&["logs", &name, "--container", &container.name, LINES, previous])

@@ -106,7 +106,7 @@ fn manifest(source: &Found, options: &Options) -> Value {
     }
     // The labels may decide which operator manages it. A tool that deployed the source would prune the copy.
     let is_claim =
-        |key: &str| DEPLOYERS.iter().any(|domain| key.split('/').next().is_some_and(|own| own.ends_with(domain)));
+        |key: &str| DEPLOYERS.iter().any(|domain| key.split('/').next().is_some_and(|prefix| prefix.ends_with(domain)));
     let labels = source.database.metadata.labels.iter().flatten().filter(|(key, _)| !is_claim(key));
     let mut metadata = json!({"name": options.new_name, "namespace": source.names.namespace});
     labels.for_each(|(key, value)| metadata["labels"][key] = json!(value));

@@ -3,6 +3,8 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use database_operator::api::ConditionType;
+use database_operator::api::Reason;
 use database_operator::api::names::METRICS_PORT;
 use database_operator::api::{DatabaseStatus, MemberStatus, Phase, Truth};
 use k8s_openapi::api::core::v1::Pod;
@@ -12,7 +14,6 @@ use serde_json::json;
 
 use crate::Result;
 use crate::kubectl::{Found, Kubectl};
-use crate::primary::FORCEABLE;
 use crate::screen::{self, BAD, BOLD, DIM, DOUBTFUL, Format, GOOD, Output, ago, bytes, moment, paint};
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -53,7 +54,7 @@ impl Member {
 }
 
 #[derive(Serialize)]
-struct Problem {
+struct Advice {
     reason: String,
     message: String,
     next: String,
@@ -108,7 +109,7 @@ pub fn render(kubectl: &Kubectl, name: &str, output: &Output) -> Result<String> 
     more.into_iter().for_each(|(key, value)| whole[key] = value);
     output.render(&whole, || {
         let table = (!members.is_empty()).then(|| member_table(&members));
-        let advice = problems.iter().map(|Problem { reason, message, next }| {
+        let advice = problems.iter().map(|Advice { reason, message, next }| {
             format!("{} {message}\n{} {next}", paint(BAD, format!("{reason}:")), paint(BOLD, "Next:"))
         });
         [summary(&found)].into_iter().chain(table).chain(advice).collect::<Vec<_>>().join("\n\n")
@@ -145,7 +146,7 @@ pub fn members(kubectl: &Kubectl, found: &Found) -> Vec<Member> {
         }
     };
     std::thread::scope(|scope| {
-        let reading: Vec<_> = found.status.members.iter().map(|own| scope.spawn(|| member(own.clone()))).collect();
+        let reading: Vec<_> = found.status.members.iter().map(|shown| scope.spawn(|| member(shown.clone()))).collect();
         reading.into_iter().filter_map(|thread| thread.join().ok()).collect()
     })
 }
@@ -176,7 +177,7 @@ pub fn member_table(members: &[Member]) -> String {
 fn summary(found: &Found) -> String {
     let (spec, status) = (&found.database.spec, &found.status);
     let colour = match status.phase {
-        Phase::Running | Phase::BackingUp | Phase::Hibernated if status.is("Ready") => GOOD,
+        Phase::Running | Phase::BackingUp | Phase::Hibernated if status.is(ConditionType::Ready) => GOOD,
         Phase::Failed => BAD,
         _ => DOUBTFUL,
     };
@@ -201,7 +202,10 @@ fn summary(found: &Found) -> String {
     let rows = [
         (
             "Doing",
-            status.condition("Reconciling").filter(|_| status.is("Reconciling")).map(|own| cause(&own.message).into()),
+            status
+                .condition(ConditionType::Reconciling)
+                .filter(|_| status.is(ConditionType::Reconciling))
+                .map(|condition| found.message_of(condition)),
         ),
         ("Host", status.connection_info.as_ref().map(|info| format!("{}:{}", info.host, info.port))),
         ("Backup", Some(backups)),
@@ -215,16 +219,11 @@ fn summary(found: &Found) -> String {
     format!("{title}\n{}", screen::table(&[], rows))
 }
 
-/// A condition's message, without the annotation that `promote` writes for a person.
-pub fn cause(message: &str) -> &str {
-    message.split(". To go on without them").next().unwrap_or(message)
-}
-
-fn problems(found: &Found, members: &[Member]) -> Vec<Problem> {
-    let (status, mut problems) = (&found.status, Vec::<Problem>::new());
+fn problems(found: &Found, members: &[Member]) -> Vec<Advice> {
+    let (status, mut problems) = (&found.status, Vec::<Advice>::new());
     let mut add = |reason: &str, message: &str, next: String| {
         if !problems.iter().any(|known| known.reason == reason) {
-            problems.push(Problem { reason: reason.into(), message: cause(message).into(), next });
+            problems.push(Advice { reason: reason.into(), message: message.into(), next });
         }
     };
     if !found.is_current() {
@@ -232,25 +231,38 @@ fn problems(found: &Found, members: &[Member]) -> Vec<Problem> {
             "if this lasts, check that an operator runs, and that its namespaces and selector cover this Database";
         add("Unseen", "the operator hasn't seen the latest spec", next.into());
     }
-    let is_expected = found.database.spec.hibernate || (!status.is_established() && !status.is("Stalled"));
+    let is_expected = found.database.spec.hibernate || (!status.is_established() && !status.is(ConditionType::Stalled));
     let bad = [
-        ("Stalled", Truth::True),
-        ("Available", Truth::False),
-        ("Degraded", Truth::True),
-        ("SpecUnused", Truth::True),
-        ("BackupHealthy", Truth::False),
-        ("ArchivingHealthy", Truth::False),
+        (ConditionType::Stalled, Truth::True),
+        (ConditionType::Available, Truth::False),
+        (ConditionType::Degraded, Truth::True),
+        (ConditionType::SpecUnused, Truth::True),
+        (ConditionType::BackupHealthy, Truth::False),
+        (ConditionType::ArchivingHealthy, Truth::False),
     ];
-    for own in bad.into_iter().filter_map(|(kind, truth)| status.condition(kind).filter(|own| own.status == truth)) {
-        let is_told = status.is("Stalled") && !FORCEABLE.contains(&&*own.reason);
-        if own.kind != "Available" || !(is_expected || is_told) {
-            add(&own.reason, &own.message, next_step(found, members, &own.reason));
+    for (kind, truth) in bad {
+        let Some(condition) = status.condition(kind).filter(|condition| condition.status == truth) else { continue };
+        let is_forceable = found.is_about_blocked_election(condition);
+        let is_told = status.is(ConditionType::Stalled) && !is_forceable;
+        if kind != ConditionType::Available || !(is_expected || is_told) {
+            let next = match is_forceable {
+                true => format!(
+                    "bring the members back; if they are lost for good: {}",
+                    found.command("promote", "MEMBER --force")
+                ),
+                false => next_step(found, members, condition.reason()),
+            };
+            add(&condition.reason, &found.message_of(condition), next);
         }
     }
-    if status.condition("BackupHealthy").is_some_and(|own| own.reason == "NoBackupYet") && status.is("Available") {
+    if status
+        .condition(ConditionType::BackupHealthy)
+        .is_some_and(|condition| condition.reason() == Some(Reason::NoBackupYet))
+        && status.is(ConditionType::Available)
+    {
         add("NoBackupYet", "nothing can be restored before the first backup", found.command("backup", ""));
     }
-    for member in members.iter().filter(|_| status.is("Available")) {
+    for member in members.iter().filter(|_| status.is(ConditionType::Available)) {
         if member.disk_percent() >= Some(FILLING) {
             let next = "raise spec.storageSize, or set spec.storageAutoGrow";
             add("DiskFilling", &format!("the volume of {} is nearly full", member.name), next.into());
@@ -262,35 +274,47 @@ fn problems(found: &Found, members: &[Member]) -> Vec<Problem> {
     problems
 }
 
-fn next_step(found: &Found, members: &[Member], reason: &str) -> String {
+fn next_step(found: &Found, members: &[Member], reason: Option<Reason>) -> String {
     let (name, namespace) = (&found.names.name, &found.names.namespace);
     let down = members.iter().find(|member| !member.ready).map_or("", |member| &member.name);
     let do_so = "do as that says";
+    let Some(reason) = reason else { return do_so.into() };
     match reason {
-        _ if FORCEABLE.contains(&reason) => {
-            format!("bring the members back; if they are lost for good: {}", found.command("promote", "MEMBER --force"))
-        }
-        "InvalidSpec" | "ImageUnavailable" | "RestoreFailed" | "DataExists" | "DiskFull" | "GrowthFailed"
-        | "NoEffect" | "Paused" => {
+        Reason::InvalidSpec
+        | Reason::ImageUnavailable
+        | Reason::RestoreFailed
+        | Reason::DataExists
+        | Reason::DiskFull
+        | Reason::GrowthFailed
+        | Reason::NoEffect
+        | Reason::Paused => {
             format!("correct the spec: kubectl edit database {name} -n {namespace}")
         }
-        "Unschedulable" | "ClaimUnbound" | "PodMissing" | "Rejected" => {
+        Reason::Unschedulable | Reason::ClaimUnbound | Reason::PodMissing | Reason::Rejected => {
             format!("{do_so}; there is more in kubectl events --types Warning -n {namespace}")
         }
-        "MembersDown" | "FewerCopies" => format!("it heals by itself; if this lasts: {}", found.command("logs", down)),
-        "MemberFailing" | "ContainerFailing" => found.command("logs", down),
-        "Electing" | "SwitchingOver" | "PrimaryStarting" | "Waking" | "WaitingForMembers" => {
+        Reason::MembersDown | Reason::FewerCopies => {
+            format!("it heals by itself; if this lasts: {}", found.command("logs", down))
+        }
+        Reason::MemberFailing | Reason::ContainerFailing => found.command("logs", down),
+        Reason::Electing
+        | Reason::SwitchingOver
+        | Reason::PrimaryStarting
+        | Reason::Waking
+        | Reason::WaitingForMembers => {
             format!("it goes on by itself: {}", found.command("status", "--watch"))
         }
-        "LogsDamaged" => {
+        Reason::LogsDamaged => {
             format!("find what alters the store; this ends with the next backup: {}", found.command("backup", ""))
         }
-        "BackupFailed" => format!("mend the cause, then: {}", found.command("backup", "")),
-        "ArchiveGap" if found.database.spec.backup.as_ref().is_some_and(|backup| !backup.suspend) => {
+        Reason::BackupFailed => format!("mend the cause, then: {}", found.command("backup", "")),
+        Reason::ArchiveGap if found.database.spec.backup.as_ref().is_some_and(|backup| !backup.suspend) => {
             format!("it goes on by itself: {}", found.command("status", "--watch"))
         }
-        "BackupOverdue" | "ArchiveGap" => found.command("backup", ""),
-        "ArchivingFailed" | "ArchivingBehind" => "mend the store or spec.backup.s3; archiving goes on by itself".into(),
+        Reason::BackupOverdue | Reason::ArchiveGap => found.command("backup", ""),
+        Reason::ArchivingFailed | Reason::ArchivingBehind => {
+            "mend the store or spec.backup.s3; archiving goes on by itself".into()
+        }
         _ => do_so.into(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use database_operator::api::ConditionType;
 use database_operator::api::Truth;
 
 use crate::kubectl::{Found, Kubectl};
@@ -37,6 +38,15 @@ pub enum Progress {
     /// It needs a person, if this lasts.
     Stalled(String),
     Failed(Failure),
+}
+
+/// What every command that changes a Database takes.
+#[derive(clap::Args)]
+pub struct Change {
+    /// The Database
+    pub name: String,
+    #[command(flatten)]
+    pub ending: Ending,
 }
 
 impl Ending {
@@ -92,11 +102,11 @@ impl Ending {
 /// `Done` once the Database is `Ready`.
 pub fn readiness(found: &Found) -> Progress {
     let status = &found.status;
-    match status.condition("Ready").filter(|_| found.is_current()) {
+    match status.condition(ConditionType::Ready).filter(|_| found.is_current()) {
         None if status.conditions.is_empty() => Progress::Stalled("no operator has taken it up".into()),
         None => Progress::Doing("waiting for the operator".into()),
         Some(ready) if ready.status == Truth::True => Progress::Done,
-        Some(ready) if status.is("Stalled") => Progress::Stalled(ready.message.clone()),
+        Some(ready) if status.is(ConditionType::Stalled) => Progress::Stalled(ready.message.clone()),
         Some(ready) => Progress::Doing(format!("{:?}: {}", status.phase, ready.message)),
     }
 }

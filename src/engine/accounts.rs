@@ -10,7 +10,7 @@ use aws_lc_rs::pbkdf2;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
-use crate::api::{LogicalDatabase, Privileges, Refusal, User};
+use crate::api::{LogicalDatabase, Privileges, Problem, User};
 
 pub(super) const DATABASE: &str = "database";
 pub(super) const USER: &str = "user";
@@ -29,6 +29,14 @@ pub struct Accounts {
 pub struct Login {
     pub user: User,
     pub password: String,
+}
+
+/// What the server refused in a sync that ran to its end.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Refused {
+    pub problems: Vec<Problem>,
+    /// A declared user is among them, and so may still have a password that isn't the one in its Secret.
+    pub includes_a_login: bool,
 }
 
 /// What a user may do.
@@ -117,12 +125,12 @@ pub(super) trait Session {
     async fn close(self) -> Result<()>;
 }
 
-pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Result<Vec<Refusal>> {
+pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Result<Refused> {
     let mut inventory = session.inventory().await?;
-    let mut refusals = Vec::new();
+    let mut problems = Vec::new();
     let mut tolerate = |field: String, cure: &str, result: Result<()>| match result {
         Err(error) if S::is_refusal(&error) => {
-            refusals.push(Refusal::invalid(&field, format!("the server refused it ({error}); {cure}")));
+            problems.push(Problem::invalid(&field, format!("the server refused it ({error}); {cure}")));
             Ok(())
         }
         result => result,
@@ -135,9 +143,10 @@ pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Resul
     let managed =
         inventory.noted(DATABASE).map(|(name, _)| name).filter(|name| inventory.databases.contains_key(*name));
     let managed: BTreeSet<String> = managed.map(String::from).collect();
-    let mut obstacles = Vec::new();
+    let (mut obstacles, mut includes_a_login) = (Vec::new(), false);
     for login in &wanted.logins {
         let result = sync_user(&mut session, &inventory, &managed, login).await.map(|found| obstacles.extend(found));
+        includes_a_login |= result.is_err();
         tolerate(format!("users[{}]", login.user.name), "choose another name", result)?;
     }
     for (name, note) in inventory.noted(USER) {
@@ -170,22 +179,22 @@ pub(super) async fn sync<S: Session>(mut session: S, wanted: &Accounts) -> Resul
     let users: Vec<_> = inventory.noted(USER).map(|(name, _)| name).collect();
     obstacles.extend(session.hand_over_broken(&users).await?);
     let cure = "repair or drop it, or end the transaction that holds it";
-    refusals.extend(obstacles.iter().map(|obstacle| Refusal::invalid("users", format!("{obstacle}; {cure}"))));
+    problems.extend(obstacles.iter().map(|obstacle| Problem::invalid("users", format!("{obstacle}; {cure}"))));
     for database in wanted.databases.iter().filter(|database| database.encoding.is_some() || database.locale.is_some())
     {
-        refusals.extend(refuse_other_locale(&mut session, database).await?);
+        problems.extend(refuse_other_locale(&mut session, database).await?);
     }
     session.close().await?;
-    Ok(refusals)
+    Ok(Refused { problems, includes_a_login })
 }
 
 /// Another encoding or locale would mean rewriting every table.
-async fn refuse_other_locale(session: &mut impl Session, database: &LogicalDatabase) -> Result<Vec<Refusal>> {
+async fn refuse_other_locale(session: &mut impl Session, database: &LogicalDatabase) -> Result<Vec<Problem>> {
     let found = session.other_encoding_and_locale(database).await?;
-    let refuse = |(field, own): (&str, Option<String>)| {
+    let refuse = |(field, found): (&str, Option<String>)| {
         let cure = "set it to that or remove it, or declare another database and load a dump into it";
-        let problem = format!("the database exists with {}, and this is used only at creation; {cure}", own?);
-        Some(Refusal::invalid(&format!("databases[{}].{field}", database.name), problem))
+        let problem = format!("the database exists with {}, and this is used only at creation; {cure}", found?);
+        Some(Problem::invalid(&format!("databases[{}].{field}", database.name), problem))
     };
     Ok(["encoding", "locale"].into_iter().zip(found).filter_map(refuse).collect())
 }
@@ -194,7 +203,7 @@ impl Inventory {
     fn noted(&self, kind: &str) -> impl Iterator<Item = (&str, &str)> {
         self.notes
             .iter()
-            .filter(move |((own, _), _)| own == kind)
+            .filter(move |((noted, _), _)| noted == kind)
             .map(|((_, name), note)| (name.as_str(), note.as_str()))
     }
 
@@ -244,7 +253,7 @@ async fn sync_user<S: Session>(
     let kept_fingerprint = current
         .filter(|_| kept.is_some())
         .map(|found| fingerprint(&login.password, &found.credential))
-        .filter(|own| noted.as_ref().is_some_and(|note| note.fingerprint == *own));
+        .filter(|credential| noted.as_ref().is_some_and(|note| note.fingerprint == *credential));
 
     let is_whole = found.is_some_and(|found| found.grants.is_superset(&S::grants(&rights)));
 

@@ -1,8 +1,9 @@
 //! The claims for the members' data and for the backups.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::retained_metadata;
+use super::metadata;
 use crate::api::names::{BACKUP, MEMBER};
 use crate::api::{Backup, Desired};
 
@@ -13,30 +14,30 @@ pub fn quantity(bytes: u64) -> String {
     format!("{}{suffix}", bytes / unit)
 }
 
-pub fn spec(bytes: u64, class: Option<&str>) -> Value {
-    let mut spec = json!({
-        "accessModes": ["ReadWriteOnce"],
-        "volumeMode": "Filesystem",
-        "resources": {"requests": {"storage": quantity(bytes)}},
-    });
-    if let Some(class) = class {
-        spec["storageClassName"] = class.into();
+pub fn spec(bytes: u64, class: Option<&str>) -> PersistentVolumeClaimSpec {
+    let requests = [("storage".into(), Quantity(quantity(bytes)))].into();
+    PersistentVolumeClaimSpec {
+        access_modes: Some(vec!["ReadWriteOnce".into()]),
+        volume_mode: Some("Filesystem".into()),
+        resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
+        storage_class_name: class.map(String::from),
+        ..Default::default()
     }
-    spec
 }
 
-fn claim(metadata: Value, spec: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
+pub fn data(desired: &Desired, name: &str, bytes: u64) -> PersistentVolumeClaim {
+    PersistentVolumeClaim {
+        metadata: metadata::retained(desired, name, MEMBER),
+        spec: Some(spec(bytes, desired.storage_class.as_deref())),
+        status: None,
+    }
 }
 
-pub fn data(desired: &Desired, name: &str, bytes: u64) -> Value {
-    claim(retained_metadata(desired, name, MEMBER), spec(bytes, desired.storage_class.as_deref()))
-}
-
-pub fn backups(desired: &Desired, backup: &Backup, bytes: u64) -> Value {
+pub fn backups(desired: &Desired, backup: &Backup, bytes: u64) -> PersistentVolumeClaim {
     let class = backup.volume.as_ref().and_then(|volume| volume.storage_class_name.as_deref());
-    claim(
-        retained_metadata(desired, &desired.names.backup(), BACKUP),
-        spec(bytes, class.or(desired.storage_class.as_deref())),
-    )
+    PersistentVolumeClaim {
+        metadata: metadata::retained(desired, &desired.names.backup(), BACKUP),
+        spec: Some(spec(bytes, class.or(desired.storage_class.as_deref()))),
+        status: None,
+    }
 }

@@ -1,8 +1,11 @@
 //! The backup CronJob. Its pods read a member over the network, and never mount a data claim.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::batch::v1::{CronJob, CronJobSpec, Job, JobSpec, JobTemplateSpec};
+use k8s_openapi::api::core::v1::{Affinity, PodAffinity, PodSpec, PodTemplateSpec, Volume};
+use kube::api::ObjectMeta;
 
-use super::{AgentImage, PodSettings, claims, labels, owned_metadata, pod};
+use super::volumes::{self, mount};
+use super::{AgentImage, PodSettings, claims, metadata, pod};
 use crate::api::names::{BACKUP, COMPONENT_LABEL, RESTORE};
 use crate::api::{Desired, DesiredBackup};
 use crate::backup::access::BACKUP_FILE;
@@ -11,7 +14,7 @@ use crate::engine;
 
 pub const CLAIM: &str = "/backups";
 /// A finished pod keeps its scratch volume.
-const KEPT_SECONDS: u32 = 3600;
+const KEPT_SECONDS: i32 = 3600;
 
 /// Where a Job unpacks a copy of the data.
 #[derive(Debug, PartialEq)]
@@ -21,89 +24,98 @@ pub enum Scratch {
     NodeDisk,
 }
 
-/// A Job that no schedule has made, from what `render` gave.
-pub fn job(desired: &Desired, cron_job: &Value, name: &str, is_after_gap: bool) -> Value {
-    let mut spec = cron_job["spec"]["jobTemplate"]["spec"].clone();
-    if let Some(flags) = spec["template"]["spec"]["containers"][0]["args"].as_array_mut() {
-        flags.extend(is_after_gap.then(|| "--after-gap".into()));
-    }
-    json!({
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": owned_metadata(desired, name, BACKUP),
-        "spec": spec,
-    })
+/// All that a backup's pod is made from.
+pub struct BackupPod<'a> {
+    pub desired: &'a Desired,
+    pub backup: &'a DesiredBackup,
+    pub members: &'a PodSettings,
+    pub agent: &'a AgentImage,
+    pub data_bytes: u64,
+    pub scratch: Scratch,
 }
 
-pub fn render(
-    desired: &Desired,
-    backup: &DesiredBackup,
-    members: &PodSettings,
-    agent: &AgentImage,
-    data_bytes: u64,
-    scratch: &Scratch,
-) -> Value {
-    let names = &desired.names;
-    let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
-    let flags = [
-        format!("--engine={}", desired.engine.profile().name),
-        format!("--hosts={}", (0..desired.replicas).map(host).collect::<Vec<_>>().join(",")),
-        format!("--access={}/{BACKUP_FILE}", pod::STORE),
-        format!("--retention-days={}", backup.spec.retention),
-        format!("--volume-bytes={data_bytes}"),
-        "--report=/dev/termination-log".into(),
-    ];
-    let flags = flags.into_iter().chain((!backup.spec.verify).then(|| "--no-verify".into()));
-    let container = json!({
-        "name": BACKUP,
-        "command": [pod::BINARY, "backup"],
-        "args": flags.chain(pod::path_flags()).collect::<Value>(),
-    });
-    let scratch = match scratch {
-        _ if !backup.spec.verify && !engine::backup_needs_scratch(desired.engine) => {
-            json!({"name": "scratch", "emptyDir": {}})
-        }
-        Scratch::Volume(class) => {
-            let spec = claims::spec(data_bytes, class.as_deref());
-            json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
-        }
-        Scratch::NodeDisk => json!({"name": "scratch", "emptyDir": {"sizeLimit": claims::quantity(data_bytes)}}),
-    };
-    let (mount, store) = pod::store(names, &[BACKUP_FILE]);
-    let (mut mounts, mut volumes) =
-        (vec![mount, json!({"name": "scratch", "mountPath": pod::VOLUME})], vec![store, scratch]);
-    if backup.spec.s3.is_none() {
-        mounts.push(json!({"name": "claim", "mountPath": CLAIM}));
-        volumes.push(json!({"name": "claim", "persistentVolumeClaim": {"claimName": names.backup()}}));
+pub fn render(pod: &BackupPod, is_suspended: bool) -> CronJob {
+    let (desired, spec) = (pod.desired, &pod.backup.spec);
+    let job_metadata = ObjectMeta { labels: Some(metadata::labels(desired, BACKUP)), ..Default::default() };
+    CronJob {
+        metadata: metadata::owned(desired, &desired.names.backup(), BACKUP),
+        spec: Some(CronJobSpec {
+            schedule: spec.schedule.trim().into(),
+            time_zone: Some(spec.time_zone.as_deref().unwrap_or("UTC").into()),
+            suspend: Some(is_suspended),
+            concurrency_policy: Some("Forbid".into()),
+            successful_jobs_history_limit: Some(1),
+            failed_jobs_history_limit: Some(1),
+            job_template: JobTemplateSpec { metadata: Some(job_metadata), spec: Some(pod.job_spec(false)) },
+            ..Default::default()
+        }),
+        status: None,
     }
-    let settings = PodSettings { resources: backup.resources.clone(), ..members.clone() };
-    let mut pod = pod::spec(&settings, agent, &names.backup_tls_secret(), container, mounts, volumes);
-    // A restore may have the claim attached to its node.
-    let term =
-        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {COMPONENT_LABEL: RESTORE}}});
-    let beside = json!([{"weight": 100, "podAffinityTerm": term}]);
-    pod["affinity"] = json!({"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": beside}});
-    pod["restartPolicy"] = json!("Never");
-    json!({
-        "apiVersion": "batch/v1",
-        "kind": "CronJob",
-        "metadata": owned_metadata(desired, &names.backup(), BACKUP),
-        "spec": {
-            "schedule": backup.spec.schedule.trim(),
-            "timeZone": backup.spec.time_zone.as_deref().unwrap_or("UTC"),
-            "suspend": backup.spec.suspend,
-            "concurrencyPolicy": "Forbid",
-            "successfulJobsHistoryLimit": 1,
-            "failedJobsHistoryLimit": 1,
-            "jobTemplate": {
-                "metadata": {"labels": labels(desired, BACKUP)},
-                "spec": {
-                    "backoffLimit": 1,
-                    "activeDeadlineSeconds": DEADLINE.num_seconds(),
-                    "ttlSecondsAfterFinished": KEPT_SECONDS,
-                    "template": {"metadata": settings.metadata(labels(desired, BACKUP)), "spec": pod},
-                },
-            },
-        },
-    })
+}
+
+/// A Job that no schedule has made.
+pub fn job(pod: &BackupPod, name: &str, is_after_gap: bool) -> Job {
+    Job { metadata: metadata::owned(pod.desired, name, BACKUP), spec: Some(pod.job_spec(is_after_gap)), status: None }
+}
+
+impl BackupPod<'_> {
+    fn job_spec(&self, is_after_gap: bool) -> JobSpec {
+        let metadata = pod::metadata(self.members, metadata::labels(self.desired, BACKUP));
+        JobSpec {
+            backoff_limit: Some(1),
+            active_deadline_seconds: Some(DEADLINE.num_seconds()),
+            ttl_seconds_after_finished: Some(KEPT_SECONDS),
+            template: PodTemplateSpec { metadata: Some(metadata), spec: Some(self.pod_spec(is_after_gap)) },
+            ..Default::default()
+        }
+    }
+
+    fn pod_spec(&self, is_after_gap: bool) -> PodSpec {
+        let names = &self.desired.names;
+        let (store_mount, store) = pod::store(names, &[BACKUP_FILE]);
+        let mut mounts = vec![store_mount, mount("scratch", pod::VOLUME)];
+        let mut volumes = vec![store, self.scratch_volume()];
+        if self.backup.spec.s3.is_none() {
+            mounts.push(mount("claim", CLAIM));
+            volumes.push(volumes::claim("claim", &names.backup(), false));
+        }
+        // A restore may have the claim attached to its node.
+        let restores = metadata::matching([(COMPONENT_LABEL.into(), RESTORE.into())].into());
+        let beside = vec![pod::affinity_term(100, pod::NODE_TOPOLOGY, restores)];
+        let beside =
+            PodAffinity { preferred_during_scheduling_ignored_during_execution: Some(beside), ..Default::default() };
+        let settings = PodSettings { resources: self.backup.resources.clone(), ..self.members.clone() };
+        let container = pod::container(BACKUP, "backup", self.flags(is_after_gap));
+        PodSpec {
+            affinity: Some(Affinity { pod_affinity: Some(beside), ..Default::default() }),
+            restart_policy: Some("Never".into()),
+            ..pod::spec(&settings, self.agent, &names.backup_tls_secret(), container, mounts, volumes)
+        }
+    }
+
+    fn flags(&self, is_after_gap: bool) -> Vec<String> {
+        let (desired, names) = (self.desired, &self.desired.names);
+        let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
+        let mut flags = vec![
+            format!("--engine={}", desired.engine.profile().name),
+            format!("--hosts={}", (0..desired.replicas).map(host).collect::<Vec<_>>().join(",")),
+            format!("--access={}/{BACKUP_FILE}", pod::STORE),
+            format!("--retention-days={}", self.backup.spec.retention),
+            format!("--volume-bytes={}", self.data_bytes),
+            format!("--report={}", pod::TERMINATION_LOG),
+        ];
+        flags.extend((!self.backup.spec.verify).then(|| "--no-verify".into()));
+        flags.extend(pod::path_flags());
+        flags.extend(is_after_gap.then(|| "--after-gap".into()));
+        flags
+    }
+
+    fn scratch_volume(&self) -> Volume {
+        let needs_room = self.backup.spec.verify || engine::backup_needs_scratch(self.desired.engine);
+        match &self.scratch {
+            _ if !needs_room => volumes::on_node_disk("scratch", None),
+            Scratch::Volume(class) => volumes::ephemeral("scratch", claims::spec(self.data_bytes, class.as_deref())),
+            Scratch::NodeDisk => volumes::on_node_disk("scratch", Some(claims::quantity(self.data_bytes))),
+        }
+    }
 }

@@ -1,87 +1,51 @@
-//! What member pods and backup pods share: our binary on the engine's image, at the `restricted` level.
+//! What member pods and Job pods share: our binary on the engine's image, at the `restricted` level.
 
-use k8s_openapi::api::core::v1::ResourceRequirements;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, ContainerPort, LocalObjectReference, PodAffinityTerm, PodSecurityContext, PodSpec,
+    SeccompProfile, SecurityContext, Volume, VolumeMount, WeightedPodAffinityTerm,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::ObjectMeta;
 
+use super::metadata::Labels;
+use super::volumes::{self, mount, mount_read_only};
+use super::{AgentImage, PodSettings};
 use crate::api::names::Names;
-use crate::api::{PodOptions, quantity};
-use crate::util::short_hash;
 
 /// The stock images' own user and group.
 const USER: i64 = 999;
 const TOOLS: &str = "/operator";
-pub const BINARY: &str = "/operator/database-operator";
+const BINARY: &str = "/operator/database-operator";
 /// Outside every path that the stock images declare as a volume.
 pub const VOLUME: &str = "/var/lib/database";
 pub const RUN: &str = "/run/database";
 pub const STORE: &str = "/etc/database/store";
 pub const TLS: &str = "/etc/database/tls";
+/// The kubelet copies this file into the pod's status when the container ends.
+pub const TERMINATION_LOG: &str = "/dev/termination-log";
+pub const NODE_TOPOLOGY: &str = "kubernetes.io/hostname";
 
-/// The operator's own image, from which pods copy the binary.
-#[derive(Clone, Debug)]
-pub struct AgentImage {
-    pub name: String,
-    pub pull_policy: String,
-}
-
-/// The part of the spec that only a new pod can change.
-#[derive(Clone, Debug)]
-pub struct PodSettings {
-    pub image: String,
-    /// The name of that image in the hash. Pods that run it under another name are then not replaced for that.
-    pub hashed_image: String,
-    pub resources: ResourceRequirements,
-    pub pull_secrets: Vec<String>,
-    pub options: PodOptions,
-    pub restarted_at: Option<String>,
-    pub platform_assigns_user: bool,
-}
-
-impl PodSettings {
-    /// A pod is replaced when this changes. It leaves out the operator's image, so that an upgrade restarts nothing.
-    pub fn hash(&self) -> String {
-        let values = |map: &Option<std::collections::BTreeMap<String, _>>| -> Vec<_> {
-            let value = |q: &k8s_openapi::apimachinery::pkg::api::resource::Quantity| quantity::millis(&q.0);
-            map.iter().flatten().map(|(name, amount)| format!("{name}={}", value(amount).unwrap_or_default())).collect()
-        };
-        let resources = [values(&self.resources.requests), values(&self.resources.limits)];
-        // A setting that isn't used is left out, so that a release which adds one restarts nothing.
-        let options = (self.options != PodOptions::default()).then(|| json!(self.options).to_string());
-        let optional: String = options.into_iter().chain(self.restarted_at.clone()).collect();
-        short_hash(format!("{}{optional}", json!([self.hashed_image, resources, self.pull_secrets])))
-    }
-
-    /// What the server is tuned for. A small request without a limit leaves it the engine's own defaults.
-    pub fn memory_bytes(&self) -> Option<u64> {
-        let [limit, request] = [&self.resources.limits, &self.resources.requests]
-            .map(|amounts| quantity::bytes(&amounts.as_ref()?.get("memory")?.0));
-        limit.or(request.filter(|bytes| *bytes >= 1 << 30))
-    }
-
-    /// A pod template's metadata, with our own `labels`.
-    pub(super) fn metadata(&self, labels: Value) -> Value {
-        json!({"labels": overlay(json!(self.options.labels), labels), "annotations": self.options.annotations})
-    }
-
-    fn security_context(&self) -> Value {
-        let mut context = json!({
-            "runAsNonRoot": true,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        });
-        // The group follows the user, since only a new group makes the kubelet open the files to a new user.
-        if !self.platform_assigns_user {
-            let user = self.options.security_context.as_ref().and_then(|given| given.run_as_user).unwrap_or(USER);
-            context = overlay(context, json!({"runAsUser": user, "runAsGroup": user, "fsGroup": user}));
-        }
-        overlay(context, json!(self.options.security_context))
+/// A pod template's metadata: the user's labels and annotations, with our `labels` over them.
+pub fn metadata(settings: &PodSettings, labels: Labels) -> ObjectMeta {
+    ObjectMeta {
+        labels: Some(settings.options.labels.clone().into_iter().chain(labels).collect()),
+        annotations: Some(settings.options.annotations.clone()),
+        ..Default::default()
     }
 }
 
-/// `base`, with each field that `over` has in place of its own.
-pub(super) fn overlay(mut base: Value, over: Value) -> Value {
-    over.as_object().into_iter().flatten().for_each(|(key, value)| base[key] = value.clone());
-    base
+/// A container that runs one of our subcommands. `spec` gives it its image.
+pub fn container(name: &str, subcommand: &str, flags: impl IntoIterator<Item = String>) -> Container {
+    Container {
+        name: name.into(),
+        command: Some(vec![BINARY.into(), subcommand.into()]),
+        args: Some(flags.into_iter().collect()),
+        ..Default::default()
+    }
+}
+
+pub fn port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort { name: Some(name.into()), container_port: number.into(), ..Default::default() }
 }
 
 /// The flags that say where `spec` mounts things.
@@ -89,67 +53,116 @@ pub fn path_flags() -> [String; 3] {
     [format!("--volume={VOLUME}"), format!("--run-dir={RUN}"), format!("--tls-dir={TLS}")]
 }
 
-/// The mount and the volume for some files of the Secret with the stores.
-pub fn store(names: &Names, files: &[&str]) -> (Value, Value) {
-    let items: Value = files.iter().map(|file| json!({"key": file, "path": file})).collect();
-    let secret = json!({"secretName": names.store_secret(), "defaultMode": 0o440, "optional": true, "items": items});
-    (json!({"name": "store", "mountPath": STORE, "readOnly": true}), json!({"name": "store", "secret": secret}))
+/// For a container that is restarted when it fails, so that the status can say why.
+pub fn exit_report_flag() -> String {
+    format!("--exit-report={TERMINATION_LOG}")
 }
 
-/// A pod spec around `container`, which gets the image, the shared mounts and `mounts`.
+/// The mount and the volume for some files of the Secret with the stores.
+pub fn store(names: &Names, files: &[&str]) -> (VolumeMount, Volume) {
+    (mount_read_only("store", STORE), volumes::optional_secret("store", &names.store_secret(), files))
+}
+
+pub fn affinity_term(weight: i32, topology_key: &str, pods: LabelSelector) -> WeightedPodAffinityTerm {
+    let term = PodAffinityTerm { topology_key: topology_key.into(), label_selector: Some(pods), ..Default::default() };
+    WeightedPodAffinityTerm { weight, pod_affinity_term: term }
+}
+
+/// A pod around `container`, which gets the image, the shared mounts and `mounts`.
 pub fn spec(
     settings: &PodSettings,
     agent: &AgentImage,
     tls_secret: &str,
-    mut container: Value,
-    mounts: Vec<Value>,
-    volumes: Vec<Value>,
-) -> Value {
-    let confined =
-        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
-    let shared_mounts = [
-        json!({"name": "tools", "mountPath": TOOLS, "readOnly": true}),
+    container: Container,
+    mounts: Vec<VolumeMount>,
+    volumes: Vec<Volume>,
+) -> PodSpec {
+    let container = Container {
+        image: Some(settings.image.clone()),
+        resources: Some(settings.resources.clone()),
+        security_context: Some(confined()),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        volume_mounts: Some(shared_mounts().into_iter().chain(mounts).collect()),
+        ..container
+    };
+    let options = &settings.options;
+    let pull_secrets = settings.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+    PodSpec {
+        automount_service_account_token: Some(false),
+        service_account_name: options.service_account_name.clone(),
+        priority_class_name: options.priority_class_name.clone(),
+        node_selector: Some(options.node_selector.clone()),
+        tolerations: Some(options.tolerations.clone()),
+        enable_service_links: Some(false),
+        image_pull_secrets: Some(pull_secrets.collect()),
+        security_context: Some(security_context(settings)),
+        init_containers: Some(vec![installer(settings, agent)]),
+        containers: vec![container],
+        volumes: Some(shared_volumes(tls_secret).into_iter().chain(volumes).collect()),
+        ..Default::default()
+    }
+}
+
+fn installer(settings: &PodSettings, agent: &AgentImage) -> Container {
+    Container {
+        name: "install".into(),
+        image: Some(agent.name.clone()),
+        image_pull_policy: Some(agent.pull_policy.clone()),
+        args: Some(vec!["install".into(), TOOLS.into()]),
+        // The same as the main container's, so that it changes neither the pod's needs nor its QoS class.
+        resources: Some(settings.resources.clone()),
+        security_context: Some(confined()),
+        volume_mounts: Some(vec![mount("tools", TOOLS)]),
+        ..Default::default()
+    }
+}
+
+fn shared_mounts() -> [VolumeMount; 7] {
+    let over_etc =
+        |file: &str| VolumeMount { sub_path: Some(file.into()), ..mount_read_only("tools", &format!("/etc/{file}")) };
+    [
+        mount_read_only("tools", TOOLS),
         // initdb needs an entry for its user, whichever number that has.
-        json!({"name": "tools", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": true}),
-        json!({"name": "tools", "mountPath": "/etc/nsswitch.conf", "subPath": "nsswitch.conf", "readOnly": true}),
-        json!({"name": "tls", "mountPath": TLS, "readOnly": true}),
-        json!({"name": "run", "mountPath": RUN}),
-        json!({"name": "tmp", "mountPath": "/tmp"}),
+        over_etc("passwd"),
+        over_etc("nsswitch.conf"),
+        mount_read_only("tls", TLS),
+        mount("run", RUN),
+        mount("tmp", "/tmp"),
         // A runtime's own 64 MB are too few for PostgreSQL's parallel queries.
-        json!({"name": "shm", "mountPath": "/dev/shm"}),
-    ];
-    let shared_volumes = [
-        json!({"name": "tools", "emptyDir": {}}),
-        json!({"name": "tls", "secret": {"secretName": tls_secret, "defaultMode": 0o440}}),
-        json!({"name": "run", "emptyDir": {"medium": "Memory"}}),
-        json!({"name": "tmp", "emptyDir": {}}),
-        json!({"name": "shm", "emptyDir": {"medium": "Memory"}}),
-    ];
-    container["image"] = json!(settings.image);
-    container["resources"] = json!(settings.resources);
-    container["securityContext"] = confined.clone();
-    container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
-    container["volumeMounts"] = shared_mounts.into_iter().chain(mounts).collect();
-    json!({
-        "automountServiceAccountToken": false,
-        "serviceAccountName": settings.options.service_account_name,
-        "priorityClassName": settings.options.priority_class_name,
-        "nodeSelector": settings.options.node_selector,
-        "tolerations": settings.options.tolerations,
-        "enableServiceLinks": false,
-        "imagePullSecrets": settings.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
-        "securityContext": settings.security_context(),
-        "initContainers": [{
-            "name": "install",
-            "image": agent.name,
-            "imagePullPolicy": agent.pull_policy,
-            "args": ["install", TOOLS],
-            // The same as the main container's, so that it changes neither the pod's needs nor its QoS class.
-            "resources": settings.resources,
-            "securityContext": confined,
-            "volumeMounts": [{"name": "tools", "mountPath": TOOLS}],
-        }],
-        "containers": [container],
-        "volumes": shared_volumes.into_iter().chain(volumes).collect::<Value>(),
-    })
+        mount("shm", "/dev/shm"),
+    ]
+}
+
+fn shared_volumes(tls_secret: &str) -> [Volume; 5] {
+    [
+        volumes::on_node_disk("tools", None),
+        volumes::secret("tls", tls_secret),
+        volumes::in_memory("run"),
+        volumes::on_node_disk("tmp", None),
+        volumes::in_memory("shm"),
+    ]
+}
+
+fn confined() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+        ..Default::default()
+    }
+}
+
+/// The user's own, with our defaults for what it leaves out.
+fn security_context(settings: &PodSettings) -> PodSecurityContext {
+    let mut context = settings.options.security_context.clone().unwrap_or_default();
+    context.run_as_non_root.get_or_insert(true);
+    context.fs_group_change_policy.get_or_insert("OnRootMismatch".into());
+    context.seccomp_profile.get_or_insert(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None });
+    // The group follows the user, since only a new group makes the kubelet open the files to a new user.
+    if !settings.platform_assigns_user {
+        let user = *context.run_as_user.get_or_insert(USER);
+        context.run_as_group.get_or_insert(user);
+        context.fs_group.get_or_insert(user);
+    }
+    context
 }

@@ -1,10 +1,11 @@
 //! The Secrets: the CA, the certificates, the stores, and one for each account.
 
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
 
-use super::retained_metadata;
+use super::metadata::{annotate, retained};
 use crate::api::names::{DEFAULT_DATABASE, Names, STORE, TLS, USER};
 use crate::api::{Account, Desired};
 use crate::tls::{Authority, CA_FILE, CA_KEY_FILE, Identity};
@@ -15,26 +16,26 @@ pub const USER_ANNOTATION: &str = "db.example.com/user";
 
 const RESERVED_IN_URIS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-fn secret<'a>(metadata: Value, data: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
-    let data: Value = data.into_iter().map(|(key, text)| (key, json!(ByteString(text.into())))).collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque", "data": data})
+fn secret<'a>(metadata: ObjectMeta, data: impl IntoIterator<Item = (&'a str, &'a str)>) -> Secret {
+    let data = data.into_iter().map(|(key, text)| (key.into(), ByteString(text.into()))).collect();
+    Secret { metadata, type_: Some("Opaque".into()), data: Some(data), ..Default::default() }
 }
 
 /// The CA's key and the operator's own certificate. No pod mounts it.
-pub fn authority(desired: &Desired, authority: &Authority, operator: &Identity) -> Value {
+pub fn authority(desired: &Desired, authority: &Authority, operator: &Identity) -> Secret {
     let data = operator.files().chain([(CA_KEY_FILE, authority.key.as_str())]);
-    secret(retained_metadata(desired, &desired.names.ca_secret(), TLS), data)
+    secret(retained(desired, &desired.names.ca_secret(), TLS), data)
 }
 
-pub fn identity(desired: &Desired, name: &str, identity: &Identity) -> Value {
-    secret(retained_metadata(desired, name, TLS), identity.files())
+pub fn identity(desired: &Desired, name: &str, identity: &Identity) -> Secret {
+    secret(retained(desired, name, TLS), identity.files())
 }
 
 /// The files of `backup::access`. One that asks for nothing is empty.
-pub fn store(desired: &Desired, files: &[(&str, String)]) -> Value {
-    let mut metadata = retained_metadata(desired, &desired.names.store_secret(), STORE);
+pub fn store(desired: &Desired, files: &[(&str, String)]) -> Secret {
+    let mut metadata = retained(desired, &desired.names.store_secret(), STORE);
     // With this Secret, a copied CronJob could write to the original's archive before an operator has seen the copy.
-    metadata["labels"]["velero.io/exclude-from-backup"] = "true".into();
+    metadata.labels.get_or_insert_default().insert("velero.io/exclude-from-backup".into(), "true".into());
     secret(metadata, files.iter().map(|(name, text)| (*name, text.as_str())))
 }
 
@@ -47,7 +48,7 @@ pub fn member_hosts(names: &Names) -> Vec<String> {
     short.chain(hosts.flat_map(|host| [format!("{host}.cluster.local"), host])).collect()
 }
 
-pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, requires_tls: bool) -> Value {
+pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, requires_tls: bool) -> Secret {
     let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
     let (scheme, port) = (profile.name, profile.port);
     let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
@@ -58,8 +59,8 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, r
     let jdbc_uri =
         format!("jdbc:{scheme}://{host}:{port}/{path}?user={user}&password={pass}&{}", profile.jdbc_tls_option);
 
-    let mut metadata = retained_metadata(desired, &account.secret_name, USER);
-    metadata["annotations"] = json!({USER_ANNOTATION: username});
+    let mut metadata = retained(desired, &account.secret_name, USER);
+    annotate(&mut metadata, USER_ANNOTATION, username);
     secret(
         metadata,
         [

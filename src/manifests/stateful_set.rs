@@ -1,8 +1,15 @@
 //! The StatefulSet of the members.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector, PersistentVolumeClaim,
+    PersistentVolumeClaimSpec, PodAntiAffinity, PodSpec, PodTemplateSpec, Probe,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
 
-use super::{AgentImage, PodSettings, labels, member_selector, owned_metadata, pod};
+use super::metadata::{self, annotate, matching_members};
+use super::{AgentImage, PodSettings, pod, volumes};
 use crate::api::names::{
     AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER,
 };
@@ -10,84 +17,112 @@ use crate::api::{Desired, Engine};
 use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
 use crate::engine::{MYSQL_ADMIN_PORT, POD_ADDRESS_VARIABLE};
 
-pub fn render(desired: &Desired, settings: &PodSettings, agent: &AgentImage, pods: u8, claim_spec: Value) -> Value {
-    let names = &desired.names;
-    let data = json!({"name": "data", "mountPath": pod::VOLUME});
-    let (mount, store) = pod::store(names, &[ARCHIVE_FILE, RESTORE_FILE]);
-    let mut pod = pod::spec(
-        settings,
-        agent,
-        &names.member_tls_secret(),
-        container(desired, settings),
-        vec![data, mount],
-        vec![store],
-    );
-    pod["terminationGracePeriodSeconds"] = json!(90);
-    let apart = |weight: u8, key: &str| {
-        let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": member_selector(desired)}});
-        json!({"weight": weight, "podAffinityTerm": term})
-    };
-    let spread = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
-        apart(100, "kubernetes.io/hostname"),
-        apart(50, "topology.kubernetes.io/zone"),
-    ]}});
-    pod["affinity"] = pod::overlay(spread, json!(settings.options.affinity));
-    let among_members = json!({"labelSelector": {"matchLabels": member_selector(desired)}});
-    let constraints = settings.options.topology_spread_constraints.iter();
-    pod["topologySpreadConstraints"] =
-        constraints.map(|given| pod::overlay(among_members.clone(), json!(given))).collect();
-    let mut metadata = settings.metadata(labels(desired, MEMBER));
-    metadata["annotations"][POD_SETTINGS_ANNOTATION] = settings.hash().into();
+pub fn render(
+    desired: &Desired,
+    settings: &PodSettings,
+    agent: &AgentImage,
+    pods: u8,
+    claim_spec: PersistentVolumeClaimSpec,
+) -> StatefulSet {
+    let labels = metadata::labels(desired, MEMBER);
+    let mut pod_metadata = pod::metadata(settings, labels.clone());
+    annotate(&mut pod_metadata, POD_SETTINGS_ANNOTATION, settings.hash());
     if let Some(time) = &settings.restarted_at {
-        metadata["annotations"][RESTARTED_AT_ANNOTATION] = time.as_str().into();
+        annotate(&mut pod_metadata, RESTARTED_AT_ANNOTATION, time);
     }
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "StatefulSet",
-        "metadata": owned_metadata(desired, &names.name, MEMBER),
-        "spec": {
-            "replicas": pods,
-            "serviceName": names.members_service(),
+    let claim = PersistentVolumeClaim {
+        metadata: ObjectMeta { name: Some("data".into()), labels: Some(labels), ..Default::default() },
+        spec: Some(claim_spec),
+        status: None,
+    };
+    StatefulSet {
+        metadata: metadata::owned(desired, &desired.names.name, MEMBER),
+        spec: Some(StatefulSetSpec {
+            replicas: Some(pods.into()),
+            service_name: Some(desired.names.members_service()),
             // The planner picks which pod restarts, and no pod waits for another.
-            "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": "OnDelete"},
-            "selector": {"matchLabels": member_selector(desired)},
-            "template": {"metadata": metadata, "spec": pod},
-            "volumeClaimTemplates": [{"metadata": {"name": "data", "labels": labels(desired, MEMBER)}, "spec": claim_spec}],
-        },
-    })
+            pod_management_policy: Some("Parallel".into()),
+            update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".into()), rolling_update: None }),
+            selector: matching_members(desired),
+            template: PodTemplateSpec { metadata: Some(pod_metadata), spec: Some(pod_spec(desired, settings, agent)) },
+            volume_claim_templates: Some(vec![claim]),
+            ..Default::default()
+        }),
+        status: None,
+    }
 }
 
-fn container(desired: &Desired, settings: &PodSettings) -> Value {
+fn pod_spec(desired: &Desired, settings: &PodSettings, agent: &AgentImage) -> PodSpec {
+    let (store_mount, store) = pod::store(&desired.names, &[ARCHIVE_FILE, RESTORE_FILE]);
+    let mounts = vec![volumes::mount("data", pod::VOLUME), store_mount];
+    let mut constraints = settings.options.topology_spread_constraints.clone();
+    for constraint in &mut constraints {
+        constraint.label_selector.get_or_insert_with(|| matching_members(desired));
+    }
+    let tls_secret = desired.names.member_tls_secret();
+    PodSpec {
+        termination_grace_period_seconds: Some(90),
+        affinity: Some(affinity(desired, settings)),
+        topology_spread_constraints: Some(constraints),
+        ..pod::spec(settings, agent, &tls_secret, container(desired, settings), mounts, vec![store])
+    }
+}
+
+/// The user's own. Unless that has an anti-affinity, the members keep apart where they can.
+fn affinity(desired: &Desired, settings: &PodSettings) -> Affinity {
+    let apart = vec![
+        pod::affinity_term(100, pod::NODE_TOPOLOGY, matching_members(desired)),
+        pod::affinity_term(50, "topology.kubernetes.io/zone", matching_members(desired)),
+    ];
+    let mut affinity = settings.options.affinity.clone().unwrap_or_default();
+    affinity.pod_anti_affinity.get_or_insert(PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(apart),
+        required_during_scheduling_ignored_during_execution: None,
+    });
+    affinity
+}
+
+fn container(desired: &Desired, settings: &PodSettings) -> Container {
     let (names, profile) = (&desired.names, desired.engine.profile());
-    let flags = [
+    let mut flags = vec![
         format!("--engine={}", profile.name),
         format!("--members-host={}", names.host(&names.members_service())),
         format!("--store-dir={}", pod::STORE),
+        pod::exit_report_flag(),
     ];
-    let memory = settings.memory_bytes().map(|bytes| format!("--memory-bytes={bytes}"));
-    let from_pod = |name: &str, field: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
-    let port = |name: &str, number: u16| json!({"name": name, "containerPort": number});
-    let mut ports = vec![port("database", profile.port), port("agent", AGENT_PORT), port("metrics", METRICS_PORT)];
-    ports.extend((desired.engine == Engine::Mysql).then(|| port("admin", MYSQL_ADMIN_PORT)));
-    json!({
-        "name": SERVER_CONTAINER,
-        "command": [pod::BINARY, "agent"],
-        "args": flags.into_iter().chain(pod::path_flags()).chain(memory).collect::<Value>(),
-        "env": [from_pod("POD_NAME", "metadata.name"), from_pod(POD_ADDRESS_VARIABLE, "status.podIP")],
-        "ports": ports,
-        "readinessProbe": {
-            "httpGet": {"path": "/readyz", "port": "metrics"},
-            "periodSeconds": 1,
-            "timeoutSeconds": 3,
-            "failureThreshold": 2,
-        },
+    flags.extend(pod::path_flags());
+    flags.extend(settings.memory_bytes().map(|bytes| format!("--memory-bytes={bytes}")));
+    let mut ports =
+        vec![pod::port("database", profile.port), pod::port("agent", AGENT_PORT), pod::port("metrics", METRICS_PORT)];
+    ports.extend((desired.engine == Engine::Mysql).then(|| pod::port("admin", MYSQL_ADMIN_PORT)));
+    Container {
+        env: Some(vec![from_pod("POD_NAME", "metadata.name"), from_pod(POD_ADDRESS_VARIABLE, "status.podIP")]),
+        ports: Some(ports),
+        readiness_probe: Some(Probe {
+            period_seconds: Some(1),
+            timeout_seconds: Some(3),
+            failure_threshold: Some(2),
+            ..http_probe("/readyz")
+        }),
         // It tests only the agent: a server may take hours to recover.
-        "livenessProbe": {
-            "httpGet": {"path": "/healthz", "port": "metrics"},
-            "periodSeconds": 10,
-            "timeoutSeconds": 5,
-            "failureThreshold": 6,
-        },
-    })
+        liveness_probe: Some(Probe {
+            period_seconds: Some(10),
+            timeout_seconds: Some(5),
+            failure_threshold: Some(6),
+            ..http_probe("/healthz")
+        }),
+        ..pod::container(SERVER_CONTAINER, "agent", flags)
+    }
+}
+
+fn from_pod(name: &str, field: &str) -> EnvVar {
+    let field = ObjectFieldSelector { api_version: None, field_path: field.into() };
+    let source = EnvVarSource { field_ref: Some(field), ..Default::default() };
+    EnvVar { name: name.into(), value: None, value_from: Some(source) }
+}
+
+fn http_probe(path: &str) -> Probe {
+    let request =
+        HTTPGetAction { path: Some(path.into()), port: IntOrString::String("metrics".into()), ..Default::default() };
+    Probe { http_get: Some(request), ..Default::default() }
 }

@@ -9,11 +9,10 @@ use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use super::queue::{Lane, Queue};
+use crate::api::Engine;
 use crate::api::names::Names;
-use crate::api::{Engine, Refusal};
-use crate::engine::accounts::Accounts;
-use crate::plan::Contact;
-use crate::plan::accounts::AccountsProgress;
+use crate::engine::accounts::{Accounts, Refused};
+use crate::plan::{AccountsProgress, Contact};
 use crate::protocol::{Ordinal, Record};
 use crate::tls::Identity;
 use crate::util::{Task, backoff, lock};
@@ -54,7 +53,7 @@ struct Attempt {
 
 #[derive(Clone, Default)]
 struct Progress {
-    outcome: Option<Result<Vec<Refusal>, String>>,
+    outcome: Option<Result<Refused, String>>,
     failures: u32,
     /// `None` while it runs.
     again_at: Option<Instant>,
@@ -108,7 +107,7 @@ impl AccountSyncs {
             progress.failures = if outcome.is_ok() { 0 } else { progress.failures + 1 };
             let pause = match &outcome {
                 // A little short, so that the next regular pass finds it due.
-                Ok(refusals) if refusals.is_empty() => resync.mul_f32(0.8),
+                Ok(refused) if refused.problems.is_empty() => resync.mul_f32(0.8),
                 Ok(_) => LONGEST_RETRY,
                 Err(error) => {
                     tracing::warn!("can't apply users and databases: {error}");

@@ -9,12 +9,12 @@ use kube::api::{
 };
 use serde_json::{Value, json};
 
-use super::cache::Origin;
+use super::cache::SeenIn;
 use super::client::{call, resource};
 use super::queue::{Lane, Pass};
 use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, FINALIZER, MANAGED_BY_LABEL, Names, OPERATOR};
-use crate::api::{Database, DatabaseStatus, Refusal};
+use crate::api::{Database, DatabaseStatus, Problem, Reason};
 use crate::plan::{self, Kind, Step};
 
 const FOLLOW_UP_PATIENCE: Duration = Duration::from_millis(300);
@@ -54,14 +54,15 @@ impl<'a> Writer<'a> {
 
     /// A write that an outage may be waiting for goes first. Any other gives way: it is left to a later pass.
     async fn take_turn(&self, is_vital: bool) -> Result<(), Error> {
-        let (Context { pace, queue, leadership, .. }, overtaken) = (self.context, self.pass.overtaken.notified());
+        let (Context { rate_limiter, queue, leadership, .. }, overtaken) =
+            (self.context, self.pass.overtaken.notified());
         let has_turn = match self.pass.lane {
-            _ if is_vital && self.is_established => pace.take_first().map(|()| true).await,
-            Lane::Urgent => overtaken.now_or_never().is_none() && !queue.has_urgent() && pace.try_follow_up(),
+            _ if is_vital && self.is_established => rate_limiter.take_first().map(|()| true).await,
+            Lane::Urgent => overtaken.now_or_never().is_none() && !queue.has_urgent() && rate_limiter.try_follow_up(),
             Lane::Routine => tokio::select! {
                 biased;
                 () = overtaken => false,
-                () = pace.take_routine() => true,
+                () = rate_limiter.take_routine() => true,
             },
         };
         match has_turn {
@@ -104,9 +105,11 @@ impl<'a> Writer<'a> {
                 self.call(self.api_of(*kind).replace(name, &post(), &object)).await.map(drop)
             }
             Step::Patch { kind, name, patch: body } => {
-                let (api, params, body) = (self.api_of(*kind), patch(), Patch::Merge(body));
-                let request = api.patch(name, &params, &body);
-                if step.routes() { self.call_to_end(true, request).await } else { self.call(request).await }.map(drop)
+                self.call(self.api_of(*kind).patch(name, &patch(), &Patch::Merge(body))).await.map(drop)
+            }
+            Step::Route { service, resource_version, pod } => {
+                let body = Patch::Merge(Step::route_patch(resource_version.as_deref(), pod));
+                self.call_to_end(true, self.api_of(Kind::Service).patch(service, &patch(), &body)).await.map(drop)
             }
             Step::Delete { kind, name, uid } => self.delete(*kind, name, uid.clone()).await,
             Step::Send(_) | Step::SyncAccounts { .. } => return Ok(()),
@@ -147,7 +150,7 @@ impl<'a> Writer<'a> {
         let message = format!(
             "the {kind:?} {name} exists and isn't this Database's; use another name, or hand it over by labelling it {labels}"
         );
-        Err(Error::Refused(Refusal { reason: "NameTaken", message }))
+        Err(Error::Refused(Problem { reason: Reason::NameTaken, message }))
     }
 
     async fn delete(&self, kind: Kind, name: &str, uid: Option<String>) -> Result<(), Error> {
@@ -174,7 +177,7 @@ impl<'a> Writer<'a> {
     /// The next pass needn't wait for the watch.
     fn remember(&self, written: &DynamicObject) {
         if let Ok(database) = serde_json::from_value(json!(written)) {
-            self.context.cache.put_database(database, Origin::OwnWrite);
+            self.context.cache.put_database(database, SeenIn::OwnWrite);
         }
     }
 
@@ -218,12 +221,12 @@ fn is_namespace_going(status: &kube::core::Status) -> bool {
     status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-fn rejection(step: &Step, message: &str) -> Refusal {
+fn rejection(step: &Step, message: &str) -> Problem {
     let cure = match step {
         Step::Patch { kind: Kind::PersistentVolumeClaim, .. } => {
             "set spec.storageSize or spec.backup.volume.size back, or let the storage class expand volumes"
         }
         _ => "change the spec, or the policy that forbids it",
     };
-    Refusal { reason: "Rejected", message: format!("the API server refused to {step:?}; {cure}: {message}") }
+    Problem { reason: Reason::Rejected, message: format!("the API server refused to {step:?}; {cure}: {message}") }
 }

@@ -91,12 +91,12 @@ impl Contents {
 /// The versions of one object are numbers that grow.
 fn is_older(object: &ObjectMeta, than: &ObjectMeta) -> bool {
     let version = |metadata: &ObjectMeta| metadata.resource_version.as_ref()?.parse::<u64>().ok();
-    object.uid == than.uid && version(object).zip(version(than)).is_some_and(|(own, other)| own < other)
+    object.uid == than.uid && version(object).zip(version(than)).is_some_and(|(this, other)| this < other)
 }
 
 /// Where a version of a Database comes from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
+pub enum SeenIn {
     /// The list that comes before any child's.
     FirstList,
     List,
@@ -118,16 +118,16 @@ impl Cache {
         lock(&self.0).databases.get(names).cloned()
     }
 
-    pub fn put_database(&self, mut database: Guarded, origin: Origin) -> Names {
+    pub fn put_database(&self, mut database: Guarded, origin: SeenIn) -> Names {
         database.meta_mut().managed_fields = None;
         let (names, mut contents) = (Names::of(database.meta()), lock(&self.0));
         let is_news = match (origin, contents.databases.get(&names)) {
-            (Origin::OwnWrite, known) => known.is_some_and(|known| is_older(known.meta(), database.meta())),
-            (Origin::Watch, Some(known)) => !is_older(database.meta(), known.meta()),
+            (SeenIn::OwnWrite, known) => known.is_some_and(|known| is_older(known.meta(), database.meta())),
+            (SeenIn::Watch, Some(known)) => !is_older(database.meta(), known.meta()),
             _ => true,
         };
         let is_new = is_news && contents.databases.insert(names.clone(), Arc::new(database)).is_none();
-        if is_new && contents.is_shard && origin != Origin::FirstList {
+        if is_new && contents.is_shard && origin != SeenIn::FirstList {
             contents.unlisted.insert(names.clone(), rand::random::<u32>().into());
         }
         names
@@ -196,7 +196,7 @@ impl Cache {
         fn unpack<K: DeserializeOwned>(into: &mut ByName<K>, name: String, json: &str) -> serde_json::Result<()> {
             serde_json::from_str(json).map(|object| drop(into.insert(name, Arc::new(object))))
         }
-        let mut all = Children::default();
+        let mut all = Children::none(owner.clone());
         let unpacked = packed.into_iter().try_for_each(|((kind, name), Packed { json, .. })| match kind {
             Kind::StatefulSet => unpack(&mut all.stateful_sets, name, &json),
             Kind::Pod => unpack(&mut all.pods, name, &json),
@@ -267,12 +267,12 @@ mod tests {
     fn the_watch_never_takes_back_a_write_of_ours_but_a_list_may() {
         let cache = Cache::new(false);
         for (version, origin, kept) in [
-            ("9", Origin::FirstList, "9"),
-            ("11", Origin::OwnWrite, "11"),
-            ("10", Origin::Watch, "11"),
-            ("13", Origin::Watch, "13"),
-            ("12", Origin::OwnWrite, "13"),
-            ("2", Origin::List, "2"),
+            ("9", SeenIn::FirstList, "9"),
+            ("11", SeenIn::OwnWrite, "11"),
+            ("10", SeenIn::Watch, "11"),
+            ("13", SeenIn::Watch, "13"),
+            ("12", SeenIn::OwnWrite, "13"),
+            ("2", SeenIn::List, "2"),
         ] {
             let names = cache.put_database(database(version), origin);
             assert_eq!(cache.database(&names).unwrap().meta().resource_version.as_deref(), Some(kept));
@@ -283,7 +283,7 @@ mod tests {
     fn a_shard_keeps_only_its_own_children_and_trusts_no_list_that_a_change_overtook() {
         let cache = Cache::new(true);
         cache.put_child(Kind::Pod, pod("db-0"), false);
-        let names = cache.put_database(database("1"), Origin::Watch);
+        let names = cache.put_database(database("1"), SeenIn::Watch);
         let both = || vec![(Kind::Pod, pod("db-0")), (Kind::Pod, pod("db-1"))];
         let before = cache.unlisted(&names).unwrap();
         cache.put_child(Kind::Pod, pod("db-2"), true);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::api::names::Names;
-use crate::api::{Desired, Refusal};
+use crate::api::{Desired, Problem, Reason};
 use crate::manifests::secrets::member_hosts;
 use crate::plan::{Certificates, Children, Referenced, read_referenced, secret_text};
 use crate::tls::{self, Authority, CA_FILE, CA_KEY_FILE, CERTIFICATE_FILE, Custom, Holder, Identity, KEY_FILE};
@@ -69,8 +69,8 @@ impl CheckedCertificates {
 
 fn expiries(names: &Names, children: &Children) -> Vec<(&'static str, SystemTime)> {
     let Some(member) = children.identity(&names.member_tls_secret()) else { return Vec::new() };
-    let own = member.custom.map(|custom| ("own", custom.certificate));
-    let all = [("ca", member.ca), ("generated", member.certificate)].into_iter().chain(own);
+    let users = member.custom.map(|custom| ("own", custom.certificate));
+    let all = [("ca", member.ca), ("generated", member.certificate)].into_iter().chain(users);
     all.filter_map(|(name, pem)| Some((name, tls::expiry(&pem)?))).collect()
 }
 
@@ -78,25 +78,27 @@ fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Res
     let (names, now) = (&desired.names, SystemTime::now());
     let file = |secret: &str, key: &str| secret_text(children.secrets.get(secret)?, key).map(String::from);
     let stored = |secret: &str| children.identity(secret);
-    let (custom, refusal) = match desired.tls.secret_name.as_ref().map(|name| custom(name, referenced, now)).transpose()
+    let (custom, problem) = match desired.tls.secret_name.as_ref().map(|name| custom(name, referenced, now)).transpose()
     {
         Ok(custom) => (custom, None),
-        Err(refusal) => {
+        Err(problem) => {
             let in_force = stored(&names.member_tls_secret()).and_then(|member| member.custom);
-            (in_force.filter(|custom| custom.check(now).is_ok()), Some(refusal))
+            (in_force.filter(|custom| custom.check(now).is_ok()), Some(problem))
         }
     };
     let public = custom.clone().map(|custom| Custom { key: String::new(), ..custom });
     let hosts = [member_hosts(names), desired.tls.dns_names.clone()].concat();
     let issue = |authority: Authority| {
         let renew = |secret: String, holder, hosts: &[String], custom: &Option<Custom>| {
-            authority.renew(stored(&secret), holder, hosts, now).map(|own| Identity { custom: custom.clone(), ..own })
+            authority
+                .renew(stored(&secret), holder, hosts, now)
+                .map(|renewed| Identity { custom: custom.clone(), ..renewed })
         };
         Ok(Certificates {
             operator: renew(names.ca_secret(), Holder::Operator, &[], &public)?,
             member: renew(names.member_tls_secret(), Holder::Member, &hosts, &custom)?,
             backup: renew(names.backup_tls_secret(), Holder::Backup, &[], &public)?,
-            refusal: refusal.clone(),
+            problem: problem.clone(),
             authority,
         })
     };
@@ -107,7 +109,7 @@ fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Res
     kept.map_or_else(|| issue(Authority::generate(now)?), Ok)
 }
 
-fn custom(name: &str, referenced: &Referenced, now: SystemTime) -> Result<Custom, Refusal> {
+fn custom(name: &str, referenced: &Referenced, now: SystemTime) -> Result<Custom, Problem> {
     let field = "tls.secretName";
     let pem = |key, what| read_referenced(referenced, field, name, key, what, |text| Some(text.to_owned()));
     let custom = Custom {
@@ -118,7 +120,7 @@ fn custom(name: &str, referenced: &Referenced, now: SystemTime) -> Result<Custom
     custom.check(now).map_err(|error| {
         let problem =
             format!("put a current server certificate, its key and its root CA into the Secret {name}: {error}");
-        Refusal { reason: "InvalidSecret", ..Refusal::invalid(field, problem) }
+        Problem { reason: Reason::InvalidSecret, ..Problem::invalid(field, problem) }
     })?;
     Ok(custom)
 }

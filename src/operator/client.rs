@@ -16,7 +16,7 @@ use tower::util::{MapFutureLayer, MapRequestLayer};
 
 use super::Error;
 use super::metrics::Labelled;
-use super::pace::Pace;
+use super::rate_limiter::RateLimiter;
 use crate::plan::Kind;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,15 +30,15 @@ pub struct Clients {
     pub lease: Client,
 }
 
-pub async fn connect(pace: Arc<Pace>, requests: Labelled<Counter>) -> Result<Clients, Error> {
+pub async fn connect(rate_limiter: Arc<RateLimiter>, requests: Labelled<Counter>) -> Result<Clients, Error> {
     let mut config = Config::infer().await?;
     // The client's own retries would hold up a pass, and with it a failover. The queue retries instead.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(2));
     let paced = MapFutureLayer::new(move |response| {
-        let pace = Arc::clone(&pace);
+        let rate_limiter = Arc::clone(&rate_limiter);
         async move {
-            pace.take_first().await;
+            rate_limiter.take_first().await;
             std::future::IntoFuture::into_future(response).await
         }
     });

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::Error;
 use super::client::call;
-use super::pace::Pace;
+use super::rate_limiter::RateLimiter;
 use crate::api::names::{Names, OPERATOR};
 use crate::plan::Event;
 use crate::util::Task;
@@ -32,11 +32,11 @@ struct Pending {
 }
 
 impl Events {
-    pub fn new(client: Client, pace: Arc<Pace>) -> Self {
+    pub fn new(client: Client, rate_limiter: Arc<RateLimiter>) -> Self {
         let (backlog, mut pending) = mpsc::channel(BACKLOG);
         let task = Task::spawn(async move {
             while let Some(next) = pending.recv().await {
-                pace.take_last().await;
+                rate_limiter.take_last().await;
                 if let Err(error) = record(client.clone(), next).await {
                     tracing::debug!("can't record an event: {error}");
                 }

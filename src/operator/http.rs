@@ -7,13 +7,13 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::net::TcpListener;
 
-use super::{Context, metrics};
+use super::{Context, scrape};
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
     let routes = axum::Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(async |State(context): State<Arc<Context>>| metrics::scrape(&context)))
+        .route("/metrics", get(async |State(context): State<Arc<Context>>| scrape::page(&context)))
         .with_state(context);
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!("the HTTP port failed: {error}");

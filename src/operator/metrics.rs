@@ -1,10 +1,9 @@
-//! The operator's metrics: those of its own work, which it counts, and those of each Database, read at a scrape.
+//! Counts the operator's work. `scrape` adds the metrics of each Database.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use axum::response::Response;
 use chrono::Utc;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -12,38 +11,27 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::Error;
 use super::queue::{Lane, Pass};
-use super::{Context, Error};
+use crate::api::DatabaseStatus;
 use crate::api::names::Names;
-use crate::api::{Database, DatabaseStatus};
-use crate::metrics::{Metric, Samples};
 use crate::protocol::ChangeKind;
 use crate::util::lock;
 
 pub type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
-const PREFIX: &str = "database_operator";
-
-const PHASE: Metric = Metric("database_phase", "1 for the Database's phase");
-const CONDITION: Metric = Metric("database_condition", "1 for each condition's status and reason");
-const MEMBERS: Metric = Metric("database_members", "The members that the spec asks for");
-const READY_MEMBERS: Metric = Metric("database_ready_members", "The members that serve in their role");
-const LAST_BACKUP: Metric = Metric("database_last_backup_timestamp_seconds", "When the last good backup ended");
-const LAST_BACKUP_SIZE: Metric = Metric("database_last_backup_size_bytes", "Its size as stored");
-const EXPIRY: Metric = Metric("database_certificate_expiry_timestamp_seconds", "When each certificate in use ends");
-const FAILOVERS: Metric = Metric("database_failovers_total", "Failovers and forced promotions that this pod finished");
-const SWITCHOVERS: Metric = Metric("database_switchovers_total", "Switchovers that this pod finished");
+pub const PREFIX: &str = "database_operator";
 
 pub struct Metrics {
-    registry: Registry,
+    pub registry: Registry,
     pub api_requests: Labelled<Counter>,
     passes: Labelled<Counter>,
     pass_duration: Histogram,
     queue_wait: Labelled<Histogram>,
     change_duration: Labelled<Histogram>,
     /// Each Database's failovers and switchovers.
-    changes: Mutex<HashMap<Names, (u32, u32)>>,
-    gauges: [Gauge; 5],
+    pub changes: Mutex<HashMap<Names, (u32, u32)>>,
+    pub gauges: [Gauge; 5],
 }
 
 fn short_times() -> Histogram {
@@ -112,53 +100,11 @@ impl Metrics {
         match change.kind {
             ChangeKind::Failover | ChangeKind::ForcedPromotion => *failovers += 1,
             ChangeKind::Switchover => *switchovers += 1,
-            ChangeKind::Recovery => {}
+            ChangeKind::Recovery | ChangeKind::Unknown(_) => {}
         }
     }
 
     pub fn forget(&self, names: &Names) {
         lock(&self.changes).remove(names);
-    }
-}
-
-pub fn scrape(context: &Context) -> Response {
-    let (metrics, leads, all) = (&context.metrics, context.leadership.holds(), context.cache.databases());
-    let values =
-        [leads.into(), all.len(), context.queue.depth(), context.cache.child_count(), context.links.connected()];
-    for (gauge, value) in metrics.gauges.iter().zip(values) {
-        gauge.set(value.try_into().unwrap_or_default());
-    }
-    let mut samples = Samples::default();
-    for names in all {
-        samples.label_with(&[("namespace", &names.namespace), ("database", &names.name)]);
-        // The standby has these too, so that the first failover after it takes over shows as an increase.
-        let (failovers, switchovers) = lock(&metrics.changes).get(&names).copied().unwrap_or_default();
-        samples.add(FAILOVERS, &[], failovers);
-        samples.add(SWITCHOVERS, &[], switchovers);
-        let Some(cached) = context.cache.database(&names).filter(|_| leads) else { continue };
-        match &cached.0 {
-            Ok(database) => add_status(&mut samples, database),
-            Err(_) => samples.add(CONDITION, &[("type", "Stalled"), ("status", "True"), ("reason", "Undecodable")], 1),
-        }
-        for (certificate, end) in context.certificates.expiries(&names) {
-            let seconds = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-            samples.add(EXPIRY, &[("certificate", certificate)], seconds);
-        }
-    }
-    samples.page(PREFIX, &metrics.registry)
-}
-
-fn add_status(samples: &mut Samples, database: &Database) {
-    samples.add(MEMBERS, &[], database.spec.replicas);
-    let Some(status) = &database.status else { return };
-    samples.add(READY_MEMBERS, &[], status.ready_replicas);
-    samples.add(PHASE, &[("phase", &format!("{:?}", status.phase))], 1);
-    for own in &status.conditions {
-        let truth = format!("{:?}", own.status);
-        samples.add(CONDITION, &[("type", &own.kind), ("status", &truth), ("reason", &own.reason)], 1);
-    }
-    if let Some(backup) = status.backups.first() {
-        samples.add(LAST_BACKUP, &[], backup.time.timestamp() as f64);
-        samples.add(LAST_BACKUP_SIZE, &[], backup.size as f64);
     }
 }

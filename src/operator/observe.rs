@@ -12,7 +12,7 @@ use super::queue::Lane;
 use super::watches::list_children;
 use super::{Context, Error};
 use crate::api::names::Names;
-use crate::api::{Account, Database, DatabaseStatus, Refusal, SecretKey, validate};
+use crate::api::{Account, Database, DatabaseStatus, Problem, SecretKey, validate};
 use crate::manifests::AgentImage;
 use crate::manifests::secrets::{PASSWORD_KEY, USER_ANNOTATION};
 use crate::plan::{Children, Password, Snapshot, read_referenced, referenced_secrets, secret_text};
@@ -44,12 +44,12 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
     let certificates = context.certificates.of(&desired, &children, &referenced)?;
 
     // The agents come last, so that nothing is awaited between their word and the decision.
-    let addresses = children.addresses(names);
+    let addresses = children.addresses();
     let record = database.status.as_ref().and_then(|status| status.replication.as_ref());
     let voters = record.into_iter().flat_map(|record| record.voters.values().copied());
     let members = (0..desired.replicas).chain(addresses.keys().copied()).chain(voters);
     // What agents said before a hibernation is forgotten, and their silence counts from its end.
-    let is_asleep = database.spec.hibernate && children.member_pods(names).next().is_none();
+    let is_asleep = database.spec.hibernate && children.member_pods().next().is_none();
     let members = members.filter(|_| !is_asleep);
     let lane = Lane::of(database.status.as_ref().is_some_and(DatabaseStatus::is_established));
     let Some(agents) =
@@ -90,12 +90,13 @@ async fn password(
     names: &Names,
     account: &Account,
     children: &Children,
-) -> Result<Password, Refusal> {
+) -> Result<Password, Problem> {
     let user = &account.user.name;
-    let belongs = |secret: &&Arc<_>| ResourceExt::annotations(&***secret).get(USER_ANNOTATION).map(|own| own == user);
+    let belongs =
+        |secret: &&Arc<_>| ResourceExt::annotations(&***secret).get(USER_ANNOTATION).map(|holder| holder == user);
     // Its own Secret, unless that was another user's; else the one that it had before `secretName` changed.
-    let own = children.secrets.get(&account.secret_name).filter(|secret| belongs(secret) != Some(false));
-    let holder = own.or_else(|| children.secrets.values().find(|secret| belongs(secret) == Some(true)));
+    let named = children.secrets.get(&account.secret_name).filter(|secret| belongs(secret) != Some(false));
+    let holder = named.or_else(|| children.secrets.values().find(|secret| belongs(secret) == Some(true)));
     let stored =
         holder.and_then(|secret| secret_text(secret, PASSWORD_KEY)).filter(is_usable).map(|text| Password(text.into()));
 

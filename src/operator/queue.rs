@@ -43,7 +43,7 @@ pub struct Queue {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Slot {
     lane: Lane,
     number: u64,
     since: Instant,
@@ -51,9 +51,9 @@ struct Place {
 
 #[derive(Default)]
 struct State {
-    ready: BTreeMap<Place, Names>,
+    ready: BTreeMap<Slot, Names>,
     /// Those that are ready, and those that changed during their pass.
-    wanted: HashMap<Names, Place>,
+    wanted: HashMap<Names, Slot>,
     running: HashMap<Names, Pass>,
     timers: HashMap<Names, (Instant, Lane)>,
     alarms: HashMap<Names, Instant>,
@@ -73,7 +73,7 @@ impl State {
             Lane::Urgent => self.arrivals,
             Lane::Routine => *self.seniority.entry(names.clone()).or_insert(self.arrivals),
         };
-        let place = Place { lane, number, since: Instant::now() };
+        let place = Slot { lane, number, since: Instant::now() };
         if let Some(former) = self.wanted.insert(names.clone(), place) {
             self.ready.remove(&former);
         }

@@ -13,7 +13,7 @@ use super::observe::observe;
 use super::queue::{Again, Lane, Pass};
 use super::{Context, Error};
 use crate::api::names::{FINALIZER, Names};
-use crate::api::{Database, DatabaseStatus, Phase, Refusal};
+use crate::api::{Database, DatabaseStatus, Problem, Reason};
 use crate::plan::finalize::{self, Remains};
 use crate::plan::replication::{Blocked, Decision};
 use crate::plan::{self, Kind, Plan, Snapshot, Step};
@@ -56,7 +56,9 @@ pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
     let is_electing = plan.decision == Decision::Wait(Blocked::Fencing);
     let soon = is_electing.then_some((Duration::from_millis(250), Lane::Urgent));
     match carry_out(context, &writer, &snapshot, &plan).await {
-        Ok(status) => Ok(soon.or(Some((patience(&status).min(context.options.resync()).min(RECHECK), Lane::Routine)))),
+        Ok(status) => {
+            Ok(soon.or(Some((plan::patience(&status).min(context.options.resync()).min(RECHECK), Lane::Routine))))
+        }
         Err(Error::Deferred) if is_electing => Ok(soon),
         Err(error) => Err(error),
     }
@@ -71,14 +73,14 @@ async fn carry_out(
     context: &Context,
     writer: &Writer<'_>,
     snapshot: &Snapshot,
-    plan: &Plan,
+    plan: &Plan<'_>,
 ) -> Result<DatabaseStatus, Error> {
     let errors = apply(context, writer, snapshot, &plan.steps).await?;
     let refused: Vec<_> =
         errors.iter().filter_map(|e| if let Error::Refused(why) = e { Some(why.clone()) } else { None }).collect();
     let failed = errors.iter().find(|error| matches!(error, Error::Step(_))).map(Error::to_string);
     let before = snapshot.database.status.clone().unwrap_or_default();
-    let after = plan::report(snapshot, plan, &refused, failed.as_deref());
+    let after = plan::report(plan, &refused, failed.as_deref());
     writer.write_status(&before, &after, None).await?;
     if before.replication != after.replication {
         context.queue.add(snapshot.desired.names.clone(), Lane::of(after.is_established()));
@@ -104,8 +106,8 @@ async fn apply(
                 context.accounts.start(names, snapshot.desired.engine, primary, operator, accounts, digest);
             }
             write => match writer.write(&write).await {
-                Err(Error::Conflict) if write.routes() => return Err(Error::Conflict),
-                Err(failure @ Error::Step(_)) if write.routes() => {
+                Err(Error::Conflict) if matches!(write, Step::Route { .. }) => return Err(Error::Conflict),
+                Err(failure @ Error::Step(_)) if matches!(write, Step::Route { .. }) => {
                     // Clients wait for this one, whatever becomes of the rest of the pass.
                     context.queue.add_later(names.clone(), ROUTE_RETRY);
                     errors.push(failure);
@@ -116,17 +118,6 @@ async fn apply(
         }
     }
     Ok(errors)
-}
-
-/// Grace periods and retries end without any event, so a Database that isn't at rest is looked at often.
-fn patience(status: &DatabaseStatus) -> Duration {
-    match status.phase {
-        phase if phase == Phase::FailingOver || status.is("Reconciling") => Duration::from_secs(1),
-        // An archiver that hangs says nothing.
-        Phase::Running if status.is("Ready") && status.is("ArchivingHealthy") => Duration::from_secs(35),
-        Phase::Running | Phase::Hibernated if status.is("Ready") => Duration::MAX,
-        _ => Duration::from_secs(5),
-    }
 }
 
 async fn stand_by(context: &Context, names: &Names, database: &Database) -> Result<Again, Error> {
@@ -140,8 +131,9 @@ async fn finalize(writer: &Writer<'_>, names: &Names, database: &Database) -> Re
         return Ok(None);
     }
     let before = database.status.clone().unwrap_or_default();
-    if before.phase != Phase::Terminating {
-        let after = plan::report_terminating(&before, Utc::now());
+    let after = plan::report_terminating(&before, Utc::now());
+    // A CRD that is older than the operator drops part of the status, so the rest of it may never compare equal.
+    if after.phase != before.phase {
         return writer.write_status(&before, &after, None).await.map(|()| AT_ONCE);
     }
     let remains = Remains {
@@ -169,7 +161,7 @@ async fn report_undecodable(writer: &Writer<'_>, metadata: &ObjectMeta, error: &
     };
     let message =
         format!("this Database can't be read, so nothing is done for it; correct it or upgrade the operator: {error}");
-    let refusal = Refusal { reason: "Undecodable", message };
-    let after = plan::report_refusal(&before, metadata.generation.unwrap_or_default(), &refusal, Utc::now());
+    let problem = Problem { reason: Reason::Undecodable, message };
+    let after = plan::report_problem(&before, metadata.generation.unwrap_or_default(), &problem, Utc::now());
     writer.write_status(&before, &after, Some(stored)).await.map(|()| None)
 }

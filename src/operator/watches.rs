@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::cache::{Guarded, Origin};
+use super::cache::{Guarded, SeenIn};
 use super::client::{call, resource};
 use super::queue::Lane;
 use super::{Context, Error};
@@ -130,7 +130,8 @@ impl Listing {
 
 /// Whether clients are waiting for it to come back.
 fn is_out(database: &Guarded) -> bool {
-    let status = database.0.as_ref().ok().filter(|own| !own.spec.hibernate).and_then(|own| own.status.as_ref());
+    let status =
+        database.0.as_ref().ok().filter(|decoded| !decoded.spec.hibernate).and_then(|decoded| decoded.status.as_ref());
     status.is_some_and(|status| status.is_established() && !status.is("Available"))
 }
 
@@ -143,13 +144,13 @@ async fn databases(context: Arc<Context>, scope: Scope, listed: watch::Sender<bo
         }
         listing.note(&event, &context);
         context.queue.add_all(match event {
-            Event::InitApply(new) if listing.is_first => vec![cache.put_database(new, Origin::FirstList)],
-            Event::InitApply(new) => vec![cache.put_database(new, Origin::List)],
+            Event::InitApply(new) if listing.is_first => vec![cache.put_database(new, SeenIn::FirstList)],
+            Event::InitApply(new) => vec![cache.put_database(new, SeenIn::List)],
             Event::Apply(new) => {
                 let known = cache.database(&Names::of(new.meta()));
                 let is_request = known.is_some_and(|known| known.meta().annotations != new.meta().annotations);
                 let lane = Lane::of(is_request && is_out(&new));
-                return context.queue.add(cache.put_database(new, Origin::Watch), lane);
+                return context.queue.add(cache.put_database(new, SeenIn::Watch), lane);
             }
             Event::Delete(gone) => {
                 let gone = Names::of(gone.meta());
@@ -176,7 +177,7 @@ async fn children(context: Arc<Context>, scope: Scope, kind: Kind, mut databases
             Event::Init | Event::InitDone => Vec::new(),
         };
         for names in owners {
-            let lane = Lane::of(kind == Kind::Pod && cache.database(&names).is_some_and(|own| is_out(&own)));
+            let lane = Lane::of(kind == Kind::Pod && cache.database(&names).is_some_and(|cached| is_out(&cached)));
             context.queue.add(names, lane);
         }
     })

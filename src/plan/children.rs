@@ -1,116 +1,107 @@
-//! Gives the writes that bring the Services, Secrets, StatefulSet and disruption budget into line.
+//! The Kubernetes objects that belong to one Database, and how to find things in them.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use kube::ResourceExt;
-use serde_json::json;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodCondition, Secret, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{Resource, ResourceExt};
 
-use super::drift::{converge, patch_spec};
-use super::replication::Cluster;
-use super::{Kind, Snapshot, Step, members, secret_text, template, tls_mode};
-use crate::api::TlsMode;
-use crate::api::names::{DEFAULT_TLS_MODE_ANNOTATION, NUDGED_AT_ANNOTATION};
-use crate::manifests::{budget, secrets, services, stateful_set};
-use crate::tls::CA_FILE;
+use crate::api::names::{COMPONENT_LABEL, Names};
+use crate::protocol::Ordinal;
+use crate::tls::Identity;
 
-const NUDGE_EVERY: Duration = Duration::from_secs(15);
+pub type ByName<K> = BTreeMap<String, Arc<K>>;
 
-/// Moves the primary Service, which ends an outage. A quota or a policy that refuses `spec.services` can't stop it.
-pub fn route(snapshot: &Snapshot, cluster: &Cluster) -> Option<Step> {
-    let live = snapshot.children.services.get(&snapshot.names().primary_service())?;
-    let pod = snapshot.names().pod(members::routed_primary(cluster)?);
-    let selector = json!({"selector": {services::POD_NAME_LABEL: pod}});
-    (services::selected_pod(live) != Some(&pod)).then(|| patch_spec(Kind::Service, &**live, selector))
+/// The objects that carry the Database's labels.
+#[derive(Clone, Default)]
+pub struct Children {
+    /// Of their Database.
+    pub names: Names,
+    pub stateful_sets: ByName<StatefulSet>,
+    pub pods: ByName<Pod>,
+    pub claims: ByName<PersistentVolumeClaim>,
+    pub services: ByName<Service>,
+    pub secrets: ByName<Secret>,
+    pub budgets: ByName<PodDisruptionBudget>,
+    pub cron_jobs: ByName<CronJob>,
+    pub jobs: ByName<Job>,
 }
 
-pub fn services(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
-    let primary = members::routed_primary(cluster);
-    let has_replica = cluster.members.iter().any(|(ordinal, member)| Some(*ordinal) != primary && member.pod_ready);
-    let (desired, live) = (&snapshot.desired, &snapshot.children.services);
-    let first = route(snapshot, cluster).or_else(|| converge(Kind::Service, services::primary(desired, primary), live));
-    let others = [services::replicas(desired, primary, has_replica), services::members(desired)];
-    let others = others.into_iter().filter_map(|service| converge(Kind::Service, service, live));
-    first.into_iter().chain(others).chain(restore_service(snapshot)).collect()
-}
+impl Children {
+    pub fn none(names: Names) -> Self {
+        Self { names, ..Self::default() }
+    }
 
-/// It exists for as long as the restore Job does.
-fn restore_service(snapshot: &Snapshot) -> Option<Step> {
-    let (name, children) = (snapshot.names().restore_job(), &snapshot.children);
-    if children.jobs.contains_key(&name) {
-        converge(Kind::Service, services::restore(&snapshot.desired), &children.services)
-    } else {
-        Step::delete(Kind::Service, &children.services.get(&name)?.metadata)
+    pub fn stateful_set(&self) -> Option<&StatefulSet> {
+        self.stateful_sets.get(&self.names.name).map(|set| &**set)
+    }
+
+    pub fn pod(&self, ordinal: Ordinal) -> Option<&Pod> {
+        self.pods.get(&self.names.pod(ordinal)).map(|pod| &**pod)
+    }
+
+    pub fn member_pods(&self) -> impl Iterator<Item = (Ordinal, &Pod)> {
+        self.pods.iter().filter_map(|(name, pod)| Some((self.names.ordinal_of_pod(name)?, &**pod)))
+    }
+
+    pub fn data_claims(&self) -> impl Iterator<Item = (Ordinal, &PersistentVolumeClaim)> {
+        self.claims.iter().filter_map(|(name, claim)| Some((self.names.ordinal_of_claim(name)?, &**claim)))
+    }
+
+    pub fn addresses(&self) -> BTreeMap<Ordinal, IpAddr> {
+        self.member_pods().filter_map(|(ordinal, pod)| Some((ordinal, address(pod)?))).collect()
+    }
+
+    pub fn store_secret(&self) -> Option<&Secret> {
+        self.secrets.get(&self.names.store_secret()).map(|secret| &**secret)
+    }
+
+    /// The certificate that is stored in the Secret of that name.
+    pub fn identity(&self, secret: &str) -> Option<Identity> {
+        let secret = self.secrets.get(secret)?;
+        Identity::gather(|key| secret_text(secret, key).map(String::from).ok_or(())).ok()
     }
 }
 
-/// Whether the CA in the snapshot is the stored one. Until it is, nothing that it signed may be handed out.
-fn has_authority(snapshot: &Snapshot) -> bool {
-    let stored = snapshot.children.secrets.get(&snapshot.names().ca_secret());
-    stored.and_then(|secret| secret_text(secret, CA_FILE)) == Some(&snapshot.certificates.authority.certificate)
+/// One key of a Secret, if it is text.
+pub fn secret_text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
+    str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
 }
 
-pub fn secrets(snapshot: &Snapshot) -> Vec<Step> {
-    let (desired, certificates) = (&snapshot.desired, &snapshot.certificates);
-    let mut wanted = vec![secrets::authority(desired, &certificates.authority, &certificates.operator)];
-    if has_authority(snapshot) {
-        wanted.push(secrets::identity(desired, &desired.names.member_tls_secret(), &certificates.member));
-        if desired.wants_backups {
-            wanted.push(secrets::identity(desired, &desired.names.backup_tls_secret(), &certificates.backup));
-        }
-        let requires_tls = tls_mode::is_required(snapshot);
-        wanted.extend(desired.accounts.iter().filter_map(|account| {
-            let password = snapshot.passwords.get(&account.user.name)?.as_ref().ok()?;
-            Some(secrets::account(desired, account, &password.0, &certificates.member.server_ca(), requires_tls))
-        }));
-    }
-    if tls_mode::default(snapshot) == TlsMode::Required {
-        for secret in &mut wanted {
-            secret["metadata"]["annotations"][DEFAULT_TLS_MODE_ANNOTATION] = json!(TlsMode::Required);
-        }
-    }
-    wanted.into_iter().filter_map(|secret| converge(Kind::Secret, secret, &snapshot.children.secrets)).collect()
+pub fn is_deleted(object: &impl Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
 }
 
-pub fn workloads(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Step> {
-    let (desired, children) = (&snapshot.desired, &snapshot.children);
-    let size = members::pod_count(snapshot, cluster);
-    // A new pod would mount whatever has the name of its claim or its Secret, ours or not.
-    let running = snapshot.stateful_set().and_then(|set| set.spec.as_ref()?.replicas?.try_into().ok()).unwrap_or(0);
-    let has_volumes = (running..cluster.replicas)
-        .all(|ordinal| children.claims.contains_key(&desired.names.claim(ordinal)))
-        && children.secrets.contains_key(&desired.names.member_tls_secret());
-    let set = template::pod_settings(snapshot).filter(|_| has_volumes).and_then(|settings| {
-        // The claim template can't change, so the operator makes and grows the claims itself.
-        let claim = match snapshot.stateful_set().and_then(|set| set.spec.as_ref()?.volume_claim_templates.as_ref()) {
-            Some(templates) => json!(templates.first()?.spec),
-            None => crate::manifests::claims::spec(desired.storage_size?, desired.storage_class.as_deref()),
-        };
-        let set = stateful_set::render(desired, &settings, &snapshot.agent_image, size, claim);
-        converge(Kind::StatefulSet, set, &children.stateful_sets)
-    });
-    // If the API server refuses a new template, the number of pods still follows.
-    let is_resized = set.is_some() && size != running && !template::is_stored(snapshot);
-    let resize = snapshot.stateful_set().filter(|_| is_resized);
-    set.or_else(|| nudge(snapshot, cluster, running))
-        .into_iter()
-        .chain(resize.map(|live| patch_spec(Kind::StatefulSet, live, json!({"replicas": size}))))
-        .chain(converge(
-            Kind::PodDisruptionBudget,
-            budget::render(desired, size.max(cluster.replicas)),
-            &children.budgets,
-        ))
-        .collect()
+pub fn is_component(object: &impl Resource, component: &str) -> bool {
+    object.labels().get(COMPONENT_LABEL).is_some_and(|label| label == component)
 }
 
-/// After a pod couldn't be made, as while a former set's pod had its name or a quota was used up, the StatefulSet's
-/// controller waits for up to a quarter of an hour. Any write makes it try again at once.
-fn nudge(snapshot: &Snapshot, cluster: &Cluster, running: u8) -> Option<Step> {
-    let set = snapshot.stateful_set()?;
-    let mut wanted = cluster.members.range(..running);
-    let lacks_pod = wanted.any(|(ordinal, member)| snapshot.pod(*ordinal).is_none() && member.silence >= NUDGE_EVERY);
-    let last = set.annotations().get(NUDGED_AT_ANNOTATION).and_then(|time| time.parse::<DateTime<Utc>>().ok());
-    let is_due = last.is_none_or(|last| (snapshot.now - last).abs().to_std().is_ok_and(|age| age >= NUDGE_EVERY));
-    let patch = json!({"metadata": {"annotations": {NUDGED_AT_ANNOTATION: snapshot.now}}});
-    (lacks_pod && is_due).then(|| Step::Patch { kind: Kind::StatefulSet, name: set.name_any(), patch })
+pub fn address(pod: &Pod) -> Option<IpAddr> {
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+}
+
+/// The pod's `Ready` condition, if that is true.
+pub fn readiness(pod: &Pod) -> Option<&PodCondition> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    !is_deleted(pod) && readiness(pod).is_some()
+}
+
+/// Kubernetes' times are `jiff`'s.
+pub fn utc(time: &Time) -> DateTime<Utc> {
+    DateTime::from_timestamp(time.0.as_second(), 0).unwrap_or_default()
+}
+
+/// Whether `time` is at least `seconds` before `now`.
+pub fn is_older(time: Option<&Time>, seconds: i64, now: DateTime<Utc>) -> bool {
+    time.is_some_and(|time| (now - utc(time)).num_seconds() >= seconds)
 }

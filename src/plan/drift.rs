@@ -3,22 +3,29 @@
 //! The write replaces the whole spec. Server-side apply would leave in place whatever someone else added to it.
 
 use kube::Resource;
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::step::Child;
 use super::{ByName, Kind, Step};
 use crate::api::names::{KEYS_ANNOTATION, OPERATOR, RENDERED_ANNOTATION};
 use crate::api::quantity;
+use crate::manifests::annotate;
 use crate::util::short_hash;
 
-pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &ByName<K>) -> Option<Step> {
-    // The hash shows a field that is no longer rendered. A Secret has none, as it would be a hash of a password.
-    if kind != Kind::Secret {
-        wanted["metadata"]["annotations"][RENDERED_ANNOTATION] = short_hash(wanted.to_string()).into();
-    }
-    let Some(live) = wanted["metadata"]["name"].as_str().and_then(|name| live.get(name)) else {
-        return Some(Step::Create(kind, wanted));
+/// Notes a hash of the object on it. A change of the hash shows a field that is no longer rendered.
+pub fn with_hash<K: Child>(mut object: K) -> K {
+    let hash = short_hash(serde_json::to_vec(&object).unwrap_or_default());
+    annotate(object.meta_mut(), RENDERED_ANNOTATION, hash);
+    object
+}
+
+pub fn converge<K: Child>(wanted: K, live: &ByName<K>) -> Option<Step> {
+    // A Secret's hash would be a hash of a password.
+    let wanted = if K::KIND == Kind::Secret { wanted } else { with_hash(wanted) };
+    let Some(live) = wanted.meta().name.as_ref().and_then(|name| live.get(name)) else {
+        return Some(Step::create(&wanted));
     };
+    let mut wanted = json!(wanted);
     let current = json!(**live);
     if live.meta().deletion_timestamp.is_some() || (contains(&current, &wanted) && !edited_by_others(&**live)) {
         return None;
@@ -27,7 +34,7 @@ pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &B
     let mut metadata = current["metadata"].clone();
     if let Some(annotations) = metadata["annotations"].as_object_mut() {
         let from_spec = annotations.remove(KEYS_ANNOTATION).unwrap_or_default();
-        annotations.retain(|key, _| !from_spec.as_str().unwrap_or_default().split(',').any(|own| own == key));
+        annotations.retain(|key, _| !from_spec.as_str().unwrap_or_default().split(',').any(|listed| listed == key));
     }
     for (key, value) in wanted["metadata"].as_object().into_iter().flatten() {
         match value.as_object() {
@@ -48,13 +55,7 @@ pub fn converge<K: Resource + Serialize>(kind: Kind, mut wanted: Value, live: &B
     if wanted["spec"]["type"] == "LoadBalancer" {
         wanted["spec"]["loadBalancerClass"] = current["spec"]["loadBalancerClass"].clone();
     }
-    Some(Step::Replace(kind, wanted))
-}
-
-/// A write of `spec` alone, for what must not wait while the API server refuses something else in the object.
-pub fn patch_spec(kind: Kind, live: &impl Resource, spec: Value) -> Step {
-    let patch = json!({"metadata": {"resourceVersion": live.meta().resource_version}, "spec": spec});
-    Step::Patch { kind, name: live.meta().name.clone().unwrap_or_default(), patch }
+    Some(Step::Replace(K::KIND, wanted))
 }
 
 /// Finds a field that was added, which `contains` can't tell from a default.

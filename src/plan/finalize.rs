@@ -22,7 +22,8 @@ pub fn plan(names: &Names, policy: DeletionPolicy, remains: &Remains) -> Vec<Ste
         return Vec::new();
     }
     // The StatefulSet goes first, since it would make the claims again.
-    let sets: Vec<_> = remains.stateful_sets.iter().filter_map(|set| Step::delete(Kind::StatefulSet, set)).collect();
+    let sets: Vec<_> =
+        remains.stateful_sets.iter().filter_map(|set| Step::delete_by_metadata(Kind::StatefulSet, set)).collect();
     if !sets.is_empty() {
         return sets;
     }
@@ -30,5 +31,5 @@ pub fn plan(names: &Names, policy: DeletionPolicy, remains: &Remains) -> Vec<Ste
         |claim: &&ObjectMeta| claim.name.as_ref().is_some_and(|name| names.ordinal_of_claim(name).is_some());
     let claims = remains.claims.iter().filter(holds_data).map(|claim| (Kind::PersistentVolumeClaim, claim));
     let secrets = remains.secrets.iter().map(|secret| (Kind::Secret, secret));
-    claims.chain(secrets).filter_map(|(kind, metadata)| Step::delete(kind, metadata)).collect()
+    claims.chain(secrets).filter_map(|(kind, metadata)| Step::delete_by_metadata(kind, metadata)).collect()
 }

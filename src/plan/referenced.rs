@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{restore, secret_text};
-use crate::api::{Database, Refusal};
+use super::secret_text;
+use crate::api::{Database, DatabaseStatus, Problem, Reason};
 
 /// By name: `None` if one doesn't exist, or why it can't be read.
 pub type Referenced = BTreeMap<String, Result<Option<Arc<Secret>>, String>>;
@@ -14,7 +14,8 @@ pub type Referenced = BTreeMap<String, Result<Option<Arc<Secret>>, String>>;
 /// Those for stores, keys and certificates. `source` is the Database in `restore`.
 pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Database>) -> Vec<&'a str> {
     let backups = [Some(database), source].into_iter().filter_map(|database| database?.spec.backup.as_ref());
-    let restore = database.spec.restore.iter().filter(|_| !restore::is_complete(database));
+    let restore =
+        database.spec.restore.iter().filter(|_| !database.status.as_ref().is_some_and(DatabaseStatus::is_restored));
     let settings = backups
         .map(|backup| (&backup.s3, &backup.encryption_secret_ref))
         .chain(restore.map(|restore| (&restore.s3, &restore.encryption_secret_ref)));
@@ -35,16 +36,17 @@ pub fn read_referenced<T>(
     key: &str,
     what: &str,
     parse: impl Fn(&str) -> Option<T>,
-) -> Result<T, Refusal> {
-    let refuse = |reason, problem: String| Refusal { reason, ..Refusal::invalid(field, problem) };
+) -> Result<T, Problem> {
+    let refuse = |reason, problem: String| Problem { reason, ..Problem::invalid(field, problem) };
     match referenced.get(name).unwrap_or(&Ok(None)) {
-        Ok(Some(secret)) => secret_text(secret, key)
-            .filter(|text| !text.trim().is_empty())
-            .and_then(parse)
-            .ok_or_else(|| refuse("InvalidSecret", format!("put {what} under the key {key} of the Secret {name}"))),
-        Ok(None) => {
-            Err(refuse("SecretMissing", format!("the Secret {name} doesn't exist; create it in this namespace")))
+        Ok(Some(secret)) => {
+            secret_text(secret, key).filter(|text| !text.trim().is_empty()).and_then(parse).ok_or_else(|| {
+                refuse(Reason::InvalidSecret, format!("put {what} under the key {key} of the Secret {name}"))
+            })
         }
-        Err(error) => Err(refuse("SecretMissing", format!("can't read the Secret {name}: {error}"))),
+        Ok(None) => {
+            Err(refuse(Reason::SecretMissing, format!("the Secret {name} doesn't exist; create it in this namespace")))
+        }
+        Err(error) => Err(refuse(Reason::SecretMissing, format!("can't read the Secret {name}: {error}"))),
     }
 }

@@ -3,10 +3,18 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ObjectMeta;
-use serde_json::Value;
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use crate::api::Problem;
 use crate::engine::accounts::Accounts;
+use crate::manifests::services::POD_NAME_LABEL;
 use crate::protocol::Orders;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,10 +42,27 @@ impl Kind {
     ];
 }
 
+/// A type of object that a Database can own.
+pub trait Child: Resource + Serialize {
+    const KIND: Kind;
+}
+
+macro_rules! children {
+    ($($kind:ident),*) => { $(impl Child for $kind { const KIND: Kind = Kind::$kind; })* };
+}
+children!(StatefulSet, Pod, PersistentVolumeClaim, Service, Secret, PodDisruptionBudget, CronJob, Job);
+
+/// Objects are held as the JSON that is sent.
 #[derive(Clone, PartialEq)]
 pub enum Step {
     /// Gives every agent its assignment.
     Send(Box<Orders>),
+    /// Points the primary Service at a pod. Clients wait for this, so it goes before any other Database's writes.
+    Route {
+        service: String,
+        resource_version: Option<String>,
+        pod: String,
+    },
     Create(Kind, Value),
     /// Conditional on the resourceVersion in the object.
     Replace(Kind, Value),
@@ -61,12 +86,25 @@ pub enum Step {
 }
 
 impl Step {
-    /// Whether it moves the primary Service. Every other change of a Service replaces it.
-    pub fn routes(&self) -> bool {
-        matches!(self, Self::Patch { kind: Kind::Service, .. })
+    pub(super) fn create<K: Child>(object: &K) -> Self {
+        Self::Create(K::KIND, json!(object))
     }
 
-    pub(super) fn delete(kind: Kind, metadata: &ObjectMeta) -> Option<Self> {
+    pub(super) fn patch<K: Child>(live: &K, patch: Value) -> Self {
+        Self::Patch { kind: K::KIND, name: live.name_any(), patch }
+    }
+
+    /// `None` if it is being deleted already.
+    pub(super) fn delete<K: Child>(live: &K) -> Option<Self> {
+        Self::delete_by_metadata(K::KIND, live.meta())
+    }
+
+    /// The merge patch that carries out a `Route`.
+    pub fn route_patch(resource_version: Option<&str>, pod: &str) -> Value {
+        json!({"metadata": {"resourceVersion": resource_version}, "spec": {"selector": {POD_NAME_LABEL: pod}}})
+    }
+
+    pub(super) fn delete_by_metadata(kind: Kind, metadata: &ObjectMeta) -> Option<Self> {
         let (name, uid) = (metadata.name.clone()?, metadata.uid.clone());
         metadata.deletion_timestamp.is_none().then_some(Self::Delete { kind, name, uid })
     }
@@ -78,11 +116,36 @@ impl fmt::Debug for Step {
         let name = |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         match self {
             Self::Send(_) => write!(f, "send assignments"),
+            Self::Route { service, .. } => write!(f, "patch Service {service}"),
             Self::Create(kind, object) => write!(f, "create {kind:?} {}", name(object)),
             Self::Replace(kind, object) => write!(f, "update {kind:?} {}", name(object)),
             Self::Patch { kind, name, .. } => write!(f, "patch {kind:?} {name}"),
             Self::Delete { kind, name, .. } => write!(f, "delete {kind:?} {name}"),
             Self::SyncAccounts { .. } => write!(f, "sync accounts"),
         }
+    }
+}
+
+/// What one feature adds to a plan.
+#[derive(Default)]
+pub struct Contribution {
+    pub steps: Vec<Step>,
+    pub problems: Vec<Problem>,
+}
+
+impl Contribution {
+    pub fn of_steps(steps: impl IntoIterator<Item = Option<Step>>) -> Self {
+        Self { steps: steps.into_iter().flatten().collect(), problems: Vec::new() }
+    }
+}
+
+impl FromIterator<Contribution> for Contribution {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        for part in parts {
+            all.steps.extend(part.steps);
+            all.problems.extend(part.problems);
+        }
+        all
     }
 }

@@ -20,7 +20,7 @@ pub fn digest(parameters: &Parameters) -> String {
 pub struct Configuration {
     /// The digest of the parameters that it has taken up, as far as it can without a restart.
     pub parameters: Option<String>,
-    /// The libraries that it has taken up in the same way. `None` from an agent that preloads none for an extension.
+    /// The libraries that it has taken up in the same way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libraries: Option<Vec<String>>,
     /// A restart would bring more of them into force.
@@ -33,21 +33,14 @@ pub struct Configuration {
     /// On an open primary: changes when the server's users or databases have changed, whoever did that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accounts: Option<String>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<ParameterVerdict>,
     /// Why the last try to change any of this failed.
     pub problem: Option<String>,
 }
 
-impl Configuration {
-    /// Whether it has taken up parameters without reporting libraries, as only an older agent does.
-    pub fn predates_libraries(&self) -> bool {
-        self.parameters.is_some() && self.libraries.is_none()
-    }
-}
-
 /// What the server makes of a set of parameters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct ParameterVerdict {
     /// Their digest.
     pub of: String,
     #[serde(default)]

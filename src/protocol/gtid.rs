@@ -69,9 +69,9 @@ impl GtidSet {
 
     /// Those that the server with this UUID first logged.
     pub fn logged_by(&self, uuid: &str) -> Self {
-        let mut own = self.clone();
-        own.0.retain(|source, _| source.starts_with(uuid));
-        own
+        let mut logged = self.clone();
+        logged.0.retain(|source, _| source.starts_with(uuid));
+        logged
     }
 
     fn ranges(&self) -> impl Iterator<Item = (&str, Range<u64>)> {
@@ -83,10 +83,10 @@ impl GtidSet {
             return;
         }
         let ranges = self.0.entry(source.into()).or_default();
-        let touching =
-            ranges.partition_point(|own| own.end < new.start)..ranges.partition_point(|own| own.start <= new.end);
-        for own in &ranges[touching.clone()] {
-            new = new.start.min(own.start)..new.end.max(own.end);
+        let touching = ranges.partition_point(|range| range.end < new.start)
+            ..ranges.partition_point(|range| range.start <= new.end);
+        for range in &ranges[touching.clone()] {
+            new = new.start.min(range.start)..new.end.max(range.end);
         }
         ranges.splice(touching, [new]);
     }

@@ -1,4 +1,4 @@
-//! The record: who holds the data, and whose acknowledgements a commit needs. See docs/availability.md.
+//! The record: who holds the data, and whose acknowledgements a commit needs. See docs/protocol.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,7 +6,14 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Beat, GtidSet, Ordinal};
+use super::{Beat, Capabilities, GtidSet, UnknownFields};
+
+/// A member pod's number in the StatefulSet.
+pub type Ordinal = u8;
+
+/// Names one line of data, from its initialisation or restore on. Members of different histories never mix.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryId(pub String);
 
 /// Names a data directory, not a pod. It is new whenever the directory is emptied, cloned or rewound.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -102,23 +109,72 @@ pub struct Change {
     pub target: Option<MemberId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChangeKind {
     Failover,
     Switchover,
     ForcedPromotion,
     /// The record was lost, and the primary is found again from what the volumes hold.
     Recovery,
+    /// A newer release's. An agent does the same for every kind.
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+/// Where the data first came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Origin {
+    #[default]
+    Empty,
+    /// If the restore fails, an empty database is never made in its place.
+    Restore,
+}
+
+/// What the primary does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Mode {
+    /// It may create the data from its `Origin`. It admits no client, and no replica copies it.
+    Creating,
+    #[default]
+    Serving,
+}
+
+impl From<bool> for Origin {
+    fn from(from_backup: bool) -> Self {
+        if from_backup { Self::Restore } else { Self::Empty }
+    }
+}
+
+impl From<Origin> for bool {
+    fn from(origin: Origin) -> Self {
+        origin == Origin::Restore
+    }
+}
+
+impl From<bool> for Mode {
+    fn from(initialising: bool) -> Self {
+        if initialising { Self::Creating } else { Self::Serving }
+    }
+}
+
+impl From<Mode> for bool {
+    fn from(mode: Mode) -> Self {
+        mode == Mode::Creating
+    }
 }
 
 /// Invariant: every acknowledged commit is on at least `acks + 1` of `voters`.
+///
+/// Some fields are stored under the names and in the form of format 1, which every running agent reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     /// The Database's. A record that names another was copied here, and may be old.
     pub uid: String,
-    /// Names the data's history. Members of different archives never mix.
-    pub archive: String,
+    #[serde(rename = "archive")]
+    pub history: HistoryId,
     /// The name under which backups and logs are stored, once another Database has adopted the data. The earlier
     /// one may live on elsewhere, and go on writing under its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -130,15 +186,16 @@ pub struct Record {
     /// While there is no primary: the last one, which holds every acknowledged commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<MemberId>,
+    /// The members that may hold an acknowledged commit, each with its pod.
     pub voters: BTreeMap<MemberId, Ordinal>,
+    /// The fewest replicas that the primary can be waiting for. Elections rely on this.
     pub acks: u8,
+    /// What the primary is told to wait for, which may not be in force yet.
     pub enforce: Quorum,
-    /// The primary may create the data. No client is admitted while this is set.
-    #[serde(default)]
-    pub initialising: bool,
-    /// The data begins as a restore, and never as an empty database.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub from_backup: bool,
+    #[serde(default, rename = "fromBackup")]
+    pub origin: Origin,
+    #[serde(default, rename = "initialising")]
+    pub mode: Mode,
     /// The number of members when all were last in place; 0 before the first time.
     #[serde(default)]
     pub size: u8,
@@ -159,19 +216,33 @@ pub struct Record {
     /// Members whose volumes turned out to be older copies. They count as lost, and are cloned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub rolled_back: BTreeSet<MemberId>,
+    /// An agent that lacks one of these would misread the rest.
+    #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
+    pub requires: Capabilities,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 impl Record {
+    pub fn is_creating(&self) -> bool {
+        self.mode == Mode::Creating
+    }
+
+    /// Whether all members have once been in place under this Database.
+    pub fn was_complete(&self) -> bool {
+        self.size > 0
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, revision: self.revision }
     }
 
     /// The directory of its backups and logs, which is `status.archiveID`.
     pub fn archive_id(&self) -> &str {
-        self.adopted_as.as_ref().unwrap_or(&self.archive)
+        self.adopted_as.as_ref().unwrap_or(&self.history.0)
     }
 
-    /// Two copies of one write can differ, since an older agent stores only the fields that it knows.
+    /// Two copies of one write can differ, since an agent of release 0.1.0 stores only the fields that it knows.
     pub fn is_same_write_as(&self, other: &Self) -> bool {
         (self.stamp(), &self.uid, &self.voters, &self.change)
             == (other.stamp(), &other.uid, &other.voters, &other.change)
@@ -179,7 +250,12 @@ impl Record {
 
     pub fn primary_of(&self, epoch: Epoch) -> Option<MemberId> {
         let current = self.primary.map(|primary| (self.epoch, primary));
-        self.former_primaries.iter().copied().chain(current).find(|(own, _)| *own == epoch).map(|(_, primary)| primary)
+        self.former_primaries
+            .iter()
+            .copied()
+            .chain(current)
+            .find(|(known, _)| *known == epoch)
+            .map(|(_, primary)| primary)
     }
 
     pub fn primary_ordinal(&self) -> Option<Ordinal> {

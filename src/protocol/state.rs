@@ -1,20 +1,24 @@
-//! What an agent says about its member. Each change causes a pass, so it holds no position but the archive's.
+//! What an agent says about its member. Each change causes a pass, so its only positions are the archive's and a fenced head.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveState, Beat, Configuration, Disk, Gap, GtidSet, Head, MemberId, Record, RestoreState, Stamp};
+use super::{
+    ArchiveState, Beat, Capabilities, Configuration, Disk, Gap, GtidSet, Head, MemberId, Record, RestoreState, Stamp,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberState {
     pub id: MemberId,
+    #[serde(default)]
+    pub capabilities: Capabilities,
     pub has_data: bool,
     /// The record in the assignment on its volume. All else here holds under that record.
     #[serde(default)]
     pub record: Option<Record>,
-    pub server: Server,
+    pub server: ServerState,
     pub role: Role,
     /// The marker in its data. On a primary, the latest that was acknowledged.
     #[serde(default)]
@@ -61,7 +65,7 @@ pub struct MemberState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Server {
+pub enum ServerState {
     Stopped,
     Starting,
     Running,
@@ -89,13 +93,18 @@ pub enum Role {
 }
 
 impl MemberState {
+    /// Without the time of a primary's marker, whose every change would cause a pass.
+    pub fn for_operator(self) -> Self {
+        Self { beat: self.beat.filter(|_| matches!(self.role, Role::Fenced { .. })), ..self }
+    }
+
     pub fn stamp(&self) -> Option<Stamp> {
         self.record.as_ref().map(Record::stamp)
     }
 
     /// Whether it has stored an assignment of `record`'s epoch.
     pub fn in_epoch_of(&self, record: &Record) -> bool {
-        self.record.as_ref().is_some_and(|own| own.epoch == record.epoch && own.archive == record.archive)
+        self.record.as_ref().is_some_and(|stored| stored.epoch == record.epoch && stored.history == record.history)
     }
 
     /// Whether it is `record`'s primary, and has taken up that role.
@@ -108,6 +117,6 @@ impl MemberState {
     }
 
     pub fn is_streaming(&self) -> bool {
-        self.server == Server::Running && self.role == Role::Replica { streaming: true }
+        self.server == ServerState::Running && self.role == Role::Replica { streaming: true }
     }
 }

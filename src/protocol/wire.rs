@@ -19,12 +19,12 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::api::names::AGENT_PORT;
 use crate::tls::{Holder, Identity};
 
-/// An agent's. Its silence starts a failover, so several fit into the shortest timeout.
+pub const AGENT_PORT: u16 = 7432;
+/// How often an agent shows that it is alive. Its silence starts a failover, so several fit into the shortest timeout.
 pub const HEARTBEAT: Duration = Duration::from_millis(400);
-/// The operator's, which sends one to every agent of the fleet. Its silence alone moves no primary.
+/// The operator does so less often, since it has every agent of the fleet to tell, and its silence moves no primary.
 pub const OPERATOR_HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this much silence the connection is made anew, since TCP would back off for minutes.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ pub async fn accept(
     let config = Identity::read(tls_dir).and_then(|identity| identity.server_config()).map_err(io::Error::other)?;
     let stream = timeout(Duration::from_secs(3), TlsAcceptor::from(config).accept(socket)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let holder = holders.iter().find(|holder| certificate.is_some_and(|own| holder.holds(own)));
+    let holder = holders.iter().find(|holder| certificate.is_some_and(|certificate| holder.holds(certificate)));
     let holder = *holder.ok_or(io::ErrorKind::PermissionDenied)?;
     Ok((stream, holder))
 }

@@ -7,7 +7,8 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use super::{Error, Holder, Identity, dns_names, expiry, unix_time};
+use super::x509::{dns_names, expiry, unix_time};
+use super::{Error, Holder, Identity};
 
 const DAY: Duration = Duration::from_hours(24);
 const CA_DAYS: u32 = 10 * 365;
@@ -98,7 +99,7 @@ fn verify(identity: &Identity, at: SystemTime) -> Result<(), Error> {
 
 fn lasts(identity: &Identity, names: &[String], now: SystemTime) -> bool {
     let named = identity.leaf().and_then(|leaf| dns_names(&leaf));
-    verify(identity, now + DAY * RENEW_DAYS_BEFORE).is_ok() && named.is_ok_and(|own| own == names)
+    verify(identity, now + DAY * RENEW_DAYS_BEFORE).is_ok() && named.is_ok_and(|found| found == names)
 }
 
 #[cfg(test)]

@@ -9,7 +9,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 
-use super::{Error, certificates, dns_names, parse, provider, unix_time};
+use super::Error;
+use super::x509::{certificates, dns_names, parse, provider, unix_time};
 
 /// Replicas can't connect to a primary whose certificate has expired, so it is given up this much earlier.
 pub const MARGIN: Duration = Duration::from_mins(20);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use database_operator::api::Engine;
-use database_operator::backup::access::{Keys, Place, Target};
+use database_operator::backup::access::{Keys, StoreAddress, Target};
 use database_operator::util::remove_path;
 use tokio::process::Command;
 
@@ -83,7 +83,8 @@ async fn backup() {
     let group = Group::launch(Engine::Postgresql, "17.10", 1, Setup { binary, storage_bytes: 20 << 30, origin: None });
     group.await_whole().await;
     let (s3, keys) = (S3::start(Ipv4Addr::LOCALHOST.into()).await, Keys::parse(&new_identity().await).unwrap());
-    let (user, vault) = (group.superuser(0).in_database("postgres"), Vault::new(Place::S3(s3.bucket(true)), keys));
+    let (user, vault) =
+        (group.superuser(0).in_database("postgres"), Vault::new(StoreAddress::S3(s3.bucket(true)), keys));
     let mut tables = 0;
     for (wanted, runs) in [(2, runs()), (20, runs().min(3))] {
         // Each is 256 MiB, and compresses to about a quarter.

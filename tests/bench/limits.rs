@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use database_operator::api::Engine;
-use database_operator::backup::access::Place;
+use database_operator::backup::access::StoreAddress;
 use database_operator::backup::catalog::{Catalog, Piece};
 use database_operator::backup::store::Store;
 use database_operator::protocol::{Epoch, Position};
@@ -33,7 +33,7 @@ async fn users_and_databases() {
 async fn catalog() {
     let directory = tempfile::tempdir().unwrap();
     std::fs::create_dir_all(directory.path().join("a/logs")).unwrap();
-    let store = Store::open(&Place::Directory(directory.path().into()), "a".into(), "unused".as_ref()).unwrap();
+    let store = Store::open(&StoreAddress::Directory(directory.path().into()), "a".into(), "unused".as_ref()).unwrap();
     for days in [0..7, 7..70] {
         for n in days.start * 2880..days.end * 2880 {
             let (from, to, time) = (Position(n), Position(n + 1), chrono::Utc::now());

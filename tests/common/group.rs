@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use database_operator::api::names::Names;
 use database_operator::api::{Durability, Engine};
-use database_operator::backup::access::{Origin, RESTORE_FILE};
+use database_operator::backup::access::{RESTORE_FILE, RestoreSource};
 use database_operator::engine::accounts::Accounts;
 use database_operator::plan::replication::{self, Beginning, Cluster, Decision, Member, Request};
 use database_operator::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, Record, Settings, wire};
@@ -40,7 +40,7 @@ pub struct Group {
 }
 
 pub struct Setup {
-    pub origin: Option<Origin>,
+    pub origin: Option<RestoreSource>,
     pub storage_bytes: u64,
     /// Another build of our program.
     pub binary: Option<PathBuf>,
@@ -233,7 +233,7 @@ impl Group {
     pub async fn sync(&self, accounts: &Accounts) -> Vec<String> {
         let (primary, operator) = (self.addresses[&self.primary()], identity(&self.authority, Holder::Operator));
         let refusals = database_operator::engine::sync_accounts(self.engine, primary, &operator, accounts).await;
-        refusals.unwrap().into_iter().map(|refusal| refusal.message).collect()
+        refusals.unwrap().problems.into_iter().map(|problem| problem.message).collect()
     }
 
     /// A user on the primary, with the password that `password` gives.

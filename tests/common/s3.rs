@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use database_operator::backup::access::{Bucket, Place};
+use database_operator::backup::access::{Bucket, StoreAddress};
 use database_operator::backup::store::Store;
 use database_operator::tls::{Authority, Holder};
 use database_operator::util::Task;
@@ -109,7 +109,7 @@ impl S3 {
 
     /// `root` is below the prefix.
     pub fn store(&self, root: &str) -> Arc<Store> {
-        Arc::new(Store::open(&Place::S3(self.bucket(false)), root.into(), "unused".as_ref()).unwrap())
+        Arc::new(Store::open(&StoreAddress::S3(self.bucket(false)), root.into(), "unused".as_ref()).unwrap())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
-use database_operator::backup::access::{ARCHIVE_FILE, Destination, Keys, Origin, Place, Target};
+use database_operator::backup::access::{ARCHIVE_FILE, Destination, Keys, RestoreSource, StoreAddress, Target};
 use database_operator::backup::catalog::Catalog;
 use database_operator::backup::report::Report;
 use database_operator::backup::store::Store;
@@ -31,7 +31,7 @@ pub async fn keygen(flags: &[&str]) -> String {
 pub struct Vault(pub Destination);
 
 impl Vault {
-    pub fn new(place: Place, keys: Keys) -> Self {
+    pub fn new(place: StoreAddress, keys: Keys) -> Self {
         Self(Destination {
             place,
             database: "test/m".into(),
@@ -43,7 +43,7 @@ impl Vault {
 
     /// In a directory that lasts as long as the group.
     pub fn beside(group: &Group, keys: Keys) -> Self {
-        Self::new(Place::Directory(group.workspace.path().join("claim")), keys)
+        Self::new(StoreAddress::Directory(group.workspace.path().join("claim")), keys)
     }
 
     pub fn store(&self) -> Store {
@@ -54,9 +54,9 @@ impl Vault {
         Catalog::load(&self.store()).await.unwrap()
     }
 
-    pub fn origin(&self, target: Target) -> Origin {
+    pub fn origin(&self, target: Target) -> RestoreSource {
         let Destination { place, database, keys, parameters, .. } = self.0.clone();
-        Origin { place, database, archive: None, keys, target, parameters }
+        RestoreSource { place, database, archive: None, keys, target, parameters }
     }
 
     /// Has the group's primaries archive here.
@@ -100,7 +100,7 @@ pub fn publish(file: &Path, contents: serde_json::Value) {
     local::hand_over(file);
 }
 
-pub fn restore_command(group: &Group, origin: &Origin) -> Command {
+pub fn restore_command(group: &Group, origin: &RestoreSource) -> Command {
     let access = group.workspace.path().join("origin.json");
     publish(&access, json!(origin));
     let mut command = group.command("restore", "restore", Holder::Member);
@@ -109,7 +109,7 @@ pub fn restore_command(group: &Group, origin: &Origin) -> Command {
 }
 
 /// Restores on the group's engine, without starting a member on it. Gives the backup's name, or the problem.
-pub async fn try_restore(group: &Group, origin: &Origin) -> Result<String, String> {
+pub async fn try_restore(group: &Group, origin: &RestoreSource) -> Result<String, String> {
     let mut command = restore_command(group, origin);
     let output = command.stdout(std::process::Stdio::piped()).spawn().unwrap().wait_with_output().await.unwrap();
     let state: RestoreState =

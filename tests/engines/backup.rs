@@ -5,7 +5,7 @@ use std::path::Path;
 
 use chrono::{TimeDelta, Utc};
 use database_operator::api::Engine;
-use database_operator::backup::access::{Keys, Place, Target};
+use database_operator::backup::access::{Keys, StoreAddress, Target};
 use database_operator::backup::catalog::{MANIFEST_FILE, Manifest};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -168,7 +168,7 @@ pub async fn a_released_archive_becomes_a_database_that_fails_over(engine: Engin
     copy(&fixture(engine), workspace.path());
     local::hand_over(workspace.path());
     let keys = Keys::parse(&fs::read_to_string(workspace.path().join("identity.txt")).unwrap()).unwrap();
-    let origin = Vault::new(Place::Directory(workspace.path().into()), keys).origin(Target::End);
+    let origin = Vault::new(StoreAddress::Directory(workspace.path().into()), keys).origin(Target::End);
     let mut group = Group::launch(engine, version, 3, Setup { origin: Some(origin), ..Setup::default() });
 
     let staging = group.volume(0).join("staging");

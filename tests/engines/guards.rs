@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use database_operator::api::Engine;
-use database_operator::protocol::{Assignment, Epoch, MemberState, Orders, Record, wire};
+use database_operator::protocol::{Assignment, Epoch, HistoryId, MemberState, Orders, Record, wire};
 use database_operator::tls::{Authority, Holder, Identity};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
@@ -46,9 +46,11 @@ async fn only_the_operator_assigns_and_never_backwards() {
     for client in [nameless.with_no_client_auth().into(), stranger.client_config().unwrap(), member, backup] {
         assert!(!is_heard(&group, client, fence.clone()).await);
     }
-    let endless = Record { archive: "a".repeat(1 << 20), ..fence.clone() };
+    let endless = Record { history: HistoryId("a".repeat(1 << 20)), ..fence.clone() };
     assert!(!is_heard(&group, operator.clone(), endless).await);
-    for ignored in [Record { epoch: Epoch(0), ..fence.clone() }, Record { archive: "other".into(), ..fence.clone() }] {
+    for ignored in
+        [Record { epoch: Epoch(0), ..fence.clone() }, Record { history: HistoryId("other".into()), ..fence.clone() }]
+    {
         assert!(is_heard(&group, operator.clone(), ignored).await);
     }
     assert_eq!(group.state(0).record.unwrap().epoch, record.epoch);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use database_operator::api::Engine;
 use database_operator::plan::replication::{Blocked, Decision, Request, decide};
-use database_operator::protocol::{Ordinal, Server};
+use database_operator::protocol::{Ordinal, ServerState};
 
 use crate::accounts;
 use crate::common::group::Group;
@@ -25,7 +25,7 @@ async fn hibernate(group: &mut Group) {
 
 async fn await_server(group: &Group, ordinal: Ordinal) {
     let server = || group.cluster.lock().unwrap().members[&ordinal].state.as_ref().map(|state| state.server);
-    eventually("its server runs", 60, async || same(server(), Some(Server::Running))).await;
+    eventually("its server runs", 60, async || same(server(), Some(ServerState::Running))).await;
 }
 
 pub async fn a_primary_whose_volume_was_rolled_back_never_serves(engine: Engine, version: &str) {
@@ -33,9 +33,14 @@ pub async fn a_primary_whose_volume_was_rolled_back_never_serves(engine: Engine,
     group.sync(&accounts::basic()).await;
     group.user("AppUser").run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
     hibernate(&mut group).await;
-    let (primary, copy) = (group.primary(), group.workspace.path().join("copy"));
+    let (record, primary, copy) = (group.record(), group.primary(), group.workspace.path().join("copy"));
     assert!(Command::new("cp").arg("-a").arg(group.volume(primary)).arg(&copy).status().unwrap().success());
+    // The operator begins no failover while a Database wakes, since the replicas may start first.
+    group.cluster.lock().unwrap().suspended = true;
     (0..3).for_each(|ordinal| group.start_agent(ordinal));
+    eventually("the primary serves", 60, async || same(group.cluster.lock().unwrap().serves(&record, primary), true))
+        .await;
+    group.cluster.lock().unwrap().suspended = false;
     group.await_whole().await;
     group.user("AppUser").run("INSERT INTO t VALUES (1)").await.unwrap();
     assert_eq!(group.primary(), primary, "a wake-up moves no primary");

@@ -29,7 +29,7 @@ async fn its_accounts_are_replaced_while_it_is_closed(restored: &Group) {
     };
     eventually("the restored server runs", 120, async || same(leads(), true)).await;
     assert_eq!(restored.sync(&accounts::full()).await, [""; 0]);
-    assert!(restored.record().initialising);
+    assert!(restored.record().is_creating());
     refused(restored.user("AppUser").run("SELECT 1").await, &["rejects connection", "offline mode"]).unwrap();
     restored.cluster.lock().unwrap().settings.hibernating = false;
 }
@@ -112,7 +112,7 @@ async fn a_new_pod_archives_only_where_the_operator_says() {
     let run_dir = group.workspace.path().join("m-0/run");
     fs::remove_file(run_dir.join("archive-id")).unwrap();
     group.start_agent(0);
-    // The chore that would start an archiver comes every two of these commits.
+    // The maintenance that would start an archiver comes every two of these commits.
     let (user, mut beats) = (group.superuser(0).in_database("postgres"), std::collections::BTreeSet::new());
     eventually("it has served for a while", 60, async || {
         beats.insert(user.run("SELECT xmin FROM database_operator.marker").await?);

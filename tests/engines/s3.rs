@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use chrono::{TimeDelta, Utc};
 use database_operator::api::Engine;
-use database_operator::backup::access::{Bucket, Keys, Origin, Place, Target};
+use database_operator::backup::access::{Bucket, Keys, RestoreSource, StoreAddress, Target};
 use database_operator::backup::store::Store;
 use futures::StreamExt;
 
@@ -44,7 +44,7 @@ pub async fn works(engine: Engine, version: &str) {
     }
     // Both kinds of key get their turn.
     let identity = keygen(if engine == Engine::Mysql { &["-pq"] } else { &[] }).await;
-    let vault = Vault::new(Place::S3(s3.bucket(true)), Keys::parse(&identity).unwrap());
+    let vault = Vault::new(StoreAddress::S3(s3.bucket(true)), Keys::parse(&identity).unwrap());
 
     a_wrong_store_is_named(&s3, &group).await;
     vault.attach(&group);
@@ -68,7 +68,7 @@ pub async fn works(engine: Engine, version: &str) {
 
     // The first key encrypts, and all decrypt.
     let keys = Keys::parse(&format!("{}{identity}", new_identity().await)).unwrap();
-    let origin = Origin { keys, ..vault.origin(Target::Backup(name)) };
+    let origin = RestoreSource { keys, ..vault.origin(Target::Backup(name)) };
     let restored = Group::launch(engine, version, 1, Setup { origin: Some(origin), ..Setup::default() });
     restored.await_whole().await;
     assert_eq!(restored.user("AppUser").run("SELECT n FROM saved").await.unwrap(), "1");
@@ -83,7 +83,7 @@ async fn a_wrong_store_is_named(s3: &S3, group: &Group) {
         (Bucket { name: "absent".into(), ..s3.bucket(true) }, "the bucket absent doesn't exist"),
         (Bucket { ca: None, ..s3.bucket(true) }, "UnknownIssuer"),
     ] {
-        let vault = Vault::new(Place::S3(bucket), Keys::default());
+        let vault = Vault::new(StoreAddress::S3(bucket), Keys::default());
         vault.attach(group);
         let says = |problem: &Option<String>| problem.as_ref().is_some_and(|text| text.contains(cause));
         let (report, _) =
@@ -95,7 +95,7 @@ async fn a_wrong_store_is_named(s3: &S3, group: &Group) {
 async fn one_flipped_byte_fails_the_verification(s3: &S3, group: &Group, vault: &Vault) {
     let before = vault.store().list("backups").await.unwrap();
     s3.network.send_replace(Network::Flips(2_000_000));
-    let report = Vault::new(Place::S3(s3.bucket(false)), Keys::default()).try_back_up(group).await;
+    let report = Vault::new(StoreAddress::S3(s3.bucket(false)), Keys::default()).try_back_up(group).await;
     s3.network.send_replace(Network::Fine);
     let error = report.error.unwrap();
     assert!(error.starts_with("the backup failed its verification") && error.contains("is damaged"), "{error}");
@@ -104,11 +104,13 @@ async fn one_flipped_byte_fails_the_verification(s3: &S3, group: &Group, vault: 
 
 async fn a_restore_that_cannot_be_done_says_why(group: &Group, vault: &Vault) {
     let (store, catalog, all) = (vault.store(), vault.catalog().await, vault.origin(Target::End));
-    let fails = async |origin: &Origin, cause: &str| refused(try_restore(group, origin).await, &[cause]).unwrap();
+    let fails =
+        async |origin: &RestoreSource, cause: &str| refused(try_restore(group, origin).await, &[cause]).unwrap();
     let backup = &catalog.backups[0];
-    fails(&Origin { keys: Keys::parse(&new_identity().await).unwrap(), ..all.clone() }, "no key fits it").await;
-    fails(&Origin { keys: Keys::default(), ..all.clone() }, "no key fits it").await;
-    fails(&Origin { database: "test/other".into(), ..all.clone() }, "the store has no backup under test/other").await;
+    fails(&RestoreSource { keys: Keys::parse(&new_identity().await).unwrap(), ..all.clone() }, "no key fits it").await;
+    fails(&RestoreSource { keys: Keys::default(), ..all.clone() }, "no key fits it").await;
+    fails(&RestoreSource { database: "test/other".into(), ..all.clone() }, "the store has no backup under test/other")
+        .await;
     fails(&vault.origin(Target::Backup("x".into())), &format!("set restore.backup to one of {}", backup.name)).await;
     for time in [backup.started, Utc::now() + TimeDelta::hours(1)] {
         fails(&vault.origin(Target::Time(time)), "restore.time can't be reached: the archive covers").await;

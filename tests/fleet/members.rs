@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use database_operator::agent::mind::{Action, Mind, Surroundings};
+use database_operator::agent::machine::{Action, Ended, MemberMachine, Outcome, Remembered, Surroundings};
+use database_operator::api::Engine;
 use database_operator::engine::{Fence, Observation};
 use database_operator::protocol::{
-    Assignment, Configuration, MemberId, MemberState, Position, Role, Server, Stamp, digest,
+    Assignment, Configuration, MemberId, MemberState, Position, Role, ServerState, Stamp, digest,
 };
 use database_operator::tls::Identity;
 use database_operator::util::lock;
@@ -31,7 +32,7 @@ pub struct Member {
     pub is_alive: watch::Sender<bool>,
     pub offered: Option<Assignment>,
     address: IpAddr,
-    mind: Mind,
+    machine: MemberMachine,
     data: (Option<Stamp>, Position),
     source: Option<usize>,
     /// As a primary: its latest marker isn't acknowledged yet.
@@ -39,16 +40,21 @@ pub struct Member {
     heard_primary: Duration,
 }
 
+fn new_machine(volume: Remembered) -> MemberMachine {
+    MemberMachine::new(Engine::Postgresql, "17.6".into(), volume)
+}
+
 impl Group {
     pub fn start(addresses: [IpAddr; 3], identity: &Identity) -> Shared {
         let member = |address| {
-            let mind = Mind::new(MemberId(rand::random()), false, None, false);
+            let (id, gaps) = (MemberId(rand::random()), Vec::new());
+            let machine = new_machine(Remembered { id, has_data: false, assignment: None, gaps, set_aside: false });
             Member {
-                state: watch::Sender::new(mind.state(&Surroundings::default())),
+                state: watch::Sender::new(machine.state(&Surroundings::default())),
                 is_alive: watch::Sender::new(true),
                 offered: None,
                 address,
-                mind,
+                machine,
                 data: Default::default(),
                 source: None,
                 is_waiting: false,
@@ -64,10 +70,10 @@ impl Group {
             certificates: identity.digest(),
             started: Instant::now(),
         }));
-        let own = Arc::clone(&group);
+        let shared = Arc::clone(&group);
         tokio::spawn(async move {
             loop {
-                let pause = Duration::from_millis(if lock(&own).converge() { 1000 } else { 100 });
+                let pause = Duration::from_millis(if lock(&shared).converge() { 1000 } else { 100 });
                 let _ = tokio::time::timeout(pause, wake.notified()).await;
             }
         });
@@ -83,7 +89,8 @@ impl Group {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.serving().is_some() && self.members.iter().all(|own| *own.is_alive.borrow() && own.state.borrow().open)
+        self.serving().is_some()
+            && self.members.iter().all(|member| *member.is_alive.borrow() && member.state.borrow().open)
     }
 
     /// It falls silent and closes no connection, as when its node loses power.
@@ -95,7 +102,7 @@ impl Group {
 
     pub fn boot(&mut self, ordinal: usize) {
         let (now, member) = (self.started.elapsed(), &mut self.members[ordinal]);
-        member.mind = Mind::new(member.mind.id, true, member.mind.assignment.take(), false);
+        member.machine = new_machine(member.machine.volume.clone());
         (member.source, member.is_waiting, member.heard_primary) = (None, false, now);
         member.is_alive.send_replace(true);
         self.converge();
@@ -109,7 +116,7 @@ impl Group {
     }
 
     fn streams(&self, replica: usize, alive: &[usize]) -> Option<usize> {
-        let id = self.members[replica].mind.id;
+        let id = self.members[replica].machine.volume.id;
         self.members[replica].source.filter(|source| {
             let role = &self.members[*source].state.borrow().role;
             alive.contains(source) && matches!(role, Role::Primary { followers, .. } if followers.contains(&id))
@@ -121,53 +128,59 @@ impl Group {
         let (now, source) = (self.started.elapsed(), self.streams(ordinal, alive));
         let acknowledgers = alive.iter().filter(|other| self.streams(**other, alive) == Some(ordinal)).count() as u8;
         let data = self.members.each_ref().map(|member| member.data);
-        let own = &mut self.members[ordinal];
-        if let Some(offered) = own.offered.take().filter(|offered| own.mind.accepts(offered)) {
-            if own.mind.record().map(|record| record.primary) != Some(offered.record.primary) {
-                own.heard_primary = now;
+        let member = &mut self.members[ordinal];
+        let news = Surroundings { offered: member.offered.take().map(Arc::new), ..Surroundings::default() };
+        if let Some(offered) = member.machine.to_store(&news) {
+            if member.machine.record().map(|record| record.primary) != Some(offered.record.primary) {
+                member.heard_primary = now;
             }
-            own.mind.assignment = Some(offered);
+            member.machine.stored(offered.clone(), now);
         }
-        let wanted = own.mind.record().and_then(|record| record.primary);
-        let leader =
-            alive.iter().copied().find(|other| *other != ordinal && Some(self.members[*other].mind.id) == wanted);
-        let primary = leader.map(|leader| (self.members[leader].address, self.members[leader].state.borrow().clone()));
-        let own = &mut self.members[ordinal];
-        own.heard_primary = if primary.is_some() { now } else { own.heard_primary };
-        let primary_silence = now - own.heard_primary;
+        let wanted = member.machine.record().and_then(|record| record.primary);
+        let leader = alive
+            .iter()
+            .copied()
+            .find(|other| *other != ordinal && Some(self.members[*other].machine.volume.id) == wanted);
+        let primary =
+            leader.map(|leader| (self.members[leader].address, Arc::new(self.members[leader].state.borrow().clone())));
+        let member = &mut self.members[ordinal];
+        member.heard_primary = if primary.is_some() { now } else { member.heard_primary };
+        let primary_silence = now - member.heard_primary;
         let around = Surroundings {
             now,
             primary,
             primary_silence,
             hears_operator: true,
-            lacks_primary: false,
             listeners: acknowledgers,
+            ..Surroundings::default()
         };
 
-        own.data = source.map_or(own.data, |source| data[source]);
+        member.data = source.map_or(member.data, |source| data[source]);
         let seen =
-            Observation { marker: own.data.0, streaming: source.is_some(), acknowledgers, ..Observation::default() };
-        if matches!(own.state.borrow().server, Server::Starting | Server::Running) && own.mind.has_data {
-            own.mind.observed(Some(seen.clone()), now);
+            Observation { marker: member.data.0, streaming: source.is_some(), acknowledgers, ..Observation::default() };
+        if matches!(member.state.borrow().server, ServerState::Starting | ServerState::Running)
+            && member.machine.volume.has_data
+        {
+            member.machine.observed(Some(seen.clone()), now);
         }
-        if own.is_waiting && own.mind.record().is_some_and(|record| acknowledgers >= record.enforce.acks) {
-            own.is_waiting = false;
-            own.mind.mark_ended(true, now);
+        if member.is_waiting && member.machine.record().is_some_and(|record| acknowledgers >= record.enforce.acks) {
+            member.is_waiting = false;
+            member.machine.mark_ended(Ok(()), now);
         }
-        own.mind.hear(&around);
-        let action = own.mind.next(&around);
+        member.machine.hear(&around);
+        let action = member.machine.next(&around);
         if let Some(action) = &action {
-            own.act(action, leader.map(|leader| (leader, data[leader])), seen, now);
+            member.act(action, leader.map(|leader| (leader, data[leader])), seen, &around);
         }
-        let settings = own.mind.assignment.as_ref().map(|assignment| &assignment.settings);
+        let settings = member.machine.settings();
         let configuration = settings.map(|settings| Configuration {
             parameters: Some(digest(&settings.parameters)),
             requires_tls: settings.requires_tls,
             certificates: self.certificates.clone(),
             ..Configuration::default()
         });
-        let state = MemberState { version: "17.6".into(), configuration, ..own.mind.state(&around) };
-        let is_news = own.state.send_if_modified(|known| std::mem::replace(known, state.clone()) != state);
+        let state = MemberState { configuration, ..member.machine.state(&around).for_operator() };
+        let is_news = member.state.send_if_modified(|known| std::mem::replace(known, state.clone()) != state);
         is_news || action.is_some()
     }
 }
@@ -178,28 +191,25 @@ impl Member {
         action: &Action,
         leader: Option<(usize, (Option<Stamp>, Position))>,
         seen: Observation,
-        now: Duration,
+        around: &Surroundings,
     ) {
-        self.mind.begin(action);
-        self.mind.finish(action, now);
+        self.machine.begin(action, around.now);
+        let (mut id, mut outcome) = (self.machine.volume.id, Outcome::Done);
         match action {
-            Action::Initialise | Action::Kill => self.mind.stopped(),
-            Action::Rebuild { .. } => {
-                (self.mind.id, self.data, self.source) = (MemberId(rand::random()), leader.unwrap().1, None);
-                self.mind.stopped();
+            Action::Clone { .. } | Action::Rewind { .. } => {
+                (id, self.data, self.source) = (MemberId(rand::random()), leader.unwrap().1, None);
             }
             Action::Fence => {
                 self.source = None;
-                self.mind.fenced(
-                    Fence { position: self.data.1, ..Fence::default() },
-                    Observation { streaming: false, ..seen },
-                    now,
-                );
+                let fence = Fence { position: self.data.1, ..Fence::default() };
+                outcome = Outcome::Fenced { fence, seen: Observation { streaming: false, ..seen } };
             }
             Action::Follow { .. } => self.source = leader.map(|(ordinal, _)| ordinal),
             Action::Mark(stamp) => (self.data, self.is_waiting) = ((Some(*stamp), Position(self.data.1.0 + 1)), true),
             Action::StepDown { .. } => self.is_waiting = false,
-            Action::Start { .. } | Action::Promote(_) | Action::Enforce(_) | Action::Open { .. } | Action::Close => {}
+            _ => {}
         }
+        let has_server = !action.replaces_data() && *action != Action::Kill;
+        self.machine.end(action, Ended { result: Ok(outcome), id, has_data: true, has_server }, around);
     }
 }

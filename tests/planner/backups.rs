@@ -1,9 +1,11 @@
 //! Passes for the backups that start by themselves, their scratch space, and whose archive they go to.
 
 use chrono::TimeDelta;
-use database_operator::plan::accounts::AccountsProgress;
+use database_operator::api::Problem;
+use database_operator::engine::accounts::Refused;
+use database_operator::plan::AccountsProgress;
 use database_operator::plan::{self, secret_text};
-use database_operator::protocol::{ArchiveState, Configuration, Role, digest};
+use database_operator::protocol::{ArchiveState, Role};
 use serde_json::{Value, json};
 
 use crate::world::{World, put, serving};
@@ -154,7 +156,7 @@ fn volumes_that_another_object_adopts_begin_an_archive_of_their_own() {
         (contact.connected, contact.silence) = (true, Default::default());
         world.settle();
         let (status, record) = (world.status(), world.status().replication.unwrap());
-        assert_eq!((status.archive_id.as_deref(), record.archive.as_str()), (Some("fresh"), "archive"));
+        assert_eq!((status.archive_id.as_deref(), record.history.0.as_str()), (Some("fresh"), "archive"));
         assert_eq!(status.backup_location.unwrap(), "s3://b/ns/db/fresh");
         assert_eq!(store(&world, "archive.json")["archive"], "fresh");
 
@@ -189,16 +191,21 @@ fn a_restore_gets_the_parameters_and_admits_nobody_before_its_own_users_are_in_f
 
     *world.state(0) = serving(&world.status().replication.unwrap(), 0);
     world.state(0).open = false;
-    let is_closed = |world: &World| world.status().replication.unwrap().initialising;
+    let is_closed = |world: &World| world.status().replication.unwrap().is_creating();
     assert!(is_closed(&world) && world.steps().contains(&"sync accounts".into()));
     world.pass();
-    let refused = |field| Some(Ok(vec![database_operator::api::Refusal::invalid(field, "no")]));
+    let refused = |field: &str| {
+        Some(Ok(Refused {
+            problems: vec![Problem::invalid(field, "no")],
+            includes_a_login: field.starts_with("users["),
+        }))
+    };
     for (outcome, expected) in [
         (None, true),
         (Some(Err("lost".into())), true),
         (refused("users[app]"), true),
         (refused("databases[app].locale"), false),
-        (Some(Ok(Vec::new())), false),
+        (Some(Ok(Refused::default())), false),
     ] {
         world.0.accounts.outcome = outcome;
         assert_eq!(is_closed(&world), expected, "{:?}", plan::plan(&world.0).decision);
@@ -208,9 +215,8 @@ fn a_restore_gets_the_parameters_and_admits_nobody_before_its_own_users_are_in_f
 #[test]
 fn adopted_volumes_get_agents_that_know_the_new_archive() {
     let mut world = World::healthy(1);
-    let old = Configuration { parameters: Some(digest(&Default::default())), ..Configuration::default() };
-    world.state(0).configuration = Some(old);
-    let is_outdated = |world: &World| plan::plan(&world.0).cluster.members[&0].outdated;
+    world.state(0).capabilities.clear();
+    let is_outdated = |world: &World| plan::plan(&world.0).facts.cluster.members[&0].outdated;
     assert!(!is_outdated(&world));
     world.edit(json!({"status": {"replication": {"adoptedAs": "new"}}}));
     assert!(is_outdated(&world));

@@ -1,8 +1,9 @@
 //! Changes of a running Database: parameters, rollouts, storage, hibernation and pause.
 
+use database_operator::api::Field;
 use database_operator::api::{Phase, validate};
 use database_operator::plan::{self, Step};
-use database_operator::protocol::{Configuration, Disk, Objection, Orders, Parameters, Verdict, digest};
+use database_operator::protocol::{Configuration, Disk, Objection, Orders, ParameterVerdict, Parameters, digest};
 use serde_json::{Value, json};
 
 use crate::world::{LONG_AGO, World, put};
@@ -26,7 +27,7 @@ fn edit(world: &mut World, spec: Value) {
 /// A member's word on `parameters`: it runs with them, but for a restart.
 fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_restart: bool) {
     let (of, certificates) = (digest(parameters), world.0.certificates.member.digest());
-    let verdict = Some(Verdict { of: of.clone(), objection: None });
+    let verdict = Some(ParameterVerdict { of: of.clone(), objection: None });
     world.state(ordinal).configuration = Some(Configuration {
         parameters: Some(of),
         needs_restart,
@@ -40,7 +41,8 @@ fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_rest
 fn judge(world: &mut World, ordinal: u8, parameters: &Parameters, problem: Option<&str>) {
     let objection =
         problem.map(|problem| Objection { name: parameters.keys().next().cloned(), problem: problem.into() });
-    world.state(ordinal).configuration.as_mut().unwrap().verdict = Some(Verdict { of: digest(parameters), objection });
+    world.state(ordinal).configuration.as_mut().unwrap().verdict =
+        Some(ParameterVerdict { of: digest(parameters), objection });
 }
 
 fn configured(replicas: u8) -> World {
@@ -70,12 +72,15 @@ fn what_needs_no_server_to_be_refused_names_its_field() {
     ] {
         let mut world = World::new(1);
         world.edit(json!({"spec": spec}));
-        let refusals = &world.0.desired.refusals;
+        let refusals = &world.0.desired.problems;
         assert!(refusals.len() == 1 && refusals[0].message.contains(message), "{spec}: {refusals:?}");
     }
     let mut world = World::new(1);
     world.edit(json!({"spec": {"parameters": {" JIT": false, "random-page-cost": 1.1, "work_mem": "8MB\n"}}}));
-    assert_eq!(json!(world.0.desired.parameters), json!({"jit": "off", "random_page_cost": "1.1", "work_mem": "8MB"}));
+    assert_eq!(
+        json!(world.0.desired.parameters.get()),
+        json!({"jit": "off", "random_page_cost": "1.1", "work_mem": "8MB"})
+    );
 }
 
 #[test]
@@ -83,9 +88,9 @@ fn a_downgrade_that_the_engine_cannot_do_is_refused() {
     let mut world = World::new(1);
     world.edit(json!({"spec": {"engine": "mysql", "version": "8.0.32"}, "status": {"version": "8.0.33"}}));
     let desired = validate(&world.0.database, "mysql");
-    assert_eq!(desired.image, None);
+    assert_eq!(desired.image, Field::Refused);
     assert_eq!(
-        desired.refusals[0].message,
+        desired.problems[0].message,
         "spec.version: 8.0.32 can't start on the data of 8.0.33; use 8.0.33 or later"
     );
 }
@@ -158,9 +163,9 @@ fn a_lower_limit_waits_for_the_smaller_cache() {
     let mut world = World::new(1);
     let spec = json!({"parameters": {"shared_buffers": "128MB"}, "resources": {"limits": {"memory": "1Gi"}}});
     world.edit(json!({"spec": spec, "status": {"appliedParameters": {"shared_buffers": "6GB"}}}));
-    assert!(world.0.desired.resources.is_none() && world.0.desired.parameters.is_some());
+    assert!(world.0.desired.resources.get().is_none() && world.0.desired.parameters.get().is_some());
     world.edit(json!({"status": {"appliedParameters": {"shared_buffers": "128MB"}}}));
-    assert!(world.0.desired.resources.is_some());
+    assert!(world.0.desired.resources.get().is_some());
 }
 
 #[test]
@@ -307,9 +312,12 @@ fn a_declared_extension_has_its_library_loaded_by_a_rollout_unless_the_agents_ar
     edit(&mut world, json!({"databases": [{"name": "app", "extensions": ["citext", "pg_stat_statements"]}]}));
     let libraries = orders(&world).assignment.unwrap().settings.libraries;
     assert_eq!(libraries, ["pg_stat_statements"]);
-    let outdated = |world: &World| plan::plan(&world.0).cluster.members.values().filter(|own| own.outdated).count();
+    let outdated =
+        |world: &World| plan::plan(&world.0).facts.cluster.members.values().filter(|own| own.outdated).count();
     assert_eq!(outdated(&world), 0);
+    let capabilities = std::mem::take(&mut world.state(1).capabilities);
     assert!(condition(&world, "SpecUnused").contains("run kubectl db restart"));
+    world.state(1).capabilities = capabilities;
 
     let mut take_up = |libraries: &[String], needs_restart| {
         for ordinal in 0..3 {
@@ -317,7 +325,7 @@ fn a_declared_extension_has_its_library_loaded_by_a_rollout_unless_the_agents_ar
             (own.libraries, own.needs_restart) = (Some(libraries.into()), needs_restart);
         }
         assert!(world.status().condition("SpecUnused").is_none());
-        (plan::plan(&world.0).cluster.members[&0].configuring, outdated(&world))
+        (plan::plan(&world.0).facts.cluster.members[&0].configuring, outdated(&world))
     };
     assert_eq!(take_up(&[], false), (true, 0));
     assert_eq!(take_up(&libraries, true), (false, 3));

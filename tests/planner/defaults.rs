@@ -11,7 +11,7 @@ const FULL_NAME: &str = "docker.io/library/postgres:17.6";
 const RELEASED_HASH: &str = "90fc1ce29207ddaa";
 
 fn requires_tls(world: &World) -> bool {
-    plan::plan(&world.0).cluster.settings.requires_tls
+    plan::plan(&world.0).facts.cluster.settings.requires_tls
 }
 
 fn template(world: &World) -> Value {
@@ -74,10 +74,10 @@ fn a_stock_image_has_its_full_name_and_any_other_is_used_as_typed() {
     for (repository, image) in
         [("postgres", FULL_NAME), ("docker.io/library/postgres", FULL_NAME), ("mirror:5000/pg", "mirror:5000/pg:17.6")]
     {
-        assert_eq!(validate(&world.0.database, repository).image.unwrap(), image);
+        assert_eq!(validate(&world.0.database, repository).image.get().cloned().unwrap(), image);
     }
     world.edit(json!({"spec": {"image": "own:1"}}));
-    assert_eq!(world.0.desired.image.unwrap(), "own:1");
+    assert_eq!(world.0.desired.image.get().cloned().unwrap(), "own:1");
 }
 
 #[test]

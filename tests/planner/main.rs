@@ -1,14 +1,17 @@
 //! The pure parts, as tables: what is observed, and what must follow from it.
 
+mod agent;
 mod backups;
 mod changes;
 mod defaults;
 mod formats;
 mod history;
 mod honesty;
+mod lifecycle;
 mod manual;
 mod passes;
 mod properties;
+mod protocol;
 mod recovery;
 mod replication;
 #[path = "../common/text.rs"]

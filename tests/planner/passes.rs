@@ -1,10 +1,11 @@
 //! Whole passes: the steps, the phase and the conditions.
 
 use database_operator::api::names::Names;
-use database_operator::api::{DeletionPolicy, Phase, Refusal};
+use database_operator::api::{DeletionPolicy, Problem};
+use database_operator::engine::accounts::Refused;
 use database_operator::plan::finalize::{self, Remains};
-use database_operator::plan::{self, NodeTrouble, phase};
-use database_operator::protocol::{Role, Server};
+use database_operator::plan::{self, NodeTrouble};
+use database_operator::protocol::{Role, ServerState};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use crate::world::{LONG_AGO, NOW, World, put};
 
 type Change = fn(&mut World);
 
-/// The phase, and each condition that is true with its reason.
+/// The and each condition that is true with its reason.
 fn summary(world: &World) -> String {
     let status = world.status();
     let holding = status.conditions.iter().filter(|condition| status.is(&condition.kind));
@@ -213,7 +214,10 @@ fn the_status_follows_from_what_is_observed() {
         ),
         (
             "the server refuses",
-            |w| w.0.accounts.outcome = Some(Ok(vec![Refusal::invalid("x", "y")])),
+            |w| {
+                w.0.accounts.outcome =
+                    Some(Ok(Refused { problems: vec![Problem::invalid("x", "y")], includes_a_login: false }))
+            },
             "Running: Available Stalled:InvalidSpec",
         ),
         ("the operator restarts", |w| w.0.accounts = Default::default(), "Running: Available Ready"),
@@ -288,25 +292,6 @@ fn a_refusal_is_one_event_however_many_passes_see_it() {
 }
 
 #[test]
-fn a_phase_goes_only_where_the_table_allows() {
-    use Phase::*;
-    for (current, observed, next) in [
-        (Pending, Running, Initializing),
-        (Initializing, Pending, Initializing),
-        (Running, Initializing, Degraded),
-        (BackingUp, FailingOver, FailingOver),
-        (Failed, Running, Running),
-        (Terminating, Running, Terminating),
-    ] {
-        assert_eq!(phase::next(current, observed), next);
-    }
-    for (phase, allowed) in phase::TRANSITIONS {
-        assert!(allowed.contains(&Terminating), "{phase:?}");
-        assert!(allowed.iter().all(|next| phase::TRANSITIONS.iter().any(|(listed, _)| listed == next)), "{phase:?}");
-    }
-}
-
-#[test]
 fn deletion_follows_the_policy_and_never_takes_backups() {
     let named = |names: &[&str]| {
         names.iter().map(|name| ObjectMeta { name: Some(name.to_string()), ..Default::default() }).collect()
@@ -333,7 +318,8 @@ fn retained_data_that_the_image_cannot_start_ends_in_stalled() {
     let mut world = World::healthy(1);
     world.edit(json!({"status": null}));
     let state = world.0.agents.get_mut(&0).unwrap().state.as_mut().unwrap();
-    (state.server, state.role, state.problem) = (Server::Stopped, Role::None, Some("another major version".into()));
+    (state.server, state.role, state.problem) =
+        (ServerState::Stopped, Role::None, Some("another major version".into()));
     world.settle();
     assert!(!world.status().is("Stalled"));
     world.0.now += chrono::TimeDelta::minutes(1);

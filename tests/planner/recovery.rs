@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use database_operator::api::{Phase, RestoreProgress};
 use database_operator::plan::secret_text;
-use database_operator::protocol::{ArchiveState, MemberState, RestoreState, Role, Window};
+use database_operator::protocol::{ArchiveState, MemberState, Origin, RestoreState, Role, Window};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
@@ -94,7 +94,10 @@ fn from_s3() -> Value {
 #[test]
 fn a_restore_shows_its_progress_and_never_becomes_an_empty_database() {
     let mut world = restoring(from_s3());
-    assert!(world.status().replication.unwrap().from_backup && file(&world, "restore.json").contains("ns/old"));
+    assert!(
+        world.status().replication.unwrap().origin == Origin::Restore
+            && file(&world, "restore.json").contains("ns/old")
+    );
     let state = RestoreState { backup: Some("b1".into()), percent: 40, ..RestoreState::default() };
     primary(&mut world).restore = Some(state.clone());
     assert_eq!((world.status().phase, world.status().restore.unwrap().percent), (Phase::Restoring, 40));
@@ -106,7 +109,7 @@ fn a_restore_shows_its_progress_and_never_becomes_an_empty_database() {
     primary(&mut world).id.0 += 1;
     world.settle();
     let status = world.status();
-    assert!(status.replication.as_ref().is_some_and(|record| record.from_backup && record.epoch.0 == 2));
+    assert!(status.replication.as_ref().is_some_and(|record| record.origin == Origin::Restore && record.epoch.0 == 2));
     assert!(
         status.condition("Stalled").unwrap().message.contains("was removed") && file(&world, "restore.json").is_empty()
     );

@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
-use database_operator::agent::mind::{Action, Mind, Surroundings};
 use database_operator::api::Durability;
-use database_operator::engine::Observation;
 use database_operator::plan::replication::{Cluster, Decision, Request, decide};
 use database_operator::plan::{self};
 use database_operator::protocol::{
-    Assignment, Beat, Epoch, Fork, Gap, Head, MemberId, MemberState, Ordinal, Position, Record, Role, Server, Settings,
+    Beat, Epoch, Fork, Gap, Head, MemberId, MemberState, Ordinal, Position, Record, Role, ServerState,
 };
 
-use crate::world::{World, id, record, serving};
+use crate::world::{World, id, record};
 
 type Change = fn(&mut Cluster);
 
 fn check(table: &[(&str, u8, Change, &str)]) {
     for (what, size, change, expected) in table {
-        let mut cluster = plan::plan(&World::healthy(*size).0).cluster;
+        let mut cluster = plan::plan(&World::healthy(*size).0).facts.cluster;
         change(&mut cluster);
         let decision = match decide(&cluster) {
             Decision::Write(Record { epoch, primary, voters, acks, enforce, change, .. }) => {
@@ -52,7 +50,7 @@ fn empty(cluster: &mut Cluster, ordinal: Ordinal) {
         id,
         has_data: false,
         record: None,
-        server: Server::Stopped,
+        server: ServerState::Stopped,
         role: Role::None,
         marker: None,
         ..old
@@ -133,7 +131,7 @@ fn fails_over_only_when_the_election_can_finish() {
             "the server is dead",
             3,
             |c| {
-                state(c, 0).server = Server::Stopped;
+                state(c, 0).server = ServerState::Stopped;
                 state(c, 0).role = Role::None
             },
             "epoch 2 None, 1 of 3",
@@ -338,28 +336,8 @@ fn data_has_diverged_unless_it_is_a_beginning_of_the_primarys() {
 }
 
 #[test]
-fn a_replica_does_not_miss_a_stalled_primary_whose_log_keeps_arriving() {
-    let (record, seconds) = (record(3), Duration::from_secs);
-    let settings = Settings { failover_timeout_ms: 3000, ..Settings::default() };
-    let primary =
-        MemberState { role: Role::Primary { followers: [id(1)].into(), stalled: true }, ..serving(&record, 0) };
-    let mut mind = Mind::new(id(1), true, Some(Assignment { record, settings }), true);
-    mind.finish(&Action::Start { as_primary: false }, seconds(0));
-    let mut is_missed = |at: u64, received| {
-        mind.observed(Some(Observation { received, ..Observation::default() }), seconds(at));
-        let primary = Some(([127, 0, 0, 1].into(), primary.clone()));
-        mind.state(&Surroundings { now: seconds(at), primary, primary_silence: seconds(at), ..Surroundings::default() })
-            .primary_silent
-    };
-    assert_eq!(
-        [(0, 1), (20, 2), (40, 3), (42, 3), (43, 3)].map(|(at, received)| is_missed(at, received)),
-        [false, false, false, false, true]
-    );
-}
-
-#[test]
 fn snapshots_of_which_the_primarys_is_the_oldest_come_back_without_a_person() {
-    let mut cluster = plan::plan(&World::healthy(3).0).cluster;
+    let mut cluster = plan::plan(&World::healthy(3).0).facts.cluster;
     cluster.record = None;
     state(&mut cluster, 0).gaps = vec![Gap { after: Beat(10), before: Beat(99), served: false }];
     while let Decision::Write(next) = decide(&cluster) {
@@ -372,15 +350,4 @@ fn snapshots_of_which_the_primarys_is_the_oldest_come_back_without_a_person() {
     }
     let record = cluster.record.unwrap();
     assert_eq!((record.primary, record.rolled_back), (Some(id(2)), [id(0)].into()));
-}
-
-#[test]
-fn an_agent_takes_new_settings_although_an_older_one_stored_less_of_the_record() {
-    let stored = Assignment { record: record(3), settings: Settings::default() };
-    let mind = Mind::new(id(1), true, Some(stored.clone()), true);
-    let whole = Record { former_primaries: vec![(Epoch(0), id(1))], ..record(3) };
-    let settings = Settings { requires_tls: true, ..Settings::default() };
-    assert!(mind.accepts(&Assignment { record: whole, settings: settings.clone() }));
-    assert!(!mind.accepts(&Assignment { record: Record { uid: "other".into(), ..record(3) }, settings }));
-    assert!(!mind.accepts(&stored));
 }

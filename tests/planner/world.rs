@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use database_operator::api::names::Names;
 use database_operator::api::{Database, DatabaseStatus, validate};
 use database_operator::manifests::AgentImage;
-use database_operator::plan::accounts::AccountsProgress;
+use database_operator::plan::AccountsProgress;
 use database_operator::plan::{self, ByName, Certificates, Children, Contact, Kind, Password, Snapshot, Step};
-use database_operator::protocol::{Epoch, MemberId, MemberState, Ordinal, Quorum, Record, Role, Server};
+use database_operator::protocol::{
+    Capability, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record, Role, ServerState,
+};
 use database_operator::tls::{Authority, Holder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +29,7 @@ pub fn id(ordinal: Ordinal) -> MemberId {
 pub fn record(size: u8) -> Record {
     Record {
         uid: "uid".into(),
-        archive: "archive".into(),
+        history: HistoryId("archive".into()),
         adopted_as: None,
         epoch: Epoch(1),
         revision: 9,
@@ -35,8 +38,8 @@ pub fn record(size: u8) -> Record {
         voters: (0..size).map(|ordinal| (id(ordinal), ordinal)).collect(),
         acks: size / 2,
         enforce: Quorum { members: (1..size).map(id).collect(), acks: size / 2 },
-        initialising: false,
-        from_backup: false,
+        mode: Mode::Serving,
+        origin: Origin::Empty,
         size,
         forks: Vec::new(),
         change: None,
@@ -44,6 +47,8 @@ pub fn record(size: u8) -> Record {
         strays: Default::default(),
         former_primaries: Vec::new(),
         rolled_back: Default::default(),
+        requires: Default::default(),
+        unknown: Default::default(),
     }
 }
 
@@ -51,9 +56,10 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
     let as_primary = Role::Primary { followers: record.enforce.members.clone(), stalled: false };
     MemberState {
         id: id(ordinal),
+        capabilities: Capability::all(),
         has_data: true,
         record: Some(record.clone()),
-        server: Server::Running,
+        server: ServerState::Running,
         role: if record.primary == Some(id(ordinal)) { as_primary } else { Role::Replica { streaming: true } },
         marker: Some(record.stamp()),
         open: true,
@@ -107,15 +113,16 @@ impl World {
         let [operator, member, backup] = [Holder::Operator, Holder::Member, Holder::Backup]
             .map(|holder| authority.renew(None, holder, &[], SystemTime::now()).unwrap());
         let passwords = ["database_owner", "app"].map(|user| (user.to_string(), Ok(Password("secret".into()))));
+        let children = Children::none(Names::of(&database.metadata));
         Self(Snapshot {
             desired: validate(&database, "postgres"),
             database: Arc::new(database),
             now: NOW.parse().unwrap(),
-            children: Children::default(),
+            children,
             agents: BTreeMap::new(),
             nodes: BTreeMap::new(),
             storage_classes: BTreeMap::new(),
-            certificates: Certificates { authority, operator, member, backup, refusal: None },
+            certificates: Certificates { authority, operator, member, backup, problem: None },
             passwords: passwords.into(),
             referenced: BTreeMap::new(),
             source: None,
@@ -173,7 +180,7 @@ impl World {
     }
 
     pub fn status(&self) -> DatabaseStatus {
-        plan::report(&self.0, &plan::plan(&self.0), &[], None)
+        plan::report(&plan::plan(&self.0), &[], None)
     }
 
     /// The steps of one pass, in words, without the assignments that every pass sends.
@@ -191,9 +198,10 @@ impl World {
                     (kind, object["metadata"]["name"].as_str().unwrap().into(), object, true)
                 }
                 Step::Patch { kind, name, patch } => (kind, name, patch, false),
+                Step::Route { service, pod, .. } => (Kind::Service, service, Step::route_patch(None, &pod), false),
                 Step::SyncAccounts { digest, .. } => {
                     self.0.accounts =
-                        AccountsProgress { digest: Some(digest), outcome: Some(Ok(Vec::new())), due: false };
+                        AccountsProgress { digest: Some(digest), outcome: Some(Ok(Default::default())), due: false };
                     continue;
                 }
                 Step::Send(_) | Step::Delete { .. } => continue,

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::common::lab::Subject;
 use crate::common::sql::Session;
+use crate::common::{eventually, refused};
 
 crate::on_both_engines!(the_least_limit_holds_its_stated_load);
 
@@ -58,16 +59,23 @@ async fn the_least_limit_holds_its_stated_load(engine: Engine) {
     assert_eq!(run_at_once(&mut sessions, "SELECT count(*), max(s) FROM t").await, sessions.len());
     assert_eq!(run_at_once(&mut sessions[..sorting], SORT).await, sorting);
     run_at_once(&mut sessions, SORT).await;
+    if engine == Postgresql {
+        let runaway = "SET work_mem = '2GB'; SELECT count(*) FROM (SELECT s || n || g FROM t, generate_series(1, 30) g ORDER BY 1) sorted";
+        sessions.clear();
+        let mut bystander = eventually("a connection is free", 30, async || subject.user.connect().await).await;
+        let mut session = eventually("another is free", 30, async || subject.user.connect().await).await;
+        refused(session.run_within(Duration::from_mins(3), runaway).await, &["terminating connection"]).unwrap();
+        bystander.run("SELECT 1").await.expect("only the session that took the memory is ended");
+    }
     for sql in greedy {
         sessions.clear();
         let enough =
             async || Some(take_every_connection(&subject).await).filter(|all| all.len() >= sorting).ok_or("too few");
-        sessions = crate::common::eventually("the connections are free again", 30, enough).await;
+        sessions = eventually("the connections are free again", 30, enough).await;
         assert!(run_at_once(&mut sessions, sql).await < sessions.len(), "they can't all fit");
     }
     drop(sessions);
-    crate::common::eventually("it takes writes", 30, async || subject.user.run("INSERT INTO t VALUES (0, '')").await)
-        .await;
+    eventually("it takes writes", 30, async || subject.user.run("INSERT INTO t VALUES (0, '')").await).await;
     let log = subject.db.kubectl("logs db-0").await;
     assert_eq!(log.matches("Start { as_primary").count(), 1, "the server was started again");
     assert_eq!(subject.incarnations().await, pods);

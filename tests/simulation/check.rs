@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use database_operator::plan::replication::{Decision, Member};
-use database_operator::protocol::{MemberId, MemberState, Ordinal, Record, Role, Server};
+use database_operator::protocol::{Capability, MemberId, MemberState, Ordinal, Record, Role, ServerState};
 
 use crate::history::Log;
 use crate::rules;
@@ -30,6 +30,7 @@ pub enum Violation {
     },
     /// The faults ended, and the Database neither healed nor had a reason to ask for a person.
     Stuck(Option<Box<Decision>>),
+    IllegalTransition,
     /// It had healed, and then changed again.
     Restless,
 }
@@ -113,6 +114,7 @@ impl World {
         };
         let mut cluster = self.operators[0].cluster.clone();
         (cluster.uid, cluster.record, cluster.force_promote) = (fence.uid.clone(), Some(fence.clone()), None);
+        cluster.suspended = false;
         cluster.members = voters.iter().map(|voter| (voter.ordinal, self.fenced(voter, &fence))).collect();
         for answering in (1..1u32 << voters.len()).filter(|set| set & rivals != 0) {
             for (bit, voter) in voters.iter().enumerate() {
@@ -130,6 +132,7 @@ impl World {
     /// The voter once it has reported, and with every preference against it if it would be the right choice.
     fn fenced(&self, voter: &Voter, fence: &Record) -> Member {
         let state = MemberState {
+            capabilities: Capability::all(),
             archive: None,
             restore: None,
             joined: None,
@@ -138,7 +141,7 @@ impl World {
             id: voter.id,
             has_data: true,
             record: Some(fence.clone()),
-            server: Server::Running,
+            server: ServerState::Running,
             role: Role::Fenced { head: self.history.head(voter.log) },
             marker: Some(self.history.marker(voter.log)),
             open: false,

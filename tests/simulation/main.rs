@@ -1,10 +1,11 @@
-//! Takes seeds, and runs the real planner and the agent's real mind through faults in a model of all the rest.
+//! Takes seeds, and runs the whole planner and the agents' whole machine through faults in a model of all the rest.
 //!
 //! `SIM_SEEDS` and `SIM_FIRST_SEED` choose the seeds. A failure prints its seed and a shrunk trace.
 
 mod agent;
 mod check;
 mod history;
+mod kubernetes;
 mod operator;
 mod rules;
 mod scenario;
@@ -21,6 +22,7 @@ use scenario::Scenario;
 use search::{Simulator, search};
 use settle::NEEDED_A_PERSON;
 
+/// How far the search for a broken rule goes.
 const SEEDS: u64 = 10_000;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -29,18 +31,22 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn keeps_every_acknowledged_commit_and_heals() {
-    let (first, seeds) = (setting("SIM_FIRST_SEED", 0), setting("SIM_SEEDS", SEEDS));
+    let (first, seeds) = (setting("SIM_FIRST_SEED", 0), setting("SIM_SEEDS", 500));
     let counts = search(first..first + seeds, Scenario::new, None, |_| true).unwrap_or_else(|failure| {
-        panic!("{failure}\nTo run it again: SIM_FIRST_SEED={} SIM_SEEDS=1 cargo test --test simulation", failure.seed)
+        panic!(
+            "{failure}\nTo run it again: SIM_FIRST_SEED={} SIM_SEEDS=1 cargo test --test simulation keeps",
+            failure.seed
+        )
     });
     println!("{seeds} seeds: {:#?}", counts.0);
     // The slack is for a run of one seed.
     assert!(counts.get(NEEDED_A_PERSON) <= 3 + seeds / 20, "too many runs are excused from healing by themselves");
+    if seeds >= 500 {
+        assert_every_way_to_change_the_primary_and_to_rejoin_is_taken(&counts);
+    }
 }
 
-#[test]
-fn the_scenarios_exercise_every_way_to_change_the_primary_and_to_rejoin() {
-    let counts = search(0..500, Scenario::new, None, |_| true).unwrap_or_else(|failure| panic!("{failure}"));
+fn assert_every_way_to_change_the_primary_and_to_rejoin_is_taken(counts: &world::Counts) {
     for (what, least) in [
         ("acknowledged commits", 5000),
         ("failovers", 100),
@@ -81,36 +87,43 @@ fn assert_caught(rule: BrokenRule, expected: fn(&Violation) -> bool) {
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_enforcing_before_recording() {
     assert_caught(BrokenRule::EnforceBeforeRecording, |found| matches!(found, Violation::TooFewCopies { .. }));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_electing_by_position_only() {
     assert_caught(BrokenRule::ElectByPositionOnly, |found| matches!(found, Violation::CouldElect(_)));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_adopting_the_first_record_found() {
     assert_caught(BrokenRule::AdoptFirstRecordFound, |found| matches!(found, Violation::PrimaryLacksCommit(_)));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_a_replica_that_decides_whether_it_acknowledges() {
     assert_caught(BrokenRule::ReplicaDecides, |found| matches!(found, Violation::TooFewCopies { .. }));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_an_election_in_which_the_previous_primary_does_not_count() {
     assert_caught(BrokenRule::PreviousPrimaryDoesNotCount, |found| matches!(found, Violation::Stuck(_)));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_counting_strays() {
     assert_caught(BrokenRule::CountStrays, |found| matches!(found, Violation::PrimaryLacksCommit(_)));
 }
 
 #[test]
+#[ignore = "slow: tests/run simulation runs it"]
 fn catches_trusting_a_volume_that_was_rolled_back() {
     assert_caught(BrokenRule::TrustEveryVolume, |found| {
         matches!(found, Violation::ForkedHistory { .. } | Violation::PrimaryLacksCommit(_))

@@ -1,102 +1,38 @@
-//! The API server and the operators. Takes what the agents say, and gives the real planner's writes and orders.
+//! The operators. Each gathers a snapshot, has the real planner plan it, and carries out the steps and the status.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::DateTime;
-use database_operator::api::Durability;
-use database_operator::api::names::Names;
-use database_operator::plan::replication::{Beginning, Cluster, Decision, Request, rollout};
-use database_operator::protocol::{Assignment, ChangeKind, MemberState, Ordinal, Record, Server, Settings};
+use database_operator::api::names::DEFAULT_USER;
+use database_operator::api::{DatabaseStatus, Reason, validate};
+use database_operator::manifests::AgentImage;
+use database_operator::plan::replication::{Blocked, Cluster, Decision};
+use database_operator::plan::{
+    self, AccountsProgress, Certificates, Contact, Facts, NodeTrouble, Password, Snapshot, Step,
+};
+use database_operator::protocol::{Assignment, ChangeKind, MemberState, Ordinal, Record};
+use database_operator::tls::{Authority, Holder, Identity};
 
+use crate::check::{Checked, Violation};
+use crate::kubernetes::{Api, node};
 use crate::rules::{self, BrokenRule};
-use crate::scenario::{PODS, Setup};
+use crate::scenario::PODS;
 use crate::world::{World, note};
-
-pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Stands for all that a pod is made from.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Template {
-    pub number: u64,
-    pub is_bad: bool,
-}
-
-#[derive(Clone)]
-pub struct Database {
-    /// Its resourceVersion.
-    pub version: u64,
-    pub uid: String,
-    pub replicas: u8,
-    pub durability: Durability,
-    pub record: Option<Record>,
-    pub switchover_to: Option<Request>,
-    pub force_promote: Option<Request>,
-    pub template: Template,
-    /// Each with the round in which it is taken back.
-    pub hibernate: Option<u32>,
-    pub paused: Option<u32>,
-}
-
-#[derive(Clone)]
-pub struct Api {
-    pub database: Database,
-    pub refuses_until: u32,
-    /// The StatefulSet's template, and whether it is scaled to nothing.
-    pub template: Template,
-    pub stops_all: bool,
-    /// Every record, including those that were lost since.
-    pub written: Vec<Rc<Record>>,
-    /// Every assignment that an operator has sent, any of which may still arrive.
-    sent: Vec<Rc<Assignment>>,
-}
-
-impl Api {
-    pub fn new(Setup { replicas, durability, .. }: Setup) -> Self {
-        let uid = "uid-1".into();
-        let database = Database {
-            version: 1,
-            uid,
-            replicas,
-            durability,
-            record: None,
-            switchover_to: None,
-            force_promote: None,
-            template: Template::default(),
-            hibernate: None,
-            paused: None,
-        };
-        Self {
-            database,
-            refuses_until: 0,
-            template: Template::default(),
-            stops_all: false,
-            written: Vec::new(),
-            sent: Vec::new(),
-        }
-    }
-
-    pub fn edit(&mut self) -> &mut Database {
-        self.database.version += 1;
-        &mut self.database
-    }
-
-    pub fn latest(&self) -> Option<&Rc<Record>> {
-        self.written.last()
-    }
-}
 
 #[derive(Clone)]
 pub struct Operator {
-    /// Its view, which is of the Database at `version`.
+    snapshot: Snapshot,
+    /// Of the Database and the children in the snapshot.
+    versions: (u64, u64),
+    /// The members, as its last plan saw them.
     pub cluster: Cluster,
-    version: u64,
-    template: Template,
-    is_paused: bool,
     /// `None` until it has tried every agent once.
     links: Option<[Link; PODS]>,
-    orders: Option<Rc<Assignment>>,
+    orders: Option<Orders>,
+    /// Until then, only news causes a pass.
+    next_pass: Duration,
     pub decision: Option<Decision>,
     pub leads_until: u32,
     pub down_until: u32,
@@ -104,8 +40,14 @@ pub struct Operator {
 }
 
 #[derive(Clone)]
+struct Orders {
+    assignment: Option<Arc<Assignment>>,
+    lacks_primary: bool,
+}
+
+#[derive(Clone)]
 struct Link {
-    state: Option<Rc<MemberState>>,
+    state: Option<Arc<MemberState>>,
     is_news: bool,
     connected: bool,
     at: Duration,
@@ -113,73 +55,71 @@ struct Link {
 
 impl Operator {
     pub fn new(api: &Api, leads_until: u32) -> Self {
-        let cluster = Cluster {
-            names: Names { namespace: "simulation".into(), name: "db".into() },
-            uid: String::new(),
+        // The planner only copies these into Secrets.
+        let text = || String::from("text");
+        let identity = Identity { ca: text(), certificate: text(), key: text(), custom: None };
+        let [operator, member, backup] = [identity.clone(), identity.clone(), identity];
+        let authority = Authority { certificate: text(), key: text() };
+        let snapshot = Snapshot {
+            desired: validate(&api.database, "unused"),
+            database: Arc::clone(&api.database),
             now: DateTime::UNIX_EPOCH,
-            replicas: api.database.replicas,
-            durability: api.database.durability,
-            settings: Settings { failover_timeout_ms: FAILOVER_TIMEOUT.as_millis() as u64, ..Settings::default() },
-            record: None,
-            members: BTreeMap::new(),
+            children: api.children.clone(),
+            agents: Default::default(),
+            nodes: Default::default(),
+            storage_classes: Default::default(),
+            certificates: Certificates { authority, operator, member, backup, problem: None },
+            passwords: [(DEFAULT_USER.into(), Ok(Password(text())))].into(),
+            referenced: Default::default(),
+            source: None,
+            accounts: AccountsProgress::default(),
             fresh_archive: String::new(),
-            beginning: Beginning::Empty,
-            switchover_to: None,
-            force_promote: None,
-            suspended: false,
-            may_replace_pods: false,
+            agent_image: AgentImage { name: text(), pull_policy: text() },
+            platform_assigns_user: false,
         };
-        let (down_until, stale_until) = (0, 0);
         Self {
-            cluster,
-            version: 0,
-            template: Template::default(),
-            is_paused: false,
+            cluster: Facts::of(&snapshot).cluster,
+            snapshot,
+            versions: (0, 0),
             links: None,
             orders: None,
+            next_pass: Duration::ZERO,
             decision: None,
             leads_until,
-            down_until,
-            stale_until,
+            down_until: 0,
+            stale_until: 0,
         }
     }
 
     pub fn is_running(&self, round: u32) -> bool {
         self.down_until <= round && round < self.leads_until
     }
-
-    fn read(&mut self, database: &Database) {
-        let cluster = &mut self.cluster;
-        (cluster.uid, cluster.record) = (database.uid.clone(), database.record.clone());
-        (cluster.replicas, cluster.durability) = (database.replicas, database.durability);
-        (cluster.switchover_to, cluster.force_promote) = (database.switchover_to, database.force_promote);
-        cluster.fresh_archive = format!("archive-{}", database.version);
-        (self.version, self.template, self.is_paused) =
-            (database.version, database.template, database.paused.is_some());
-        cluster.settings.hibernating = database.hibernate.is_some();
-        cluster.suspended = self.is_paused || cluster.settings.hibernating;
-    }
 }
 
 impl World {
+    /// The restarted one reads everything anew, and knows nothing of the agents.
     pub fn crash_operator(&mut self, number: usize, rounds: u32) {
-        let restarted = Operator::new(&self.api, self.operators[number].leads_until);
-        self.operators[number] = Operator { down_until: self.round + rounds, ..restarted };
+        let operator = &mut self.operators[number];
+        (operator.versions.0, operator.links, operator.orders, operator.decision) = (0, None, None, None);
+        (operator.down_until, operator.stale_until) = (self.round + rounds, 0);
+        operator.snapshot.accounts = AccountsProgress::default();
     }
 
     pub fn listen(&mut self, number: usize) {
         let now = self.now;
-        let untried = || std::array::from_fn(|_| Link { state: None, is_news: true, connected: false, at: now });
-        let mut links = self.operators[number].links.take().unwrap_or_else(untried);
+        let untried = || Link { state: None, is_news: true, connected: false, at: now };
+        let mut links = self.operators[number].links.take().unwrap_or_else(|| std::array::from_fn(|_| untried()));
+        // What agents said before a hibernation is forgotten, and their silence counts from its end.
+        let is_asleep = self.api.database.spec.hibernate && self.api.children.pods.is_empty();
         for (pod, link) in links.iter_mut().enumerate() {
-            if self.pods[pod].volume.is_none() {
-                *link = Link { state: None, is_news: true, connected: false, at: now };
+            if self.pods[pod].volume.is_none() || is_asleep {
+                *link = Link { is_news: link.is_news || link.state.is_some(), ..untried() };
             } else if self.reaches(pod, PODS + number) && !self.mishap(12) {
                 link.connected &= self.pods[pod].agent.is_some();
                 let Some(agent) = self.awake(pod) else { continue };
                 let is_held_up = link.connected && self.pods[pod].until.stale[number] > self.round;
-                if !is_held_up && !link.state.as_ref().is_some_and(|known| Rc::ptr_eq(known, &agent.published)) {
-                    (link.state, link.is_news) = (Some(Rc::clone(&agent.published)), true);
+                if !is_held_up && !link.state.as_ref().is_some_and(|known| Arc::ptr_eq(known, &agent.for_operator)) {
+                    (link.state, link.is_news) = (Some(Arc::clone(&agent.for_operator)), true);
                 }
                 (link.connected, link.at) = (true, now);
             }
@@ -196,165 +136,160 @@ impl World {
                 continue;
             }
             let is_deaf = self.pods[pod].until.deaf > self.round;
-            let Some(agent) = &mut self.pods[pod].agent else { continue };
-            agent.around.lacks_primary = self.operators[number].decision.as_ref().is_some_and(Decision::lacks_primary);
-            agent.operator_heard = Some(self.now);
-            if let Some(orders) = self.operators[number].orders.as_ref().filter(|_| !is_deaf) {
-                agent.receive(orders);
+            let (Some(agent), orders) = (&mut self.pods[pod].agent, &self.operators[number].orders) else { continue };
+            agent.inbox.heard_listener(
+                (PODS + number) as u64,
+                Holder::Operator,
+                orders.is_some(),
+                self.now - agent.started,
+            );
+            if let Some(orders) = orders {
+                agent.inbox.take_orders(orders.assignment.clone().filter(|_| !is_deaf), orders.lacks_primary);
             }
         }
     }
 
     pub fn deliver_late(&mut self, pod: usize, age: usize) {
         if let Some((agent, assignment)) = self.pods[pod].agent.as_mut().zip(self.api.sent.iter().rev().nth(age)) {
-            agent.receive(assignment);
+            agent.inbox.take_orders(Some(Arc::clone(assignment)), false);
         }
     }
 
-    /// Brings an operator's view up to what it has heard. Gives whether it may plan.
-    fn refresh_view(&mut self, number: usize) -> bool {
+    /// Brings an operator's snapshot up to what it has heard. Gives whether a pass is due.
+    fn gather(&mut self, number: usize) -> bool {
         let lags = self.operators[number].stale_until > self.round || self.mishap(8);
+        let Operator { snapshot, versions, links, next_pass, .. } = &mut self.operators[number];
+        let Some(links) = links else { return false };
+        let known = *versions;
+        if versions.0 == 0 || (!lags && versions.0 != self.api.version) {
+            (snapshot.database, versions.0) = (Arc::clone(&self.api.database), self.api.version);
+            snapshot.desired = validate(&snapshot.database, "unused");
+            snapshot.fresh_archive = format!("archive-{}", self.api.version);
+        }
+        if versions.1 != self.api.children_version {
+            (snapshot.children, versions.1) = (self.api.children.clone(), self.api.children_version);
+        }
+        snapshot.now = DateTime::UNIX_EPOCH + self.now;
+        let cordoned = (0..PODS).filter(|pod| self.pods[*pod].until.cordoned > self.round);
+        let nodes = cordoned.map(|pod| (node(pod), NodeTrouble::Cordoned)).collect();
+        let mut has_news = known != *versions || std::mem::replace(&mut snapshot.nodes, nodes) != snapshot.nodes;
+        for (ordinal, link) in (0 as Ordinal..).zip(links) {
+            let Contact { state, connected, silence } = snapshot.agents.entry(ordinal).or_default();
+            if std::mem::take(&mut link.is_news) {
+                (*state, has_news) = (link.state.as_deref().cloned(), true);
+            }
+            let is_silent = |silence| silence >= snapshot.desired.failover_timeout;
+            has_news |= *connected != link.connected || is_silent(*silence) != is_silent(self.now - link.at);
+            (*connected, *silence) = (link.connected, self.now - link.at);
+        }
+        has_news || self.now >= *next_pass
+    }
+
+    pub fn pass(&mut self, number: usize) -> Checked {
+        if !self.gather(number) {
+            return Ok(());
+        }
+        let plan = rules::plan(self.broken_rule, &self.operators[number].snapshot);
+        let status = plan::report(&plan, &[], None);
+        if plan.problems.iter().any(|problem| problem.reason == Reason::IllegalTransition) {
+            return Err(Violation::IllegalTransition);
+        }
+        let (steps, decision, cluster) = (plan.steps, plan.decision, plan.facts.cluster);
+        if let (Decision::Write(record), Some(BrokenRule::EnforceBeforeRecording)) = (&decision, self.broken_rule) {
+            self.give_orders(
+                number,
+                Some(Assignment { record: record.clone(), settings: cluster.settings.clone() }),
+                false,
+            );
+        }
         let operator = &mut self.operators[number];
-        if operator.version == 0 || (!lags && operator.version != self.api.database.version) {
-            operator.read(&self.api.database);
-        }
-        let (Some(links), cluster) = (&mut operator.links, &mut operator.cluster) else { return false };
-        cluster.now = DateTime::UNIX_EPOCH + self.now;
-        cluster.may_replace_pods = self.api.template == operator.template;
-        for (ordinal, (pod, link)) in (0..).zip(self.pods.iter().zip(links)) {
-            if pod.volume.is_none() && ordinal >= cluster.replicas {
-                cluster.members.remove(&ordinal);
-                continue;
-            }
-            let member = cluster.members.entry(ordinal).or_default();
-            if std::mem::take(&mut link.is_news) || member.state.is_none() {
-                member.state = link.state.as_deref().cloned();
-            }
-            (member.connected, member.silence) = (link.connected, self.now - link.at);
-            let is_ready = |state: &MemberState| state.open && state.server == Server::Running;
-            member.pod_ready = !pod.told_to_stop && pod.agent.as_ref().is_some_and(|agent| is_ready(&agent.published));
-            member.claim_deleted = pod.volume.as_ref().is_some_and(|volume| volume.is_deleted);
-            (member.outdated, member.pod_going) = (pod.template != operator.template, pod.told_to_stop);
-            member.pod_stuck = pod.template.is_bad;
-            member.unfit = (pod.told_to_stop || pod.until.cordoned > self.round).then_some("its pod is to go");
-        }
-        true
-    }
-
-    pub fn pass(&mut self, number: usize) {
-        if !self.refresh_view(number) {
-            return;
-        }
-        let decision = rules::decide(self.broken_rule, &self.operators[number].cluster);
-        if let Decision::Write(record) = decision {
-            if self.broken_rule == Some(BrokenRule::EnforceBeforeRecording) {
-                self.give_orders(number, Some(record.clone()));
-            }
-            self.operators[number].decision = None;
-            return self.write(number, record);
-        }
-        let operator = &self.operators[number];
-        let trusted = operator.cluster.trusted_record().filter(|record| !operator.is_paused || record.change.is_some());
-        let sent = operator.orders.as_ref().map(|orders| (&orders.record, &orders.settings));
-        if trusted.map(|record| (record, &operator.cluster.settings)) != sent {
-            self.give_orders(number, trusted.cloned());
-        }
-        if self.operators[number].decision.as_ref() != Some(&decision) {
+        let is_known = operator.snapshot.database.status.as_ref() == Some(&status);
+        // A write that is refused is tried again soon, and so is an election, whose grace ends without any news.
+        let is_waiting = !is_known || steps.len() != 1 || decision == Decision::Wait(Blocked::Fencing);
+        let patience = if is_waiting { Duration::ZERO } else { plan::patience(&status) };
+        (operator.cluster, operator.next_pass) = (cluster, self.now.saturating_add(patience));
+        let standing = Some(decision).filter(|decision| !matches!(decision, Decision::Write(_)));
+        if let Some(decision) = standing.as_ref().filter(|_| self.operators[number].decision != standing) {
             note!(self, "operator {number}: {decision:?}");
-            self.operators[number].decision = Some(decision);
         }
-        if !self.operators[number].is_paused {
-            self.tend_claims(number);
-            self.tend_pods(number);
+        let writes_record = standing.is_none();
+        self.operators[number].decision = standing;
+        steps.into_iter().for_each(|step| self.carry_out(number, step));
+        if !is_known {
+            self.write_status(number, status, writes_record);
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, number: usize, step: Step) {
+        match step {
+            Step::Send(orders) => self.give_orders(number, orders.assignment, orders.lacks_primary),
+            Step::SyncAccounts { digest, .. } => {
+                let outcome = Some(Ok(Default::default()));
+                self.operators[number].snapshot.accounts =
+                    AccountsProgress { digest: Some(digest), outcome, due: false };
+            }
+            _ if self.api.refuses_until > self.round => {}
+            write => self.write_child(&write, self.may_write(number)),
         }
     }
 
-    fn give_orders(&mut self, number: usize, record: Option<Record>) {
-        let settings = self.operators[number].cluster.settings.clone();
-        let orders = record.map(|record| Rc::new(Assignment { record, settings }));
-        self.api.sent.extend(orders.clone());
-        self.operators[number].orders = orders;
+    fn give_orders(&mut self, number: usize, assignment: Option<Assignment>, lacks_primary: bool) {
+        let sent = self.operators[number].orders.take().and_then(|orders| orders.assignment);
+        let assignment = assignment.map(|new| {
+            sent.filter(|sent| **sent == new).unwrap_or_else(|| {
+                self.api.sent.push(Arc::new(new));
+                Arc::clone(self.api.sent.last().unwrap())
+            })
+        });
+        self.operators[number].orders = Some(Orders { assignment, lacks_primary });
     }
 
     fn may_write(&self, number: usize) -> bool {
-        self.operators[number].version == self.api.database.version && self.api.refuses_until <= self.round
+        self.operators[number].versions.0 == self.api.version && self.api.refuses_until <= self.round
     }
 
-    fn write(&mut self, number: usize, record: Record) {
+    fn write_status(&mut self, number: usize, status: DatabaseStatus, writes_record: bool) {
         if !self.may_write(number) {
-            return self.counts.add("writes refused", 1);
+            return self.counts.add("writes refused", u64::from(writes_record));
         }
-        note!(self, "operator {number} WRITES {}", describe(&record));
+        if let Some(record) = status.replication.as_ref().filter(|_| writes_record) {
+            note!(self, "operator {number} WRITES {}", describe(record));
+            self.note_record(record);
+        }
+        self.api.edit().status = Some(status);
+        if writes_record && self.operator_dies_after_each_write {
+            self.crash_operator(number, 1);
+        }
+    }
+
+    fn note_record(&mut self, record: &Record) {
         let was_electing = self.api.latest().is_some_and(|last| last.primary.is_none());
         if let Some(change) = record.change.as_ref().filter(|_| was_electing && record.primary.is_some()) {
             let what = match change.kind {
                 ChangeKind::Failover => "failovers",
                 ChangeKind::Switchover => "switchovers",
                 ChangeKind::ForcedPromotion => "forced promotions",
-                ChangeKind::Recovery => "recoveries",
+                ChangeKind::Recovery | ChangeKind::Unknown(_) => "recoveries",
             };
             self.counts.add(what, 1);
         }
         // With the record and all data gone, nothing tells this Database from a new one.
-        let had_record = self.api.database.record.as_ref().is_some_and(|old| old.uid == record.uid);
-        if !had_record && record.initialising && (0..PODS).all(|pod| self.data(pod).is_none()) {
+        let had_record = self.api.record().is_some_and(|old| old.uid == record.uid);
+        if !had_record && record.is_creating() && (0..PODS).all(|pod| self.data(pod).is_none()) {
             (self.acknowledged, self.given_up) = (None, None);
         }
         self.api.written.push(Rc::new(record.clone()));
-        self.api.edit().record = Some(record);
         self.is_unchecked = true;
-        if self.operator_dies_after_each_write {
-            self.crash_operator(number, 1);
-        }
-    }
-
-    fn tend_pods(&mut self, number: usize) {
-        if !self.may_write(number) {
-            return;
-        }
-        let operator = &self.operators[number];
-        let (stops_all, to_delete) = (operator.cluster.may_stop_all(), rollout::pod_to_delete(&operator.cluster));
-        self.counts.add("hibernations", u64::from(stops_all && !self.api.stops_all));
-        (self.api.template, self.api.stops_all) = (operator.template, stops_all);
-        let Some(pod) = to_delete.map(usize::from).filter(|pod| !self.pods[*pod].told_to_stop) else { return };
-        note!(self, "operator {number} deletes pod {pod}");
-        self.counts.add("pods replaced", 1);
-        let is_away =
-            |other: &crate::world::Pod| other.volume.is_some() && (other.agent.is_none() || other.told_to_stop);
-        if self.pods[pod].agent.is_some() && self.pods.iter().any(is_away) {
-            self.counts.add("pods replaced while another was away", 1);
-        }
-        self.pods[pod].told_to_stop = true;
-        if self.pods[pod].agent.is_none() {
-            self.end_container(pod);
-        }
-    }
-
-    fn tend_claims(&mut self, number: usize) {
-        for pod in 0..PODS {
-            let (cluster, ordinal) = (&self.operators[number].cluster, pod as Ordinal);
-            match &self.pods[pod].volume {
-                None if ordinal < cluster.replicas => {
-                    self.pods[pod].template = self.api.template;
-                    self.create_volume(pod);
-                }
-                Some(volume) if !volume.is_deleted && self.may_write(number) && cluster.is_spare(ordinal) => {
-                    note!(self, "operator {number} deletes the claim of pod {pod}");
-                    self.counts.add("claims scaled away", 1);
-                    self.volume(pod).is_deleted = true;
-                }
-                _ => {}
-            }
-        }
     }
 }
 
 pub fn describe(record: &Record) -> String {
-    let Record { archive, epoch, revision, primary, previous, voters, acks, enforce, size, .. } = record;
+    let Record { history, epoch, revision, primary, previous, voters, acks, enforce, size, .. } = record;
     let change = record.change.as_ref().map(|change| format!(": {}", change.cause)).unwrap_or_default();
     format!(
-        "{epoch}.{revision} of {archive}, primary {primary:?}, previous {previous:?}, voters {voters:?}, acks {acks}, \
+        "{epoch}.{revision} of {}, primary {primary:?}, previous {previous:?}, voters {voters:?}, acks {acks}, \
          enforce {} of {:?}, size {size}{change}",
-        enforce.acks, enforce.members
+        history.0, enforce.acks, enforce.members
     )
 }

@@ -1,6 +1,7 @@
 //! Takes a rule of the protocol to break, and gives the planner's decision with that rule broken.
 
 use database_operator::plan::replication::{self, Cluster, Decision};
+use database_operator::plan::{self, Facts, Plan, Snapshot};
 use database_operator::protocol::{Epoch, MemberState, Record, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +17,15 @@ pub enum BrokenRule {
     CountStrays,
     /// The model's agents tell nobody of their gaps.
     TrustEveryVolume,
+}
+
+pub fn plan(broken: Option<BrokenRule>, snapshot: &Snapshot) -> Plan<'_> {
+    if broken.is_none() {
+        return plan::plan(snapshot);
+    }
+    let facts = Facts::of(snapshot);
+    let decision = decide(broken, &facts.cluster);
+    plan::plan_for(facts, decision)
 }
 
 pub fn decide(broken: Option<BrokenRule>, cluster: &Cluster) -> Decision {

@@ -2,7 +2,7 @@
 //!
 //! No event depends on another, so a scenario stays valid when some are left out.
 
-use database_operator::api::Durability;
+use database_operator::api::{Durability, Engine};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
@@ -35,15 +35,9 @@ impl Dice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flavour {
-    Postgres,
-    /// Waiting commits block replicas, nothing is rewound, and a replica that has diverged gets no error.
-    MySql,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Setup {
-    pub flavour: Flavour,
+    /// On MySQL waiting commits block replicas, nothing is rewound, and a replica that has diverged gets no error.
+    pub engine: Engine,
     pub durability: Durability,
     pub replicas: u8,
 }
@@ -125,7 +119,7 @@ impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut dice = Dice::new(seed);
         let setup = Setup {
-            flavour: dice.pick(&[Flavour::Postgres, Flavour::MySql]),
+            engine: dice.pick(&[Engine::Postgresql, Engine::Mysql]),
             durability: dice.pick(&[Durability::Required, Durability::Preferred]),
             replicas: dice.pick(&[1, 2, 2, 3, 3, 3, 4, 5]),
         };

@@ -1,15 +1,16 @@
-//! The database servers. Takes the calls of the `Server` trait and turns to run, and gives logs and commits.
+//! The database servers. Takes the calls of the engine's traits and turns to run, and gives logs and commits.
 
 use std::net::IpAddr;
 
-use database_operator::agent::mind::Action;
+use database_operator::agent::machine::Action;
+use database_operator::api::Engine;
 use database_operator::engine::{Delay, Observation};
 use database_operator::protocol::{MemberId, Quorum, Stamp};
 
 use crate::check::{Checked, Violation};
 use crate::history::Log;
 use crate::rules::BrokenRule;
-use crate::scenario::{Flavour, PODS};
+use crate::scenario::PODS;
 use crate::world::{World, note};
 
 /// What a crash forgets. The log is on the volume, so recovery shows commits that nobody acknowledged.
@@ -94,7 +95,7 @@ impl World {
 
     /// Whether a MySQL server has a commit of this kind that waits for replicas which aren't there.
     fn is_blocked_by(&self, pod: usize, blocks: fn(Commit) -> bool) -> bool {
-        self.flavour == Flavour::MySql
+        self.engine == Engine::Mysql
             && self.running(pod).is_some_and(|server| {
                 server.waiting.iter().any(|waiting| blocks(waiting.kind))
                     && server.quorum.as_ref().is_none_or(|quorum| self.acknowledgers(pod) < quorum.acks)
@@ -118,11 +119,11 @@ impl World {
             marker: Some(self.history.marker(applied)),
             beat: self.history.beat(applied),
             clock: self.history.clock(),
-            has_backlog: self.flavour == Flavour::MySql && self.backlog_from(pod).is_some(),
+            has_backlog: self.engine == Engine::Mysql && self.backlog_from(pod).is_some(),
             streaming: server.streaming,
-            gave_up: server.broken && self.flavour == Flavour::MySql,
+            gave_up: server.broken && self.engine == Engine::Mysql,
             broken: server.broken,
-            acknowledgers: if server.writable && self.flavour == Flavour::MySql { self.acknowledgers(pod) } else { 0 },
+            acknowledgers: if server.writable && self.engine == Engine::Mysql { self.acknowledgers(pod) } else { 0 },
         })
     }
 
@@ -143,7 +144,7 @@ impl World {
                 (server.writable, server.upstream, server.streaming) = (true, None, false);
                 self.volume(pod).strays.own = Default::default();
                 // A new timeline begins before the first marker does.
-                if self.flavour == Flavour::Postgres {
+                if self.engine == Engine::Postgresql {
                     self.append(pod, None);
                 }
             }
@@ -162,9 +163,7 @@ impl World {
             }
             Action::Close => server.close(),
             Action::StepDown { gently } => self.step_down(pod, *gently)?,
-            Action::Initialise | Action::Rebuild { .. } | Action::Start { .. } | Action::Kill => {
-                unreachable!("{action:?} is no call to a server")
-            }
+            _ => unreachable!("{action:?} is no call to a server"),
         }
         Ok(())
     }
@@ -175,7 +174,7 @@ impl World {
                 self.stream(replica)?;
             }
         }
-        let survives = self.flavour == Flavour::MySql && self.running(pod).is_some_and(|own| own.waiting.is_empty());
+        let survives = self.engine == Engine::Mysql && self.running(pod).is_some_and(|own| own.waiting.is_empty());
         self.pods[pod].server = survives.then(Server::default);
         Ok(())
     }
@@ -206,7 +205,7 @@ impl World {
             }
             self.server(pod).broken = true;
             note!(self, "pod {pod} has diverged from pod {source}, which it follows");
-            return if self.flavour == Flavour::MySql { Err(Violation::DivergedReplica { pod }) } else { Ok(()) };
+            return if self.engine == Engine::Mysql { Err(Violation::DivergedReplica { pod }) } else { Ok(()) };
         }
         if self.mishap(4) {
             sent = self.history.cut(sent, self.history.length(own) + self.dice.below(3) as u64);

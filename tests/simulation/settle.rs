@@ -1,5 +1,7 @@
 //! Liveness. Takes a world whose faults have ended, and gives whether it heals and then stays as it is.
 
+use database_operator::api::names::FORCE_PROMOTE_ANNOTATION;
+use database_operator::api::{ConditionType, Phase};
 use database_operator::plan::replication::{Blocked, Decision, Request};
 use database_operator::protocol::{Epoch, Ordinal, Record};
 
@@ -7,7 +9,7 @@ use crate::check::{Checked, Violation};
 use crate::scenario::PODS;
 use crate::world::{World, note};
 
-/// Longer than the longest timeout of the planner and the mind.
+/// Longer than the longest timeout of the planner and the agent.
 const ROUNDS_TO_HEAL: u64 = 400;
 /// A person acts once the planner has asked for this long.
 const ROUNDS_OF_ASKING: u32 = 8;
@@ -24,7 +26,7 @@ impl World {
             if self.is_whole() {
                 // The planner may have one more thing to do once it has heard the latest.
                 self.listen(0);
-                self.pass(0);
+                self.pass(0)?;
             }
             // It has healed only once a commit has gone through in that state.
             commits = self.is_whole().then(|| commits.unwrap_or(self.commits));
@@ -48,45 +50,47 @@ impl World {
         self.apply(round)
     }
 
-    /// Whether exactly the members asked for exist, vote and serve, on one history.
+    /// Whether exactly the members asked for exist, vote and serve, on one history, and the status says so.
     fn is_whole(&self) -> bool {
-        let database = &self.api.database;
-        let Some(record) = &database.record else { return false };
+        let (database, replicas) = (&self.api.database, self.api.replicas());
+        let (Some(status), Some(record)) = (self.api.status(), self.api.record()) else { return false };
         let Some(primary) = record.primary_ordinal().and_then(|ordinal| self.data(ordinal.into())) else {
             return false;
         };
         let is_in_place = |number: usize| {
             let pod = &self.pods[number];
-            if number >= database.replicas.into() {
+            if number >= replicas.into() {
                 return pod.volume.is_none();
             }
             let (Some(agent), Some(volume), Some(_)) = (&pod.agent, &pod.volume, &pod.server) else { return false };
             let state = &agent.published;
             let has_all = |log| self.history.holds(primary, log) && self.history.marker(log) == record.stamp();
-            let is_staying = !pod.told_to_stop && !volume.is_deleted && pod.template == database.template;
+            let is_staying = !pod.told_to_stop && !volume.is_deleted && pod.image == database.spec.image;
             let works = if state.leads(record) { !state.is_stalled() } else { state.is_streaming() };
             let serves = works && state.open && !state.primary_silent;
             is_staying && serves && record.voters.contains_key(&volume.id) && volume.data.is_some_and(has_all)
         };
         self.operators[0].decision == Some(Decision::Keep)
-            && record.uid == database.uid
+            && status.phase == Phase::Running
+            && status.is(ConditionType::Ready)
+            && Some(&record.uid) == database.metadata.uid.as_ref()
             && record.change.is_none()
-            && (record.size, record.voters.len()) == (database.replicas, database.replicas.into())
-            && (record.acks, record.enforce.acks) == (database.replicas / 2, database.replicas / 2)
+            && (record.size, record.voters.len()) == (replicas, replicas.into())
+            && (record.acks, record.enforce.acks) == (replicas / 2, replicas / 2)
             && (0..PODS).all(is_in_place)
     }
 
     /// More passes write nothing, not even those of an operator that has just started.
     fn rest(&mut self) -> Checked {
         note!(self, "healed");
-        let version = self.api.database.version;
+        let version = self.api.version;
         for _ in 0..ROUNDS_AT_REST {
             self.run_next_round()?;
         }
         self.crash_operator(0, 0);
         self.listen(0);
-        self.pass(0);
-        if self.api.database.version == version && self.is_whole() { Ok(()) } else { Err(Violation::Restless) }
+        self.pass(0)?;
+        if self.api.version == version && self.is_whole() { Ok(()) } else { Err(Violation::Restless) }
     }
 
     /// The epoch that the planner names, if it asks for a person and the volumes show that it has to.
@@ -119,7 +123,7 @@ impl World {
         let Some((_, pod)) = heads.max() else { return false };
         note!(self, "a person forces the promotion of pod {pod}");
         (self.acknowledged, self.given_up) = (None, Some(epoch));
-        self.api.edit().force_promote = Some(Request { ordinal: pod as Ordinal, epoch });
+        self.api.ask(FORCE_PROMOTE_ANNOTATION, Request { ordinal: pod as Ordinal, epoch });
         true
     }
 }

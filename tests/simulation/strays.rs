@@ -1,10 +1,10 @@
 //! The transactions that a MySQL replica logs by itself. They change no data, so they are kept beside the log.
 
+use database_operator::api::Engine;
 use database_operator::engine::Fence;
 use database_operator::protocol::{Gtid, GtidSet, Position, Record};
 
 use crate::rules::BrokenRule;
-use crate::scenario::Flavour;
 use crate::world::World;
 
 #[derive(Clone, Default)]
@@ -17,7 +17,7 @@ pub struct Strays {
 
 impl World {
     pub fn log_strays(&mut self, pod: usize, count: u32) {
-        if self.flavour != Flavour::MySql || !self.running(pod).is_some_and(|server| server.follows()) {
+        if self.engine != Engine::Mysql || !self.running(pod).is_some_and(|server| server.follows()) {
             return;
         }
         self.counts.add("bursts of strays", 1);

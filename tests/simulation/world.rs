@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use database_operator::api::Durability;
+use database_operator::api::names::SWITCHOVER_ANNOTATION;
+use database_operator::api::{DatabaseStatus, Durability, Engine};
 use database_operator::plan::replication::Request;
 use database_operator::protocol::{Assignment, Epoch, Gap, MemberId, Ordinal, Record};
 
 use crate::agent::Agent;
 use crate::check::Checked;
 use crate::history::{History, Log};
-use crate::operator::{Api, Operator, Template};
+use crate::kubernetes::{Api, BAD_IMAGE, FIRST_IMAGE};
+use crate::operator::Operator;
 use crate::rules::BrokenRule;
-use crate::scenario::{Dice, Event, Fault, Flavour, OPERATORS, PODS, Setup, Who};
+use crate::scenario::{Dice, Event, Fault, OPERATORS, PODS, Setup, Who};
 use crate::server::Server;
 use crate::strays::Strays;
 
@@ -49,7 +51,9 @@ pub struct Pod {
     /// Counts the pods of this name, each of which has another address.
     pub generation: u8,
     pub told_to_stop: bool,
-    pub template: Template,
+    /// `None` while there is no pod of this name.
+    pub image: Option<String>,
+    pub is_ready: bool,
     pub until: Troubles,
 }
 
@@ -86,7 +90,7 @@ impl Counts {
 
 #[derive(Clone)]
 pub struct World {
-    pub flavour: Flavour,
+    pub engine: Engine,
     pub broken_rule: Option<BrokenRule>,
     pub operator_dies_after_each_write: bool,
     pub now: Duration,
@@ -123,14 +127,14 @@ enum Turn {
     Listen(usize),
     Pass(usize),
     Send(usize),
-    Kubelet,
+    Kubernetes,
 }
 
 impl World {
     pub fn new(setup: Setup) -> Self {
         let api = Api::new(setup);
         Self {
-            flavour: setup.flavour,
+            engine: setup.engine,
             broken_rule: None,
             operator_dies_after_each_write: false,
             now: Duration::ZERO,
@@ -171,21 +175,20 @@ impl World {
         self.operators.iter_mut().for_each(|operator| (operator.down_until, operator.stale_until) = (0, 0));
         (self.operators[1].leads_until, self.api.refuses_until) = (0, 0);
         self.take_back_requests(u32::MAX);
-        if self.api.database.template.is_bad {
-            self.counts.add(
-                "pods that a bad change had stopped",
-                self.pods.iter().filter(|pod| pod.template.is_bad).count() as u64,
-            );
-            self.api.edit().template = Template::default();
+        let is_bad = |image: &Option<String>| image.as_ref().is_some_and(|image| image.starts_with(BAD_IMAGE));
+        if is_bad(&self.api.database.spec.image) {
+            let stopped = self.pods.iter().filter(|pod| is_bad(&pod.image)).count();
+            self.counts.add("pods that a bad change had stopped", stopped as u64);
+            self.api.edit().spec.image = Some(FIRST_IMAGE.into());
         }
     }
 
     fn take_back_requests(&mut self, round: u32) {
-        if self.api.database.hibernate.is_some_and(|until| until <= round) {
-            self.api.edit().hibernate = None;
+        if self.api.hibernate_until.take_if(|until| *until <= round).is_some() {
+            self.api.edit().spec.hibernate = false;
         }
-        if self.api.database.paused.is_some_and(|until| until <= round) {
-            self.api.edit().paused = None;
+        if self.api.paused_until.take_if(|until| *until <= round).is_some() {
+            self.api.edit().spec.paused = false;
         }
     }
 
@@ -194,7 +197,7 @@ impl World {
         self.round += 1;
         self.take_back_requests(self.round);
         self.now += Duration::from_millis(if self.is_calm { 500 } else { self.dice.pick(&[20, 300, 1000, 1400]) });
-        let mut turns = vec![Turn::Kubelet];
+        let mut turns = vec![Turn::Kubernetes];
         for pod in (0..PODS).filter(|pod| self.pods[*pod].agent.is_some()) {
             turns.extend_from_slice(&[Turn::Agent(pod), Turn::Stream(pod), Turn::Commit(pod)]);
         }
@@ -208,9 +211,9 @@ impl World {
                 Turn::Stream(pod) => self.stream(pod)?,
                 Turn::Commit(pod) => self.commit(pod)?,
                 Turn::Listen(operator) => self.listen(operator),
-                Turn::Pass(operator) => self.pass(operator),
+                Turn::Pass(operator) => self.pass(operator)?,
                 Turn::Send(operator) => self.send(operator),
-                Turn::Kubelet => self.run_kubelet(),
+                Turn::Kubernetes => self.run_kubernetes(),
             }
             self.check()?;
         }
@@ -288,7 +291,7 @@ impl World {
         }) else {
             return;
         };
-        let is_whole = record.size == self.api.database.replicas && record.voters.len() == usize::from(record.size);
+        let is_whole = record.size == self.api.replicas() && record.voters.len() == usize::from(record.size);
         let is_building = |other: &Pod| other.agent.as_ref().is_some_and(Agent::is_building);
         if !is_whole
             || self.pods.iter().any(is_building)
@@ -299,7 +302,7 @@ impl World {
         }
         self.end_container(pod);
         // Replacing a volume takes longer than any connection to its pod lasts.
-        self.pods.iter_mut().filter_map(|other| other.agent.as_mut()).for_each(Agent::lose_sight_of_primary);
+        self.pods.iter_mut().filter_map(|other| other.agent.as_mut()).for_each(|agent| agent.inbox.lost_primary());
         let (copy, volume) = (self.history.before_marker(least), self.volume(pod));
         let former = (volume.id, volume.data.replace(copy).expect("a voter has data"));
         volume.is_old_copy = true;
@@ -317,37 +320,9 @@ impl World {
         }
     }
 
-    fn destroy_volume(&mut self, pod: usize) {
+    pub fn destroy_volume(&mut self, pod: usize) {
         self.spoil(pod);
         self.pods[pod].volume = None;
-    }
-
-    /// The container ends. If the pod was told to stop, the next one has another address.
-    pub fn end_container(&mut self, pod: usize) {
-        let pod = &mut self.pods[pod];
-        (pod.agent, pod.server) = (None, None);
-        if std::mem::take(&mut pod.told_to_stop) {
-            (pod.generation, pod.template) = (pod.generation.wrapping_add(1), self.api.template);
-        }
-    }
-
-    fn run_kubelet(&mut self) {
-        for number in 0..PODS {
-            let pod = &mut self.pods[number];
-            let Some(volume) = &pod.volume else { continue };
-            if (volume.is_deleted || self.api.stops_all) && pod.agent.is_some() {
-                pod.told_to_stop = true;
-            } else if volume.is_deleted {
-                // The Database may have been scaled up again while the claim was on its way out.
-                let id = volume.id;
-                self.lost_volumes += usize::from(self.api.latest().is_some_and(|last| last.voters.contains_key(&id)));
-                self.destroy_volume(number);
-            } else if self.api.stops_all {
-                pod.template = self.api.template;
-            } else if pod.agent.is_none() && pod.until.down <= self.round && !pod.template.is_bad {
-                self.start_agent(number);
-            }
-        }
     }
 
     fn strike(&mut self, fault: Fault, who: Who, rounds: u32) {
@@ -369,13 +344,18 @@ impl World {
             }
             Fault::FreezeAgent => pod.until.agent_frozen = until,
             Fault::FailActions => pod.until.failing = until,
-            Fault::StopPod => (pod.told_to_stop, pod.until.down) = (pod.agent.is_some(), until),
+            Fault::StopPod => {
+                pod.until.down = until;
+                self.stop_pod(number);
+            }
             Fault::Cordon => pod.until.cordoned = until,
             Fault::LoseVolume if pod.volume.is_some() => {
                 self.lost_volumes += 1;
                 self.end_container(number);
+                let is_deleted = self.volume(number).is_deleted;
                 self.destroy_volume(number);
                 self.create_volume(number);
+                self.volume(number).is_deleted = is_deleted;
             }
             Fault::LoseVolume => {}
             Fault::RollBack => self.roll_back(number),
@@ -394,24 +374,28 @@ impl World {
             Fault::CrashOperator => self.crash_operator(operator, rounds),
             Fault::SecondOperator => self.operators[1].leads_until = until,
             Fault::RefuseWrites => self.api.refuses_until = until,
-            Fault::LoseStatus => self.api.edit().record = None,
+            Fault::LoseStatus => self.api.edit().status = None,
             Fault::RestoreStatus(age) => {
-                let copy = self.api.written.iter().rev().nth(age).map(|record| Record::clone(record));
-                let database = self.api.edit();
-                database.uid = format!("uid-{}", database.version);
-                database.record = copy;
+                let replication = self.api.written.iter().rev().nth(age).map(|record| Record::clone(record));
+                let (uid, database) = (format!("uid-{}", self.api.version + 1), self.api.edit());
+                database.metadata.uid = Some(uid);
+                database.status = Some(DatabaseStatus { replication, ..database.status.take().unwrap_or_default() });
             }
-            Fault::Scale(replicas) => self.api.edit().replicas = replicas,
-            Fault::Roll { is_bad } => self.api.edit().template = Template { number: self.api.database.version, is_bad },
-            Fault::Hibernate => self.api.edit().hibernate = Some(until),
-            Fault::Pause => self.api.edit().paused = Some(until),
+            Fault::Scale(replicas) => self.api.edit().spec.replicas = replicas.into(),
+            Fault::Roll { is_bad } => {
+                let image = format!("{}:{}", if is_bad { BAD_IMAGE } else { "good" }, self.api.version);
+                self.api.edit().spec.image = Some(image);
+            }
+            Fault::Hibernate => (self.api.hibernate_until, self.api.edit().spec.hibernate) = (Some(until), true),
+            Fault::Pause => (self.api.paused_until, self.api.edit().spec.paused) = (Some(until), true),
             Fault::AskForSwitchover => {
-                let request =
-                    self.api.latest().map(|record| Request { ordinal: number as Ordinal, epoch: record.epoch });
-                self.api.edit().switchover_to = request;
+                if let Some(epoch) = self.api.latest().map(|record| record.epoch) {
+                    self.api.ask(SWITCHOVER_ANNOTATION, Request { ordinal: number as Ordinal, epoch });
+                }
             }
             Fault::ToggleDurability => {
-                let durability = &mut self.api.edit().durability;
+                let durability =
+                    self.api.edit().spec.replication.as_mut().and_then(|given| given.durability.as_mut()).unwrap();
                 *durability =
                     if *durability == Durability::Required { Durability::Preferred } else { Durability::Required };
             }

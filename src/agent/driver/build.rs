@@ -1,80 +1,53 @@
-//! Makes a member's data: by initialising, restoring, rewinding or cloning.
+//! Makes a member's data: by initialising, restoring, rewinding or cloning. The server is stopped.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::sleep;
+use super::executor::{Context, Executor};
+use crate::agent::machine::Outcome;
+use crate::agent::{Error, children};
+use crate::engine::Server;
 
-use super::Driver;
-use crate::agent::mind::Action;
-use crate::agent::{Error, errands};
-use crate::engine::{self, Server};
-
-impl<S: Server> Driver<S> {
-    /// A build takes long, so it ends early when its source is no longer the primary, or the pod is to stop.
-    pub(super) async fn build(&mut self, action: &Action) -> Result<(), Error> {
-        self.publish();
-        let epoch = self.mind.record().map(|record| record.epoch);
-        let (mut offered, mut told_to_stop) = (self.shared.offered.subscribe(), self.shared.told_to_stop.subscribe());
-        let superseded = offered.wait_for(|offered| offered.as_ref().map(|offered| offered.record.epoch) > epoch);
-        let (shared, record) = (Arc::clone(&self.shared), self.mind.record().cloned());
-        let has_moved = || match (action, record.as_ref().and_then(|record| shared.source(record))) {
-            (Action::Rebuild { from, .. }, Some((address, _))) => address != *from,
-            _ => false,
-        };
-        let moved = async {
-            while !has_moved() {
-                sleep(Duration::from_millis(500)).await;
-            }
-        };
-        let interrupted = |why: &str| Err(engine::Error::Unexpected(why.into()).into());
-        let result = tokio::select! {
-            result = self.make_data(action) => result,
-            () = moved => interrupted("the primary moved"),
-            _ = superseded => interrupted("the primary changed"),
-            _ = told_to_stop.wait_for(|told| *told) => interrupted("the pod was told to stop"),
-        };
-        let tidied = self.volume.tidy();
-        (self.mind.id, self.mind.has_data) = (self.volume.stored.id, self.volume.has_data());
-        self.mind.stopped();
-        result.and(Ok(tidied?))
+impl<S: Server> Executor<S> {
+    pub(super) async fn initialise(&mut self) -> Result<(), Error> {
+        self.server.initialise(&self.options.paths.staging()).await?;
+        self.adopt_staged()
     }
 
-    async fn make_data(&mut self, action: &Action) -> Result<(), Error> {
-        self.volume.tidy()?;
-        self.refresh_certificate()?;
-        let staging = self.options.paths.staging();
-        if let Action::Rebuild { from, rewind } = action {
-            if let Some((_, primary)) = self.source() {
-                self.check_series(self.series_of(&primary.version))?;
-            }
-            let host = self.source_host(*from);
-            if *rewind && S::CAN_REWIND {
-                self.volume.spoil()?;
-                match self.server.rewind(&host, &self.tuning()).await {
-                    Ok(()) => return Ok(self.volume.save(|stored| stored.spoiled = false)?),
-                    Err(error) => tracing::warn!("cloning instead, since the rewind failed: {error}"),
-                }
-            }
-            // While there is room, the old data stays until the new is whole.
-            if self.volume.has_data() && !self.volume.fits_second_copy()? {
-                self.volume.spoil()?;
-            }
-            self.volume.tidy()?;
-            self.server.clone_from(&host, &staging).await?;
-        } else if self.mind.record().is_some_and(|record| record.from_backup) {
-            errands::restore(&self.shared, &self.options).await?;
-        } else {
-            self.server.initialise(&staging).await?;
+    pub(super) async fn restore(&mut self) -> Result<(), Error> {
+        children::restore(&self.shared, &self.options).await?;
+        self.adopt_staged()
+    }
+
+    pub(super) async fn clone_primary(&mut self, from: IpAddr, context: &Context) -> Result<Outcome, Error> {
+        let host = self.check_source(from, context)?;
+        if self.volume.has_data() && !self.volume.fits_second_copy()? {
+            return Ok(Outcome::NoRoom);
         }
+        self.server.clone_from(&host, &self.options.paths.staging()).await?;
+        self.adopt_staged().map(|()| Outcome::Done)
+    }
+
+    pub(super) async fn rewind(&mut self, from: IpAddr, context: &Context) -> Result<(), Error> {
+        let host = self.check_source(from, context)?;
+        let rewind = self.server.rewind(&host, &context.tuning).ok_or(Error::CannotRewind)?;
+        // Data that is half rewound is worth nothing, so it is marked as such before the first page changes.
+        self.volume.spoil()?;
+        rewind.await?;
+        Ok(self.volume.save(|stored| stored.spoiled = false)?)
+    }
+
+    fn adopt_staged(&mut self) -> Result<(), Error> {
         let series = self.series_of(self.server.version());
         Ok(self.volume.adopt_staged(series)?)
     }
 
-    /// MySQL clones from no IPv6 address, only from a name.
-    fn source_host(&self, address: IpAddr) -> String {
-        let ordinal = self.mind.record().and_then(|record| record.primary_ordinal()).filter(|_| address.is_ipv6());
-        ordinal.map_or(address.to_string(), |ordinal| self.options.host_of(ordinal))
+    /// Fails unless this image can run on a copy of the primary. Gives the host to copy from: MySQL clones from no
+    /// IPv6 address, only from a name.
+    fn check_source(&self, address: IpAddr, context: &Context) -> Result<String, Error> {
+        if let Some(version) = &context.source_version {
+            self.check_series(self.series_of(version))?;
+        }
+        let ordinal = context.assignment.as_ref().and_then(|assignment| assignment.record.primary_ordinal());
+        Ok(ordinal.filter(|_| address.is_ipv6()).map_or(address.to_string(), |ordinal| self.options.host_of(ordinal)))
     }
 }

@@ -3,25 +3,15 @@
 mod directory;
 mod s3;
 pub mod served;
+mod transfer;
 
 use std::fs::File;
-use std::io::{Read, Write};
 use std::path::Path;
 
-use super::access::Place;
+pub use self::transfer::{Download, Listing, Upload};
+use super::access::StoreAddress;
 use super::{Error, Result, blocking};
 use crate::tls::Identity;
-
-/// Each file's size, by its name under the root.
-pub type Listing = std::collections::BTreeMap<String, u64>;
-
-/// A file that is being written. It blocks, and has its name only once it is finished.
-pub trait Upload: Write + Send {
-    fn finish(self: Box<Self>) -> Result<()>;
-}
-
-/// A file that is being read. It blocks.
-pub type Download = Box<dyn Read + Send>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -42,11 +32,11 @@ fn read_only() -> Error {
 
 impl Store {
     /// `tls_dir` has the certificate for a claim that is served.
-    pub fn open(place: &Place, root: String, tls_dir: &Path) -> Result<Self> {
+    pub fn open(place: &StoreAddress, root: String, tls_dir: &Path) -> Result<Self> {
         let backend = match place {
-            Place::Directory(path) => Backend::Directory(directory::Directory(path.clone())),
-            Place::Served(address) => Backend::Served(served::Client::new(*address, &Identity::read(tls_dir)?)?),
-            Place::S3(bucket) => Backend::S3(s3::S3::new(bucket)?),
+            StoreAddress::Directory(path) => Backend::Directory(directory::Directory(path.clone())),
+            StoreAddress::Served(address) => Backend::Served(served::Client::new(*address, &Identity::read(tls_dir)?)?),
+            StoreAddress::S3(bucket) => Backend::S3(s3::S3::new(bucket)?),
         };
         Ok(Self { backend, root })
     }

@@ -8,7 +8,9 @@ use nix::sys::signal::Signal;
 
 use super::client::{self, BACKUP_USER, identifier};
 use super::logs::BinlogReader;
-use super::{MySql, config, gtids, meaning, strays};
+use super::server::gtids;
+use super::supervise::meaning;
+use super::{MySql, config, strays};
 use crate::engine::process::Process;
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result, resolve};

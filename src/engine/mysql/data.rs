@@ -8,9 +8,10 @@ use tokio::process::Command;
 
 use super::admin_port::{ADMIN_PORT, MAIN_PORT};
 use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, literal, subject};
-use super::{MySql, config, meaning};
+use super::supervise::meaning;
+use super::{MySql, config};
 use crate::engine::process::Process;
-use crate::engine::{Error, Result, STATEMENT_TIMEOUT, resolve, within};
+use crate::engine::{Error, Provision, Result, STATEMENT_TIMEOUT, resolve, within};
 use crate::tls::{Holder, Identity};
 use crate::util::{remove_path, write_atomically};
 
@@ -39,14 +40,8 @@ GRANT SELECT ON database_operator.marker TO {backup};
     )
 }
 
-impl MySql {
-    async fn run_initialize(&self, into: &Path, script: Option<&Path>) -> Result<()> {
-        let mut command = self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket()))?;
-        command.arg("--initialize-insecure").args(script.map(|script| format!("--init-file={}", script.display())));
-        Process::spawn(&mut command, meaning)?.finish().await
-    }
-
-    pub(super) async fn initialise_with_accounts(&self, into: &Path) -> Result<()> {
+impl Provision for MySql {
+    async fn initialise(&mut self, into: &Path) -> Result<()> {
         let script = self.paths.run_dir.join("bootstrap.sql");
         if let Some(zones) = self.time_zones().await {
             write_atomically(&script, format!("{}USE mysql;\n{zones}COMMIT;\n", bootstrap()))?;
@@ -58,6 +53,18 @@ impl MySql {
         }
         write_atomically(&script, bootstrap())?;
         self.run_initialize(into, Some(&script)).await
+    }
+
+    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
+        self.clone_as(client::CLONE_USER, host, into).await
+    }
+}
+
+impl MySql {
+    async fn run_initialize(&self, into: &Path, script: Option<&Path>) -> Result<()> {
+        let mut command = self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket()))?;
+        command.arg("--initialize-insecure").args(script.map(|script| format!("--init-file={}", script.display())));
+        Process::spawn(&mut command, meaning)?.finish().await
     }
 
     /// The statements that load named time zones, as the stock entrypoint does, if the image has them.

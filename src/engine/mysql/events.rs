@@ -113,7 +113,9 @@ fn statuses_after(notes: &[Noted], statements: Vec<Statement>) -> BTreeMap<Name,
             }
             Statement::Drop(name) => drop((untouched.remove(&name), touched.remove(&name))),
             Statement::DropDatabase(dropped) => {
-                [&mut untouched, &mut touched].into_iter().for_each(|all| all.retain(|(own, _), _| *own != dropped));
+                [&mut untouched, &mut touched]
+                    .into_iter()
+                    .for_each(|all| all.retain(|(schema, _), _| *schema != dropped));
             }
         }
     }
@@ -155,7 +157,7 @@ impl MySql {
         for event in &events {
             let wanted = match event.is_enabled {
                 // The primary disables an event that has ended, and doesn't log that.
-                Some(own) => Some(own && certain(event) != Some(false)),
+                Some(noted) => Some(noted && certain(event) != Some(false)),
                 None => (certain(event).or_else(|| logged.get(&event.key()).copied()))
                     .or_else(|| event.find(&notes).map(|noted| noted.is_enabled)),
             };

@@ -10,7 +10,9 @@ use mysql_async::Row;
 
 use super::binlog::{Binlog, MAGIC, Transaction};
 use super::client::literal;
-use super::{MySql, column, gtids, strays};
+use super::server::column;
+use super::server::gtids;
+use super::{MySql, strays};
 use crate::engine::recovery::{Cut, LogFile, LogReader};
 use crate::engine::{Error, Result};
 use crate::protocol::{GtidSet, Position};

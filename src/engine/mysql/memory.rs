@@ -9,9 +9,6 @@ use crate::engine::tuning::MIB;
 use crate::engine::{Result, Tuning};
 use crate::protocol::Parameters;
 
-/// By default the C library keeps large blocks that a session has freed, and the server no longer counts those.
-pub const ALLOCATOR: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "1048576");
-
 const LIMIT: &str = "global_connection_memory_limit";
 /// In MiB: the server's own structures and code, the agent and the archiver. And what the full statistics add.
 const FIXED: u64 = 320;

@@ -2,10 +2,9 @@
 //!
 //! The server reads no persisted settings when it starts, so both statements last only while it runs.
 
-use std::collections::BTreeMap;
-
 use super::MySql;
 use super::client::literal;
+use super::server::Shown;
 use crate::engine::Result;
 
 /// What a running server lets a superuser change, and we rest on. With the values as the server shows them.
@@ -26,9 +25,6 @@ const RESTED_ON: [(&str, &str); 15] = [
     ("rpl_semi_sync_source_wait_no_replica", "ON"),
     ("rpl_semi_sync_source_wait_point", "AFTER_SYNC"),
 ];
-
-/// Values by name, as the server shows them.
-pub type Shown = BTreeMap<String, String>;
 
 impl MySql {
     /// The settings that anyone has set since the server started, and one that `read_only` turns off with itself.

@@ -126,7 +126,7 @@ impl MySql {
                     None => self.in_force.remove(&name),
                 }),
                 Err(error) => match server_code(&error) {
-                    Some(POOL_IS_RESIZING) if self.in_force.get(&name).is_some_and(|own| own == OVERRIDDEN) => {}
+                    Some(POOL_IS_RESIZING) if self.in_force.get(&name).is_some_and(|value| value == OVERRIDDEN) => {}
                     None | Some(POOL_IS_RESIZING) => return Err(error),
                     Some(code) if WRONG_VALUE.contains(&code) && value.is_some() => {
                         return Ok(Tuned::Refused(objection(&name, &error.to_string(), &[])));
@@ -142,7 +142,7 @@ impl MySql {
             // Someone may have set a value right after us. It is surely ours only once setting it has changed nothing.
             let mut after = self.set_since_start().await?;
             after.retain(|name, value| shown.get(name) == Some(value));
-            after.retain(|name, _| wanted.keys().any(|own| is_spec(own) && variable(own) == name));
+            after.retain(|name, _| wanted.keys().any(|parameter| is_spec(parameter) && variable(parameter) == name));
             self.shown = after;
         }
         Ok(outcome)

@@ -40,7 +40,8 @@ impl Batch {
     }
 
     fn has_room_for(&self, piece: &Binlog<File>) -> bool {
-        self.bytes < BATCH_BYTES && self.description.as_ref().is_none_or(|own| *own == piece.description)
+        self.bytes < BATCH_BYTES
+            && self.description.as_ref().is_none_or(|description| *description == piece.description)
     }
 
     /// Adds what the server lacks of a piece. Gives whether it met a commit of `before` or later.

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use mysql_async::Row;
 
 use super::client::{self, CLONE_USER, literal};
-use super::{BLOCKED, MySql, admin_port, column, gtids, replica_account, strays};
+use super::replica_memory::Following;
+use super::server::{BLOCKED, column, gtids, replica_account};
+use super::{MySql, admin_port, strays};
 use crate::engine::{Error, Fence, Observation, Result, resolve};
 use crate::protocol::{ChangeKind, GtidSet, MemberId, Record};
 use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
@@ -59,31 +61,6 @@ pub struct Source {
     purged: GtidSet,
 }
 
-/// What the agent remembers of the running server as a replica.
-#[derive(Default)]
-pub struct Memory {
-    following: Option<Following>,
-    restarted_applier: Option<Instant>,
-    /// How many transactions were executed when the applier last failed, and how often it has failed there.
-    failures: (u64, u8),
-    /// It can't go on from its own data.
-    broken: bool,
-}
-
-impl Memory {
-    pub fn is_following(&self) -> bool {
-        self.following.is_some()
-    }
-}
-
-struct Following {
-    host: String,
-    has_connected: bool,
-    has_corrected_commits: bool,
-    /// When `super_read_only` was last set, and the server's strays, while it was seen to be on.
-    read_only: Option<(Option<String>, GtidSet)>,
-}
-
 impl MySql {
     pub(super) async fn replica(&mut self) -> Result<Option<Status>> {
         let Some(row) = self.query::<Row>("SHOW REPLICA STATUS").await?.pop() else { return Ok(None) };
@@ -125,9 +102,9 @@ impl MySql {
         if seen.has_backlog && status.applying {
             self.fit_workers().await?;
         }
-        if seen.streaming && self.as_replica.following.as_ref().is_some_and(|own| !own.has_connected) {
+        if seen.streaming && self.as_replica.following.as_ref().is_some_and(|following| !following.has_connected) {
             self.execute(&format!("SET GLOBAL replica_net_timeout = {RECONNECT_TIMEOUT_SECONDS}")).await?;
-            self.as_replica.following.iter_mut().for_each(|own| own.has_connected = true);
+            self.as_replica.following.iter_mut().for_each(|following| following.has_connected = true);
         }
         Ok(())
     }
@@ -246,12 +223,12 @@ impl MySql {
         self.notice_local_writes().await
     }
 
-    pub(super) async fn tend_replica(&mut self) -> Result<()> {
+    pub(super) async fn converge_replica(&mut self) -> Result<()> {
         let Some(following) = &self.as_replica.following else { return Ok(()) };
         if following.has_connected && !following.has_corrected_commits {
             let host = following.host.clone();
             self.correct_own_commits(&host).await?;
-            self.as_replica.following.iter_mut().for_each(|own| own.has_corrected_commits = true);
+            self.as_replica.following.iter_mut().for_each(|following| following.has_corrected_commits = true);
         }
         self.notice_local_writes().await
     }

@@ -3,7 +3,8 @@
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 
-use super::{client, socket};
+use super::client;
+use super::server::socket;
 use crate::engine::statistics::*;
 use crate::engine::{Paths, Result};
 

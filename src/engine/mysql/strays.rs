@@ -9,8 +9,9 @@ use std::path::PathBuf;
 
 use mysql_async::Conn;
 
+use super::MySql;
 use super::client::{self, BACKUP_USER, account, literal};
-use super::{MySql, gtids};
+use super::server::gtids;
 use crate::engine::{Error, Result};
 use crate::protocol::{GtidSet, Position};
 use crate::util::{remove_path, write_atomically};

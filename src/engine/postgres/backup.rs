@@ -17,8 +17,9 @@ use tokio::net::unix::pipe;
 use tokio_postgres::types::PgLsn;
 
 use super::client::{self, BACKUP_USER};
+use super::log_lines::meaning;
 use super::logs::{Segment, WalReader};
-use super::{Postgres, config, meaning, overrides, timelines};
+use super::{Postgres, config, overrides, timelines};
 use crate::engine::process::{self, Meaning, Process};
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result};

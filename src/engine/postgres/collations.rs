@@ -3,12 +3,9 @@
 //! Collations come from the image's libraries. Under another order an index hides rows and lets duplicates in. A version
 //! number doesn't always show that, so we also sort sample strings, and keep the result with the data.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 use super::Postgres;
 use super::client::{self, identifier};
+use super::sorting::Sorting;
 use crate::api::is_older;
 use crate::engine::{Result, STATEMENT_TIMEOUT, within};
 use crate::util::write_atomically;
@@ -41,33 +38,6 @@ const SAMPLES: &str = "\
     SELECT chr(n) FROM generate_series(131072, 1114109, 4999) n UNION ALL \
     SELECT a || b || c FROM regexp_split_to_table(' -_.1aAchlsz', '') a, regexp_split_to_table(' -_.1aAchlsz', '') b, \
       unnest(ARRAY['', 'a', 'B']) c";
-
-/// How an image sorts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Sorting {
-    pub collator: String,
-    /// For each locale, a digest of the order of the samples.
-    orders: BTreeMap<String, String>,
-}
-
-impl Sorting {
-    /// Whether the two sort differently by a locale of the C library.
-    fn differs(&self, other: &Self, locale: &str) -> bool {
-        if let Some((own, others)) = self.orders.get(locale).zip(other.orders.get(locale)) {
-            return own != others;
-        }
-        // Without samples, the builds tell of two changes that no version shows. Before Debian 12, C.UTF-8 didn't sort
-        // by code point. And musl sorts every locale so.
-        let builds: &[_] = match locale {
-            "" | "c" | "posix" => &[],
-            "c.utf8" => &[".pgdg90+", ".pgdg100+", ".pgdg110+"],
-            _ => &["-musl"],
-        };
-        let is_of_them = |sorting: &Self| builds.iter().any(|build| sorting.collator.contains(build));
-        !self.collator.is_empty() && is_of_them(self) != is_of_them(other)
-    }
-}
 
 impl Postgres {
     /// The image can't change while we run, so it is asked once.
@@ -151,26 +121,6 @@ fn in_use(version: &str) -> String {
              pg_database_collation_actual_version(oid) FROM pg_database"
         }
     };
-    let own = format!("{default} WHERE datname = current_database()");
-    format!("WITH own (locale, recorded, actual) AS ({own}),\n{}", include_str!("collations.sql"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Sorting;
-
-    #[test]
-    fn without_samples_the_builds_tell_which_locales_changed() {
-        let [bullseye, bookworm, alpine, unknown] = [
-            "PostgreSQL 15.2 (Debian 15.2-1.pgdg110+1) on x86_64-pc-linux-gnu",
-            "PostgreSQL 15.8 (Debian 15.8-1.pgdg120+1) on x86_64-pc-linux-gnu",
-            "PostgreSQL 15.8 on x86_64-pc-linux-musl",
-            "",
-        ]
-        .map(|collator| Sorting { collator: collator.into(), ..Sorting::default() });
-        assert!(bullseye.differs(&bookworm, "c.utf8") && bookworm.differs(&bullseye, "c.utf8"));
-        assert!(alpine.differs(&bookworm, "en_us.utf8") && !alpine.differs(&bookworm, "c.utf8"));
-        assert!(!bullseye.differs(&alpine, "c") && !bullseye.differs(&bullseye, "c.utf8"));
-        assert!(!unknown.differs(&bullseye, "c.utf8") && !unknown.differs(&alpine, "en_us.utf8"));
-    }
+    let of_database = format!("{default} WHERE datname = current_database()");
+    format!("WITH own (locale, recorded, actual) AS ({of_database}),\n{}", include_str!("collations.sql"))
 }

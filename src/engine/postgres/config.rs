@@ -140,7 +140,7 @@ pub fn write_for_recovery(paths: &Paths, more: &[(&str, String)]) -> Result<Path
     let (access, main) = (paths.run_dir.join("recovery_hba.conf"), paths.run_dir.join("recovery.conf"));
     write_atomically(&access, "local all all trust\n")?;
     let (sockets, access) = (paths.run_dir.to_string_lossy(), access.to_string_lossy());
-    let own = [
+    let of_member = [
         ("listen_addresses", ""),
         ("unix_socket_directories", &sockets),
         ("hba_file", &access),
@@ -155,7 +155,7 @@ pub fn write_for_recovery(paths: &Paths, more: &[(&str, String)]) -> Result<Path
     let more = more.iter().map(|(name, value)| (*name, value.as_str()));
     write_atomically(
         &main,
-        DEFAULTS.iter().chain(FIXED).copied().chain(own).chain(more).map(line).collect::<String>(),
+        DEFAULTS.iter().chain(FIXED).copied().chain(of_member).chain(more).map(line).collect::<String>(),
     )?;
     Ok(main)
 }

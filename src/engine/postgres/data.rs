@@ -5,12 +5,16 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use super::Postgres;
 use super::client::{self, BACKUP_USER, SUPERUSER, conninfo};
 use super::config::Upstream;
-use super::{CHECKPOINT_TIMEOUT, Postgres};
+use super::server::CHECKPOINT_TIMEOUT;
 use crate::api::is_older;
 use crate::engine::tuning::output_of;
-use crate::engine::{Error, Result, Server, Tuning, process, resolve, within};
+use crate::engine::{Error, Provision, Result, Supervise, Tuning, process, resolve, within};
 use crate::tls::Identity;
 use crate::util::{remove_path, write_atomically};
 
@@ -29,6 +33,34 @@ GRANT CONNECT ON DATABASE postgres TO dbop_backup
 GRANT USAGE ON SCHEMA database_operator TO dbop_backup
 GRANT SELECT ON database_operator.marker TO dbop_backup
 ";
+
+impl Provision for Postgres {
+    async fn initialise(&mut self, into: &Path) -> Result<()> {
+        let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
+        let access = ["--auth-local=trust", "--auth-host=reject"];
+        self.run_initdb(&[&flags[..], &access].concat(), into).await?;
+
+        let script = self.paths.run_dir.join("bootstrap.sql");
+        // Older servers would refuse these as options of a connection.
+        let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
+        let known = timeouts.into_iter().filter(|(since, _)| !is_older(&self.version, since));
+        let exempt = known
+            .flat_map(|(_, name)| [SUPERUSER, BACKUP_USER].map(|role| format!("ALTER ROLE {role} SET {name} = 0\n")));
+        write_atomically(&script, format!("{BOOTSTRAP}{}", exempt.collect::<String>()))?;
+        let mut single = self.program("postgres");
+        single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]).arg(into).arg("postgres");
+        process::run(single.stdin(File::open(script)?)).await
+    }
+
+    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
+        let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
+        process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
+    }
+
+    fn rewind<'a>(&'a mut self, host: &'a str, tuning: &'a Tuning) -> Option<LocalBoxFuture<'a, Result<()>>> {
+        Some(self.rewind_and_recover(host, tuning).boxed_local())
+    }
+}
 
 impl Postgres {
     /// A pod may see its node's huge pages without being allowed to use them, and initdb starts servers too.
@@ -60,39 +92,17 @@ impl Postgres {
         Ok(inputs)
     }
 
-    pub(super) async fn initdb(&self, into: &Path) -> Result<()> {
-        let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
-        let access = ["--auth-local=trust", "--auth-host=reject"];
-        self.run_initdb(&[&flags[..], &access].concat(), into).await?;
-
-        let script = self.paths.run_dir.join("bootstrap.sql");
-        // Older servers would refuse these as options of a connection.
-        let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
-        let known = timeouts.into_iter().filter(|(since, _)| !is_older(&self.version, since));
-        let exempt = known
-            .flat_map(|(_, name)| [SUPERUSER, BACKUP_USER].map(|role| format!("ALTER ROLE {role} SET {name} = 0\n")));
-        write_atomically(&script, format!("{BOOTSTRAP}{}", exempt.collect::<String>()))?;
-        let mut single = self.program("postgres");
-        single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]).arg(into).arg("postgres");
-        process::run(single.stdin(File::open(script)?)).await
-    }
-
     pub(super) fn pg_basebackup(&self, host: &str, user: &str) -> tokio::process::Command {
         let mut command = self.program("pg_basebackup");
         command.args(["--checkpoint=fast", "--no-password", "--dbname"]).arg(conninfo(host, user, &self.paths));
         command
     }
 
-    pub(super) async fn base_backup(&self, host: &str, into: &Path) -> Result<()> {
-        let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
-        process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
-    }
-
     pub(super) async fn connect_to(&self, host: &str, user: &str) -> Result<tokio_postgres::Client> {
         client::remote(resolve(host).await?, user, "postgres", &Identity::read(&self.paths.private_tls())?).await
     }
 
-    pub(super) async fn rewind_and_recover(&mut self, host: &str, tuning: &Tuning) -> Result<()> {
+    async fn rewind_and_recover(&mut self, host: &str, tuning: &Tuning) -> Result<()> {
         // Until its first checkpoint a new primary shows its old timeline, and pg_rewind finds nothing to do.
         within(CHECKPOINT_TIMEOUT, self.connect_to(host, SUPERUSER).await?.batch_execute("CHECKPOINT")).await?;
         let mut rewind = self.program("pg_rewind");

@@ -24,13 +24,13 @@ pub fn with_preloads(tuning: &Tuning, programs: &Path) -> Tuning {
         return tuning;
     }
     let (given, installed) = (tuning.parameters.get(PRELOAD).cloned().unwrap_or_default(), installed(programs));
-    let is_missing = |name: &&str| !library_names(&given).any(|own| own == *name);
+    let is_missing = |name: &&str| !library_names(&given).any(|listed| listed == *name);
     let needed = tuning.libraries.iter().filter(|name| installed.contains(name)).map(String::as_str).filter(is_missing);
     // Citus refuses to load after another, and the user's own may rest on one of ours.
     let (first, last): (Vec<_>, Vec<_>) = needed.partition(|name| *name == "citus");
     if !first.is_empty() || !last.is_empty() {
-        let own = Some(given.as_str()).filter(|list| !list.trim().is_empty());
-        let list = first.into_iter().chain(own).chain(last).collect::<Vec<_>>().join(",");
+        let users = Some(given.as_str()).filter(|list| !list.trim().is_empty());
+        let list = first.into_iter().chain(users).chain(last).collect::<Vec<_>>().join(",");
         tuning.parameters.insert(PRELOAD.into(), list);
     }
     tuning
@@ -38,7 +38,7 @@ pub fn with_preloads(tuning: &Tuning, programs: &Path) -> Tuning {
 
 /// The libraries that could be preloaded and that `parameters` have settings for.
 pub fn concerned(parameters: &Parameters) -> Vec<String> {
-    let is_used = |prefix| parameters.keys().any(|name| name.split_once('.').is_some_and(|(own, _)| own == prefix));
+    let is_used = |prefix| parameters.keys().any(|name| name.split_once('.').is_some_and(|(first, _)| first == prefix));
     PRELOADED.into_iter().filter(|(_, prefix)| is_used(*prefix)).map(|(name, _)| name.into()).collect()
 }
 

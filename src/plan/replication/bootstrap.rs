@@ -1,7 +1,9 @@
 //! Gives the first record: for a new database, or for volumes that outlived their record.
 
-use super::{Beginning, Blocked, Cluster, Decision, belongs, failover, revise};
-use crate::protocol::{ChangeKind, Epoch, MemberId, MemberState, Ordinal, Quorum, Record};
+use super::cluster::belongs;
+use super::revision::revise;
+use super::{Beginning, Blocked, Cluster, Decision, failover};
+use crate::protocol::{ChangeKind, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record};
 
 type Seen<'a> = Vec<(Ordinal, &'a MemberState)>;
 
@@ -14,12 +16,12 @@ pub fn without_record(cluster: &Cluster) -> Decision {
     let holders: Seen = seen.iter().copied().filter(|(_, state)| state.has_data).collect();
     // An initialisation that made no data says nothing about the data that is there.
     let is_void = |record: &Record| {
-        record.initialising && !holders.is_empty() && !holders.iter().any(|(_, state)| belongs(state, record))
+        record.is_creating() && !holders.is_empty() && !holders.iter().any(|(_, state)| belongs(state, record))
     };
     let newest = stored().filter(|record| !is_void(record)).max_by_key(|record| record.stamp());
     // Two higher, since the next epoch may have been recorded and still be on its way to the agents.
     let epoch = stored().map(|record| record.epoch.next().next()).max().unwrap_or(Epoch(1));
-    let of_newest = |own: &Record| newest.is_some_and(|newest| newest.archive == own.archive);
+    let of_newest = |record: &Record| newest.is_some_and(|newest| newest.history == record.history);
     if holders.iter().any(|(_, state)| !state.record.as_ref().is_some_and(of_newest)) {
         return Decision::Wait(Blocked::MixedData(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
     }
@@ -28,18 +30,18 @@ pub fn without_record(cluster: &Cluster) -> Decision {
         true => newest.adopted_as.clone(),
         false => Some(cluster.fresh_archive.clone()),
     });
-    let Some(newest) = newest.filter(|newest| !newest.initialising || !holders.is_empty()) else {
-        // An agent that is still initialising under the lost record keeps that archive's name.
-        let archive = newest.map_or(&cluster.fresh_archive, |newest| &newest.archive);
-        return first(cluster, &seen, epoch, archive, adopted_as);
+    let Some(newest) = newest.filter(|newest| !newest.is_creating() || !holders.is_empty()) else {
+        // An agent that is still initialising under the lost record keeps that history's name.
+        let history = newest.map_or(HistoryId(cluster.fresh_archive.clone()), |newest| newest.history.clone());
+        return first(cluster, &seen, epoch, history, adopted_as);
     };
 
-    let is_own = newest.uid == cluster.uid;
-    if cluster.beginning == Beginning::Restore && !is_own && !holders.is_empty() {
+    let is_ours = newest.uid == cluster.uid;
+    if cluster.beginning == Beginning::Restore && !is_ours && !holders.is_empty() {
         return Decision::Wait(Blocked::DataExists(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
     }
-    let from_backup = newest.from_backup && is_own;
-    let adopted = Record { uid: cluster.uid.clone(), size: 0, from_backup, adopted_as, ..newest.clone() };
+    let origin = if is_ours { newest.origin } else { Origin::Empty };
+    let adopted = Record { uid: cluster.uid.clone(), size: 0, origin, adopted_as, ..newest.clone() };
     let is_held = |id: &MemberId| holders.iter().any(|(_, state)| state.id == *id);
     let lost: Vec<_> = newest.voters.iter().filter(|(id, _)| !is_held(id)).map(|(_, ordinal)| *ordinal).collect();
     if !lost.is_empty() {
@@ -53,7 +55,7 @@ pub fn without_record(cluster: &Cluster) -> Decision {
         (next.primary, next.previous) = (None, None);
         // With no promise of copies, the election needs the report of every voter.
         next.acks = 0;
-        next.initialising = false;
+        next.mode = Mode::Serving;
         next.change = Some(cluster.change(ChangeKind::Recovery, "the volumes had data and no record".into(), None));
     }))
 }
@@ -61,7 +63,7 @@ pub fn without_record(cluster: &Cluster) -> Decision {
 /// Ends the initialisation once the primary has committed, or starts it again if the primary's volume was replaced.
 pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
     if cluster.leader(record).is_some_and(|leader| leader.marker.is_some()) {
-        return Decision::Write(revise(record, |next| next.initialising = false));
+        return Decision::Write(revise(record, |next| next.mode = Mode::Serving));
     }
     // The primary may have carried out an earlier record, which was lost before anybody had reported it.
     if record.primary_ordinal().is_some_and(|ordinal| cluster.is_foreign(record, ordinal)) {
@@ -70,7 +72,7 @@ pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Deci
     let waiting = Decision::Wait(Blocked::PrimaryStarting(record.primary_ordinal().unwrap_or_default()));
     let Some(seen) = see_all(cluster).ok().filter(|_| cluster.is_gone(record, primary)) else { return waiting };
     let holders: Seen = seen.iter().copied().filter(|(_, state)| state.has_data).collect();
-    let again = |among| first(cluster, among, record.epoch.next(), &record.archive, record.adopted_as.clone());
+    let again = |among| first(cluster, among, record.epoch.next(), record.history.clone(), record.adopted_as.clone());
     match holders.as_slice() {
         [] => again(&seen),
         // It initialised under an earlier epoch, and a stale view then named the member that it had replaced.
@@ -91,13 +93,13 @@ fn see_all(cluster: &Cluster) -> Result<Seen<'_>, Blocked> {
     if unseen.is_empty() { Ok(seen) } else { Err(Blocked::Unseen(unseen)) }
 }
 
-fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str, adopted_as: Option<String>) -> Decision {
+fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopted_as: Option<String>) -> Decision {
     let Some((ordinal, state)) = seen.first() else {
         return Decision::Wait(Blocked::Unseen(vec![0]));
     };
     Decision::Write(Record {
         uid: cluster.uid.clone(),
-        archive: archive.into(),
+        history,
         adopted_as,
         epoch,
         revision: 1,
@@ -106,8 +108,8 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str, adopted_as
         voters: [(state.id, *ordinal)].into(),
         acks: 0,
         enforce: Quorum::default(),
-        initialising: true,
-        from_backup: cluster.beginning != Beginning::Empty,
+        mode: Mode::Creating,
+        origin: if cluster.beginning == Beginning::Empty { Origin::Empty } else { Origin::Restore },
         size: 0,
         forks: Vec::new(),
         change: None,
@@ -115,5 +117,7 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, archive: &str, adopted_as
         strays: Default::default(),
         former_primaries: Vec::new(),
         rolled_back: Default::default(),
+        requires: Default::default(),
+        unknown: Default::default(),
     })
 }

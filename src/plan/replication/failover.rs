@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::{Blocked, Cluster, Decision, belongs, has_moved_on, revise};
-use crate::protocol::{Change, ChangeKind, Fork, Head, MemberId, MemberState, Quorum, Record, Role, Server};
+use super::cluster::{belongs, has_moved_on};
+use super::revision::{FORKS_KEPT, revise};
+use super::{Blocked, Cluster, Decision};
+use crate::protocol::{Change, ChangeKind, Fork, Head, MemberId, MemberState, Mode, Quorum, Record, Role, ServerState};
 
 /// How long an election that is already safe waits for a better winner that is about to report.
 const GRACE: Duration = Duration::from_secs(2);
 const SWITCHOVER_GRACE: Duration = Duration::from_secs(30);
-/// A member that slept through more elections than this is rebuilt.
-pub const FORKS_KEPT: usize = 16;
 
 /// Why the primary should be replaced, if it should.
 pub fn suspicion(cluster: &Cluster, record: &Record, primary: MemberId) -> Option<&'static str> {
@@ -20,11 +20,11 @@ pub fn suspicion(cluster: &Cluster, record: &Record, primary: MemberId) -> Optio
     let missed = |state: &MemberState| state.primary_silent || !state.in_epoch_of(record);
     if let Some(state) = cluster.answering_voter(record, primary) {
         // The stall may be for want of the very replica that has just come back.
-        let mut running = cluster.answering_replicas(record).filter(|state| state.server == Server::Running);
+        let mut running = cluster.answering_replicas(record).filter(|state| state.server == ServerState::Running);
         // A problem may date from before the election, and two members that have one would take turns for ever.
         let has_had_time = record.change.is_none() || cluster.elapsed(record) >= cluster.settings.stall_timeout();
         return match state.server {
-            Server::Stopped | Server::Starting => Some("its server stopped"),
+            ServerState::Stopped | ServerState::Starting => Some("its server stopped"),
             _ if state.is_stalled() && running.all(missed) => Some("it commits nothing"),
             _ if state.problem.is_some() && !state.leads(record) && has_had_time => Some("it can't take up its role"),
             _ => None,
@@ -45,12 +45,12 @@ pub fn begin(cluster: &Cluster, record: &Record, primary: MemberId, cause: &str)
         return Decision::Wait(blocked);
     }
     let cause = format!("{} was replaced because {cause}", cluster.names.pod(record.voters[&primary]));
-    Decision::Write(fence(record, cluster.change(ChangeKind::Failover, cause, None)))
+    Decision::Write(begin_election(record, cluster.change(ChangeKind::Failover, cause, None)))
 }
 
 /// Whether the voters other than `primary` could elect one of themselves.
 pub fn check_replicas(cluster: &Cluster, record: &Record, primary: MemberId) -> Result<(), Blocked> {
-    let answering = cluster.answering_replicas(record).filter(|state| state.server == Server::Running).count();
+    let answering = cluster.answering_replicas(record).filter(|state| state.server == ServerState::Running).count();
     let (needed, epoch) = (reports_needed(record), record.epoch);
     if answering >= needed {
         Ok(())
@@ -63,8 +63,9 @@ pub fn check_replicas(cluster: &Cluster, record: &Record, primary: MemberId) -> 
     }
 }
 
-/// The record of a new epoch with no primary. `voters` and `acks` stay, since the election rests on them.
-pub fn fence(record: &Record, change: Change) -> Record {
+/// The record of a new epoch with no primary, on which the voters fence themselves.
+/// `voters` and `acks` stay, since the election rests on them.
+pub fn begin_election(record: &Record, change: Change) -> Record {
     revise(record, |next| {
         next.epoch = record.epoch.next();
         next.previous = next.primary.take();
@@ -74,8 +75,8 @@ pub fn fence(record: &Record, change: Change) -> Record {
 
 /// Every acknowledged commit is on `acks + 1` voters, so this many include one that has it.
 fn reports_needed(record: &Record) -> usize {
-    // A recovery asks every voter only to find the newest. Snapshots of running members are never of one moment, so
-    // the primary's may well be older than another's.
+    // In a recovery `acks` is 0, so every voter must report, but for those known to be rolled back. Snapshots of
+    // running members are never of one moment, so even the primary's may be among these.
     let is_recovery = record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::Recovery);
     let older = record.rolled_back.iter().filter(|id| is_recovery && record.voters.contains_key(id)).count();
     record.voters.len().saturating_sub(older.max(record.acks.into())).max(1)
@@ -120,7 +121,7 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
         });
     };
 
-    let mut about_to_report = answering.iter().filter(|s| s.server == Server::Running && fenced_head(s).is_none());
+    let mut about_to_report = answering.iter().filter(|s| s.server == ServerState::Running && fenced_head(s).is_none());
     let waits = match target {
         Some(target) => cluster.elapsed(record) < SWITCHOVER_GRACE && about_to_report.any(|state| state.id == target),
         None => cluster.elapsed(record) < GRACE && !is_fit(winner) && about_to_report.next().is_some(),
@@ -158,10 +159,10 @@ pub fn force(cluster: &Cluster, record: &Record) -> Option<Record> {
         voters: [(chosen.id, request.ordinal)].into(),
         acks: 0,
         enforce: Quorum::default(),
-        initialising: false,
+        mode: Mode::Serving,
         // The person accepts whatever the chosen member lacks.
         former_primaries: Vec::new(),
         rolled_back: record.rolled_back.iter().copied().filter(|id| *id != chosen.id).collect(),
-        ..fence(record, cluster.change(ChangeKind::ForcedPromotion, cause, None))
+        ..begin_election(record, cluster.change(ChangeKind::ForcedPromotion, cause, None))
     })
 }

@@ -4,9 +4,10 @@
 //! So adding a voter and lowering `acks` are recorded at once. The reverse is recorded only after a marker proves
 //! that the primary enforces it, and that enough voters hold all that came before.
 
-use super::{Cluster, belongs, follows, has_caught_up, has_moved_on, revise};
+use super::cluster::{Cluster, belongs, follows, has_caught_up, has_moved_on};
+use super::revision::revise;
 use crate::api::Durability;
-use crate::protocol::{MemberState, Record, Server};
+use crate::protocol::{MemberState, Record, ServerState};
 
 pub fn adjust(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
     let wanted = revise(record, |next| {
@@ -55,7 +56,7 @@ fn acknowledgers<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<
 fn add_new_members(cluster: &Cluster, leader: &MemberState, next: &mut Record) {
     for ordinal in 0..cluster.replicas {
         let Some(state) = cluster.answering(ordinal) else { continue };
-        let has_our_data = state.has_data && state.server != Server::Building && belongs(state, next);
+        let has_our_data = state.has_data && state.server != ServerState::Building && belongs(state, next);
         if state.id != leader.id
             && has_our_data
             && !next.rolled_back.contains(&state.id)
@@ -92,7 +93,7 @@ fn acks_to_enforce(cluster: &Cluster, record: &Record, leader: &MemberState, nex
     }
     let can_acknowledge = |state: &&MemberState| {
         let in_touch = if leader.is_stalled() { state.is_streaming() } else { !state.primary_silent };
-        state.server == Server::Running && in_touch
+        state.server == ServerState::Running && in_touch
     };
     acks.min(count(replicas().filter(can_acknowledge)))
 }

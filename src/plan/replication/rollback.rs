@@ -1,6 +1,8 @@
 //! Gives up a voter whose volume is an older copy of itself, as soon as another member's marker shows that.
 
-use super::{Cluster, belongs, failover, revise};
+use super::cluster::{Cluster, belongs};
+use super::failover;
+use super::revision::revise;
 use crate::protocol::{ChangeKind, Record, lost_by};
 
 /// The record in which that voter counts as lost. If it is the primary, an election begins.
@@ -20,7 +22,7 @@ pub fn give_up_member(cluster: &Cluster, record: &Record) -> Option<Record> {
     let mut next = if record.primary == Some(lost) {
         let pod = cluster.names.pod(record.voters[&lost]);
         let cause = format!("{pod} was replaced because its volume is an older copy, which lacks commits");
-        failover::fence(record, cluster.change(ChangeKind::Failover, cause, None))
+        failover::begin_election(record, cluster.change(ChangeKind::Failover, cause, None))
     } else {
         revise(record, |_| {})
     };

@@ -1,73 +1,114 @@
 //! Picks the pod to replace: one that doesn't run, else a replica while all serve and have caught up, and the primary
 //! last, after it has handed over.
 
-use super::{Cluster, has_caught_up};
+use super::cluster::{Cluster, Member, has_caught_up};
 use crate::protocol::{Ordinal, Record};
 
-pub fn pod_to_delete(cluster: &Cluster) -> Option<Ordinal> {
+/// Why no pod is replaced just now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RolloutWait {
+    NothingToReplace,
+    Suspended,
+    /// The StatefulSet would make the pod again as it was.
+    Template,
+    Primary,
+    Scaling,
+    /// It doesn't serve yet, or is behind. Taking another member away meanwhile could stop the commits.
+    Member(Ordinal),
+    /// A commit waits for fewer replicas than it should, so one more loss could leave no safe election.
+    Copies,
+    /// kube-proxy is still busy with a pod that has just become ready, which would lengthen the handover.
+    Routing,
+    Handover,
+}
+
+pub fn pod_to_delete(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
     // A primary that has replicas is replaced as one of them.
     let primary = cluster.trusted_record().and_then(Record::primary_ordinal).filter(|_| cluster.replicas > 1);
-    next(cluster).filter(|ordinal| Some(*ordinal) != primary || is_down(cluster, *ordinal))
+    match next(cluster)? {
+        ordinal if Some(ordinal) == primary && !is_down(cluster, ordinal) => Err(RolloutWait::Handover),
+        ordinal => Ok(ordinal),
+    }
 }
 
 /// A trial is a new revision, with which no member has caught up at first. That must not call the switchover off.
 pub(super) fn is_primary_next(cluster: &Cluster, record: &Record) -> bool {
-    let is_due = |member: &super::Member| member.outdated || member.claim_deleted;
+    let is_due = |member: &Member| member.outdated || member.claim_deleted;
     let is_behind = |ordinal| cluster.answering(ordinal).is_some_and(|state| !has_caught_up(state, record));
     let primary = record.primary_ordinal();
     let trial_goes_on = record.trial.is_some()
         && primary.and_then(|ordinal| cluster.members.get(&ordinal)).is_some_and(is_due)
         && (0..cluster.replicas).any(is_behind);
-    trial_goes_on || next(cluster) == primary
+    trial_goes_on || next(cluster).ok() == primary
 }
 
-fn next(cluster: &Cluster) -> Option<Ordinal> {
-    if cluster.suspended || !cluster.may_replace_pods {
-        return None;
+fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
+    if cluster.suspended {
+        return Err(RolloutWait::Suspended);
     }
-    let outdated = cluster.members.iter().filter(|(_, member)| member.outdated && !member.claim_deleted);
-    let mut wanted: Vec<_> = outdated.map(|(ordinal, _)| *ordinal).collect();
-    // While a new pod doesn't run, an old one that is only restarting is worth more than another like it.
+    if !cluster.may_replace_pods {
+        return Err(RolloutWait::Template);
+    }
+    if let Some(ordinal) = outdated(cluster).find(|ordinal| is_lost(cluster, *ordinal)) {
+        return Ok(ordinal);
+    }
+    let record = cluster.trusted_record().filter(|record| record.change.is_none() && cluster.leader(record).is_some());
+    let record = record.ok_or(RolloutWait::Primary)?;
+    idle_replica(cluster, record).map_or_else(|| next_that_serves(cluster, record), Ok)
+}
+
+fn outdated(cluster: &Cluster) -> impl Iterator<Item = Ordinal> {
+    let members = cluster.members.iter().filter(|(_, member)| member.outdated && !member.claim_deleted);
+    members.map(|(ordinal, _)| *ordinal)
+}
+
+/// While a new pod doesn't run, an old one that is only restarting is worth more than another like the new one.
+fn is_lost(cluster: &Cluster, ordinal: Ordinal) -> bool {
     let new_ones_run = cluster.members.iter().all(|(ordinal, member)| member.outdated || !is_down(cluster, *ordinal));
-    let is_lost = |ordinal: &&Ordinal| {
-        let member = &cluster.members[ordinal];
-        is_down(cluster, **ordinal) && !member.pod_going && (new_ones_run || member.pod_stuck)
-    };
-    if let Some(lost) = wanted.iter().find(is_lost) {
-        return Some(*lost);
-    }
-    let record =
-        cluster.trusted_record().filter(|record| record.change.is_none() && cluster.leader(record).is_some())?;
-    let is_sound = |ordinal| {
-        let member = &cluster.members[&ordinal];
-        let is_current = cluster.answering(ordinal).is_some_and(|state| has_caught_up(state, record));
-        // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
-        cluster.serves(record, ordinal) && member.pod_ready && is_current && !member.configuring
-    };
-    // A replica that runs and doesn't serve may be waiting for this very change, and takes nothing away.
-    let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
-    let is_idle = |ordinal: &Ordinal| {
-        wanted.contains(ordinal)
+    let member = &cluster.members[&ordinal];
+    is_down(cluster, ordinal) && !member.pod_going && (new_ones_run || member.pod_stuck)
+}
+
+/// A replica that runs and doesn't serve may be waiting for this very change, and replacing it takes nothing away.
+fn idle_replica(cluster: &Cluster, record: &Record) -> Option<Ordinal> {
+    let is_idle = |ordinal: Ordinal| {
+        outdated(cluster).any(|outdated| outdated == ordinal)
             // One that is catching up acknowledges commits, and a restart would only set it back.
-            && cluster.answering(*ordinal).is_some_and(|state| !(state.stale && state.is_streaming()))
-            && !cluster.serves(record, *ordinal)
-            && !cluster.members[ordinal].pod_going
+            && cluster.answering(ordinal).is_some_and(|state| !(state.stale && state.is_streaming()))
+            && !cluster.serves(record, ordinal)
+            && !cluster.members[&ordinal].pod_going
     };
-    if replicas().all(|ordinal| is_idle(&ordinal) || is_sound(ordinal))
-        && let Some(idle) = replicas().rfind(is_idle)
-    {
-        return Some(idle);
-    }
+    let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
+    let are_others_sound = replicas().all(|ordinal| is_idle(ordinal) || is_sound(cluster, record, ordinal));
+    replicas().rfind(|ordinal| are_others_sound && is_idle(*ordinal))
+}
+
+fn next_that_serves(cluster: &Cluster, record: &Record) -> Result<Ordinal, RolloutWait> {
     if record.size != cluster.replicas {
-        return None;
+        return Err(RolloutWait::Scaling);
+    }
+    if let Some(ordinal) = (0..cluster.replicas).find(|ordinal| !is_sound(cluster, record, *ordinal)) {
+        return Err(RolloutWait::Member(ordinal));
     }
     // A deleted claim goes once its pod does. That is safe only while others hold every commit.
-    if record.acks > 0 {
-        wanted.extend((0..cluster.replicas).filter(|ordinal| cluster.members[ordinal].claim_deleted));
+    let losing_claim =
+        (0..cluster.replicas).filter(|ordinal| record.acks > 0 && cluster.members[ordinal].claim_deleted);
+    let primary = record.primary_ordinal();
+    match outdated(cluster).chain(losing_claim).max_by_key(|ordinal| (Some(*ordinal) != primary, *ordinal)) {
+        None => Err(RolloutWait::NothingToReplace),
+        Some(_) if record.acks != cluster.replicas / 2 => Err(RolloutWait::Copies),
+        next if next == primary && cluster.members.values().any(|member| member.just_ready) => {
+            Err(RolloutWait::Routing)
+        }
+        Some(ordinal) => Ok(ordinal),
     }
-    let next = wanted.into_iter().max_by_key(|ordinal| (Some(*ordinal) != record.primary_ordinal(), *ordinal))?;
-    let is_early = Some(next) == record.primary_ordinal() && cluster.members.values().any(|member| member.just_ready);
-    ((0..cluster.replicas).all(is_sound) && record.acks == cluster.replicas / 2 && !is_early).then_some(next)
+}
+
+fn is_sound(cluster: &Cluster, record: &Record, ordinal: Ordinal) -> bool {
+    let member = &cluster.members[&ordinal];
+    let is_current = cluster.answering(ordinal).is_some_and(|state| has_caught_up(state, record));
+    // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
+    cluster.serves(record, ordinal) && member.pod_ready && is_current && !member.configuring
 }
 
 fn is_down(cluster: &Cluster, ordinal: Ordinal) -> bool {

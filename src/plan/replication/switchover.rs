@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use super::{Blocked, Cluster, Decision, failover, follows, revise, rollout};
+use super::cluster::follows;
+use super::revision::revise;
+use super::{Blocked, Cluster, Decision, failover, rollout};
 use crate::protocol::{ChangeKind, MemberId, MemberState, Record};
 
 /// After this the election goes on without the primary's word. The fence keeps that safe.
@@ -14,7 +16,7 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVING_TRIAL: Duration = Duration::from_secs(15);
 
 /// The record that begins, repeats or drops the trial, or that hands over.
-pub fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
+pub(super) fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
     let with_trial = |trial| Some(revise(record, |next| next.trial = trial));
     let Some((candidates, cause)) = wanted(cluster, record, leader) else {
         return record.trial.and_then(|_| with_trial(None));
@@ -45,6 +47,7 @@ fn trial_time(cluster: &Cluster, record: &Record) -> Option<Duration> {
     (cluster.now - record.trial?).to_std().ok()
 }
 
+/// Whether a switchover is due, and waits because the replicas haven't applied a marker in time.
 pub fn is_overdue(cluster: &Cluster, record: &Record) -> bool {
     trial_time(cluster, record) > Some(cluster.settings.failover_timeout())
 }
@@ -58,7 +61,8 @@ fn wanted<'a>(
     let fit = |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none();
     let candidates: Vec<_> = cluster.answering_replicas(record).filter(fit).collect();
     let request = cluster.switchover_to.filter(|request| request.epoch == record.epoch);
-    let is_requested = |state: &&&MemberState| request.is_some_and(|own| own.ordinal == record.voters[&state.id]);
+    let is_requested =
+        |state: &&&MemberState| request.is_some_and(|request| request.ordinal == record.voters[&state.id]);
     if let Some(requested) = candidates.iter().find(is_requested) {
         return Some((vec![requested], "a person asked for it"));
     }
@@ -67,7 +71,7 @@ fn wanted<'a>(
     (!candidates.is_empty()).then_some((candidates, cause))
 }
 
-pub fn finish(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
+pub(super) fn finish(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
     let waiting = Decision::Wait(Blocked::HandingOver(record.primary_ordinal().unwrap_or_default()));
     match cluster.answering_voter(record, primary) {
         Some(state) if state.leads(record) && cluster.elapsed(record) < HANDOVER_TIMEOUT => return waiting,
@@ -78,5 +82,5 @@ pub fn finish(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision
             }
         }
     }
-    record.change.clone().map_or(waiting, |change| Decision::Write(failover::fence(record, change)))
+    record.change.clone().map_or(waiting, |change| Decision::Write(failover::begin_election(record, change)))
 }

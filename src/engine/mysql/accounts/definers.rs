@@ -84,13 +84,13 @@ impl Session {
     pub(super) async fn replace_powerless_definers(&mut self, users: &[&str]) -> Result<Vec<String>> {
         let (all, mut problems) = (self.made().await?, Vec::new());
         for user in users {
-            let mut own: Vec<_> = all.iter().filter(|made| made.definer == format!("{user}@%")).collect();
-            for database in own.iter().map(|made| made.database.clone()).collect::<BTreeSet<_>>() {
+            let mut theirs: Vec<_> = all.iter().filter(|made| made.definer == format!("{user}@%")).collect();
+            for database in theirs.iter().map(|made| made.database.clone()).collect::<BTreeSet<_>>() {
                 if self.can_write(user, &database).await? {
-                    own.retain(|made| made.database != database);
+                    theirs.retain(|made| made.database != database);
                 }
             }
-            problems.extend(self.give_to_heir(user, &own, &all).await?);
+            problems.extend(self.give_to_heir(user, &theirs, &all).await?);
         }
         Ok(problems)
     }

@@ -152,7 +152,7 @@ impl accounts::Session for Session {
         let Some((encoding, collation)) = query(&mut self.0, &sql).await?.pop() else { return Ok([None, None]) };
         // utf8 is another name for utf8mb3, also in the names of collations.
         let plain = |name: &str| name.to_lowercase().replace("utf8mb3", "utf8");
-        let other = |own: String, wanted: Option<&str>| (plain(&own) != plain(wanted?)).then_some(own);
+        let other = |found: String, wanted: Option<&str>| (plain(&found) != plain(wanted?)).then_some(found);
         Ok([other(encoding, database.encoding.as_deref()), other(collation, database.locale.as_deref())])
     }
 

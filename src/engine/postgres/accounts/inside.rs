@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 
 use tokio_postgres::Client;
 
-use super::group;
 use crate::engine::Result;
 use crate::engine::postgres::client::{identifier, literal};
-use crate::util::short_hash;
+use crate::util::{short_hash, truncate};
 
 /// Even their comments must be ASCII, since a database may have any encoding.
 const SCRIPTS: &str = concat!(
@@ -84,4 +83,12 @@ impl Inside {
 fn names(names: &[impl AsRef<str>]) -> String {
     let literals: Vec<_> = names.iter().map(|name| literal(name.as_ref())).collect();
     format!("ARRAY[{}]::name[]", literals.join(", "))
+}
+
+/// One of a database's roles, such as that of its writers. PostgreSQL would cut a name of over 63 bytes short.
+pub(super) fn group(kind: &str, database: &str) -> String {
+    match format!("dbop_{kind}_{database}") {
+        name if name.len() <= 63 => name,
+        name => format!("{}.{}", truncate(&name, 46), short_hash(database)),
+    }
 }

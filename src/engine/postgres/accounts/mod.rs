@@ -11,13 +11,12 @@ use std::net::IpAddr;
 
 use tokio_postgres::Client;
 
-use self::inside::Inside;
+use self::inside::{Inside, group};
 use super::client::{self, SUPERUSER, identifier, literal};
 use crate::api::{LogicalDatabase, Privileges};
 use crate::engine::accounts::{self, Found, Inventory, Login, Rights};
 use crate::engine::{Error, Result};
 use crate::tls::Identity;
-use crate::util::{short_hash, truncate};
 
 const ADMIN_ROLES: [&str; 2] = ["pg_signal_backend", "pg_read_all_stats"];
 
@@ -27,14 +26,6 @@ pub struct Session {
     identity: Identity,
     /// The database that was entered last.
     inside: Option<Inside>,
-}
-
-/// One of a database's roles, such as that of its writers. PostgreSQL would cut a name of over 63 bytes short.
-fn group(kind: &str, database: &str) -> String {
-    match format!("dbop_{kind}_{database}") {
-        name if name.len() <= 63 => name,
-        name => format!("{}.{}", truncate(&name, 46), short_hash(database)),
-    }
 }
 
 impl Session {

@@ -1,0 +1,187 @@
+//! Runs the archiver and the restore, and puts what they say into the member's state.
+//!
+//! Each is a process of its own, so that its memory, its waits and its faults are not the agent's.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, Command};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::{Options, Shared};
+use crate::backup::access::{self, ARCHIVE_FILE, Destination, RESTORE_FILE};
+use crate::engine::process::{Meaning, Process, kill_strays};
+use crate::engine::{self, Paths, Result};
+use crate::protocol::{ArchiveState, ExitReport, MemberState, Record, RestoreState};
+use crate::util::{Task, remove_path, write_atomically};
+
+const CONFIRMED_FILE: &str = "archive-id";
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(5);
+/// How long a pod that is stopping waits for the last of its log to be archived.
+const LAST_ROUND: Duration = Duration::from_secs(10);
+
+fn access_file(options: &Options, name: &str) -> PathBuf {
+    options.store_dir.join(name)
+}
+
+/// Where this record's logs go, if anywhere.
+pub fn destination(options: &Options, record: &Record) -> Option<Destination> {
+    let destination = access::read::<Destination>(&access_file(options, ARCHIVE_FILE)).ok().flatten();
+    destination.filter(|destination| destination.archive == record.archive_id())
+}
+
+/// Notes which archive the operator has named to this pod. The note outlasts a restart of the container.
+pub fn confirm_archive(paths: &Paths, archive_id: &str) {
+    if !is_confirmed(paths, archive_id)
+        && let Err(error) = write_atomically(&paths.run_dir.join(CONFIRMED_FILE), archive_id)
+    {
+        tracing::warn!("can't note which archive is ours: {error}");
+    }
+}
+
+/// A copy of the volumes and the Secrets starts up just like its original, and would write to the original's
+/// archive. Only the operator can tell the two apart, so a new pod archives once it has heard from it.
+pub fn is_confirmed(paths: &Paths, archive_id: &str) -> bool {
+    std::fs::read_to_string(paths.run_dir.join(CONFIRMED_FILE)).is_ok_and(|noted| noted == archive_id)
+}
+
+/// Runs one of our subcommands to its end. `feed` gets its input, and `hear` each line of its output.
+async fn run<T: DeserializeOwned>(
+    options: &Options,
+    subcommand: &str,
+    access: &Path,
+    feed: impl AsyncFnOnce(ChildStdin),
+    mut hear: impl FnMut(T),
+) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([subcommand, "--engine", options.engine.profile().name]).arg("--access").arg(access);
+    let paths = &options.paths;
+    command
+        .arg("--volume")
+        .arg(&paths.volume)
+        .arg("--run-dir")
+        .arg(&paths.run_dir)
+        .arg("--tls-dir")
+        .arg(&paths.tls_dir);
+    let report = paths.run_dir.join(format!("{subcommand}-exit.json"));
+    remove_path(&report)?;
+    command.arg("--exit-report").arg(&report);
+    let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()), |_| Meaning::Nothing)?;
+    let (input, output) = process.take_pipes()?;
+    let hearing = async {
+        let mut lines = BufReader::new(output).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            serde_json::from_str(&line).into_iter().for_each(&mut hear);
+        }
+    };
+    let feeding = async {
+        feed(input).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = hearing => {}
+        () = feeding => {}
+    }
+    let reported = || ExitReport::parse(&std::fs::read_to_string(&report).ok()?);
+    process.finish().await.map_err(|exit| reported().map_or(exit, |report| engine::Error::Unexpected(report.error)))
+}
+
+fn set<T: PartialEq>(shared: &Shared, field: fn(&mut MemberState) -> &mut Option<T>, value: Option<T>) {
+    shared.state.send_if_modified(|state| {
+        let differs = *field(state) != value;
+        *field(state) = value;
+        differs
+    });
+}
+
+/// Archives until it is dropped.
+pub struct Archiver {
+    pub destination: Destination,
+    pub record: watch::Sender<Record>,
+    task: Task,
+}
+
+impl Archiver {
+    pub fn start(shared: Arc<Shared>, options: Options, destination: Destination, record: Record) -> Self {
+        let (record, records) = watch::channel(record);
+        let location = destination.location();
+        let task = Task::spawn(async move {
+            let tell = |state: ArchiveState| set(&shared, |member| &mut member.archive, Some(state));
+            while records.has_changed().is_ok() {
+                let (mut records, file) = (records.clone(), access_file(&options, ARCHIVE_FILE));
+                let feed = async move |mut input: ChildStdin| loop {
+                    let line = format!("{}\n", serde_json::json!(*records.borrow_and_update()));
+                    if input.write_all(line.as_bytes()).await.is_err() || records.changed().await.is_err() {
+                        break;
+                    }
+                };
+                if let Err(error) = run(&options, "archive", &file, feed, tell).await {
+                    tell(ArchiveState {
+                        location: location.clone(),
+                        problem: Some(error.to_string()),
+                        ..ArchiveState::default()
+                    });
+                    sleep(RETRY).await;
+                }
+            }
+        });
+        Self { destination, record, task }
+    }
+
+    /// Has it archive what is left.
+    pub async fn finish(mut self) {
+        drop(self.record);
+        if timeout(LAST_ROUND, &mut self.task.0).await.is_err() {
+            tracing::warn!("stopping before the last of the log is archived");
+        }
+    }
+}
+
+/// Returns once restored data is staged. It starts again from nothing after a failure, and when its orders change.
+pub async fn restore(shared: &Shared, options: &Options) -> Result<()> {
+    let file = access_file(options, RESTORE_FILE);
+    let read_orders = || std::fs::read(&file).unwrap_or_default();
+    let tell = |state: RestoreState| set(shared, |member| &mut member.restore, Some(state));
+    loop {
+        let orders = read_orders();
+        let changed = async {
+            while read_orders() == orders {
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        let attempts = async {
+            let mut failed: Option<RestoreState> = None;
+            while !orders.is_empty() {
+                kill_strays(&options.paths.staging());
+                remove_path(&options.paths.staging())?;
+                let (began, mut last) = (Instant::now(), RestoreState::default());
+                // A failure stays in sight until an attempt gets further.
+                let hear = |state: RestoreState| {
+                    last = state;
+                    let progress = |state: &RestoreState| (state.backup.is_some(), state.percent);
+                    tell(failed.clone().filter(|failed| progress(&last) <= progress(failed)).unwrap_or(last.clone()));
+                };
+                let Err(error) = run(options, "restore", &file, async |_| {}, hear).await else {
+                    tell(last);
+                    return Ok::<_, engine::Error>(());
+                };
+                last.problem.get_or_insert(error.to_string());
+                tell(last.clone());
+                failed = Some(last);
+                // Each attempt reads the whole backup, which may be paid for by the byte.
+                sleep(RETRY.max(began.elapsed() * 4)).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            staged = attempts => return staged,
+            () = changed => tell(RestoreState::default()),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What is done regularly for a server that answers: its configuration, its certificate, its logs and its archive.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::executor::Executor;
+use crate::agent::Error;
+use crate::agent::children::{self, Archiver};
+use crate::agent::drift::Drift;
+use crate::agent::machine::{MemberMachine, Surroundings};
+use crate::agent::tuner::Tuner;
+use crate::engine::{Archiving, Server};
+use crate::protocol::Settings;
+use crate::tls::Identity;
+
+const EVERY: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Maintenance {
+    pub tuner: Tuner,
+    drift: Drift,
+    archiver: Option<Archiver>,
+    last_run: Duration,
+}
+
+impl Maintenance {
+    pub fn new(stored: Option<&Settings>, certificates: String) -> Self {
+        let tuner = Tuner::new(stored.map(|settings| &settings.parameters), certificates);
+        Self { tuner, drift: Drift::default(), archiver: None, last_run: Duration::ZERO }
+    }
+
+    pub fn is_due(&self, now: Duration, has_new_settings: bool) -> bool {
+        now >= self.last_run + if has_new_settings { EVERY / 20 } else { EVERY }
+    }
+
+    /// A configuration that isn't taken up holds up none of the rest.
+    pub async fn run<S: Server>(
+        &mut self,
+        executor: &mut Executor<S>,
+        machine: &MemberMachine,
+        around: &Surroundings,
+    ) -> Result<(), Error> {
+        self.last_run = around.now;
+        if machine.should_end_readers(around) {
+            executor.server.end_readers_in_the_way().await?;
+        }
+        let tuning = executor.tuning(machine.settings());
+        let tuned = executor.server.tune(&tuning).await.map(|outcome| self.tuner.tuned(tuning, outcome));
+        let configured = self.reload_certificate(executor).await.and(tuned.map_err(Error::from));
+        self.tuner.configuration.problem = configured.as_ref().err().map(Error::to_string);
+        let archiving = self.keep_archiver(executor, machine, around);
+        executor.server.converge_replication(machine.enforced(), archiving).await?;
+        executor.server.shut_out_former_users().await?;
+        self.look_for_drift(&mut executor.server, machine.serves_writes(), around.now).await?;
+        configured
+    }
+
+    async fn look_for_drift(
+        &mut self,
+        server: &mut impl Server,
+        serves_writes: bool,
+        now: Duration,
+    ) -> Result<(), Error> {
+        if !serves_writes {
+            self.tuner.configuration.accounts = None;
+        } else if self.drift.is_due(now)
+            && let Some(digest) = self.drift.saw(server.accounts_digest().await?, now)
+        {
+            self.tuner.configuration.accounts = Some(digest);
+        }
+        Ok(())
+    }
+
+    async fn reload_certificate<S: Server>(&mut self, executor: &mut Executor<S>) -> Result<(), Error> {
+        let identity = Identity::read(&executor.options.paths.tls_dir)?;
+        if identity != executor.identity {
+            identity.write(&executor.options.paths.private_tls())?;
+            executor.server.reload_certificate().await?;
+            self.tuner.configuration.certificates = identity.digest();
+            executor.identity = identity;
+            tracing::info!("loaded a new certificate");
+        }
+        Ok(())
+    }
+
+    /// Starts, feeds or stops the archiver. Gives how much of its log this member must keep for the archive.
+    fn keep_archiver<S>(
+        &mut self,
+        executor: &Executor<S>,
+        machine: &MemberMachine,
+        around: &Surroundings,
+    ) -> Archiving {
+        let (Some(record), Executor { options, shared, .. }) = (machine.record(), executor) else {
+            return Archiving::Off;
+        };
+        let destination = children::destination(options, record);
+        let is_ours = children::is_confirmed(&options.paths, record.archive_id());
+        let wanted = destination.clone().filter(|_| is_ours && machine.should_archive(self.is_archiving()));
+        self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
+        if let Some(wanted) = wanted {
+            let start = || Archiver::start(Arc::clone(shared), options.clone(), wanted, record.clone());
+            let sent = &self.archiver.get_or_insert_with(start).record;
+            sent.send_if_modified(|sent| std::mem::replace(sent, record.clone()) != *sent);
+        }
+        let archive = machine
+            .source(around)
+            .map_or(shared.state.borrow().archive.clone(), |(_, primary)| primary.archive.clone());
+        destination.map_or(Archiving::Off, |_| Archiving::On(archive.and_then(|archive| archive.position)))
+    }
+
+    pub fn is_archiving(&self) -> bool {
+        self.archiver.is_some()
+    }
+
+    pub fn stop_archiving(&mut self) {
+        self.archiver = None;
+    }
+
+    pub fn server_gone(&mut self) {
+        self.stop_archiving();
+        self.tuner.server_gone();
+    }
+
+    pub async fn archive_the_rest(&mut self, server: &mut impl Server) {
+        let Some(archiver) = self.archiver.take() else { return };
+        if !matches!(timeout(CLOSE_TIMEOUT, server.close()).await, Ok(Ok(()))) {
+            tracing::warn!("clients may commit after the last of the log is archived");
+        }
+        archiver.finish().await;
+    }
+}

@@ -1,0 +1,44 @@
+//! Publishes the member's state to the operator and to the other members.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::maintenance::Maintenance;
+use crate::agent::Shared;
+use crate::agent::machine::MemberMachine;
+use crate::protocol::MemberState;
+
+const LATELY: Duration = Duration::from_secs(5);
+
+pub struct Reporter {
+    shared: Arc<Shared>,
+    last_change: Duration,
+}
+
+impl Reporter {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, last_change: Duration::ZERO }
+    }
+
+    pub fn publish(&mut self, machine: &MemberMachine, maintenance: &Maintenance) {
+        let state = machine.state(&self.shared.surroundings(machine));
+        let beat = state.beat;
+        let for_operator =
+            MemberState { configuration: Some(maintenance.tuner.configuration.clone()), ..state.for_operator() };
+        // The child processes write their own parts.
+        let has_changed = self.shared.state.send_if_modified(|shown| {
+            let archive = shown.archive.clone().filter(|_| maintenance.is_archiving());
+            let state = MemberState { archive, restore: shown.restore.clone(), ..for_operator };
+            std::mem::replace(shown, state) != *shown
+        });
+        let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };
+        self.shared.state_for_members.send_if_modified(|shown| std::mem::replace(shown, for_members) != *shown);
+        if has_changed {
+            self.last_change = self.shared.now();
+        }
+    }
+
+    pub fn has_changed_lately(&self) -> bool {
+        self.shared.now() < self.last_change + LATELY
+    }
+}

@@ -1,0 +1,119 @@
+//! What the machine can ask of the driver, and what it is told of the result.
+
+use std::net::IpAddr;
+
+use crate::engine::{Fence, Observation};
+use crate::protocol::{Epoch, MemberId, Quorum, Stamp};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Initialise,
+    Restore,
+    /// Copies the primary. The old data stays until the copy is whole, and the member then has a new id.
+    Clone {
+        from: IpAddr,
+    },
+    /// Takes a new id, and takes the data back to where it left the primary's history. If that fails, the data is gone.
+    Rewind {
+        from: IpAddr,
+    },
+    /// Removes the data, and takes a new id.
+    Discard,
+    /// Kills the server and takes a new id, since the data directory has vanished.
+    Disown,
+    Start {
+        as_primary: bool,
+    },
+    /// Stops and starts a promoted server that is still closed, and waits until it answers.
+    RestartAsPrimary,
+    Fence,
+    Follow {
+        epoch: Epoch,
+        address: IpAddr,
+    },
+    Promote(Epoch),
+    Enforce(Quorum),
+    /// Begins to commit the marker. That may wait without end, so its result comes later.
+    Mark(Stamp),
+    Open {
+        writable: bool,
+    },
+    Close,
+    StepDown {
+        gently: bool,
+    },
+    /// Stops a server that is no primary.
+    Stop,
+    Kill,
+}
+
+impl Action {
+    /// Whether it makes or removes data. The server is stopped first.
+    pub fn replaces_data(&self) -> bool {
+        matches!(self, Self::Initialise | Self::Restore | Self::Clone { .. } | Self::Rewind { .. } | Self::Discard)
+    }
+
+    /// Goes after the word "can't".
+    pub(super) fn verb(&self) -> &'static str {
+        match self {
+            Self::Initialise | Self::Restore => "initialise the database",
+            Self::Clone { .. } | Self::Rewind { .. } => "copy the primary",
+            Self::Discard | Self::Disown => "write to the volume",
+            Self::Start { .. } => "start the server",
+            Self::Fence => "stop receiving",
+            Self::Follow { .. } => "follow the primary",
+            Self::Promote(_) | Self::RestartAsPrimary => "become the primary",
+            Self::Enforce(_) => "set who acknowledges",
+            Self::Mark(_) => "commit the marker",
+            Self::Open { .. } => "admit clients",
+            Self::Close => "end the clients' sessions",
+            Self::StepDown { .. } | Self::Stop | Self::Kill => "stop the server",
+        }
+    }
+}
+
+/// How an action ended, and what it left behind.
+#[derive(Debug)]
+pub struct Ended {
+    pub result: Result<Outcome, Failure>,
+    pub id: MemberId,
+    pub has_data: bool,
+    pub has_server: bool,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Done,
+    /// The fence holds. `seen` was observed after it.
+    Fenced {
+        fence: Fence,
+        seen: Observation,
+    },
+    /// The server receives nothing more, and has yet to apply what it has.
+    StillApplying,
+    /// The server is promoted, but still runs with settings that had to match its former primary's.
+    HeldBack,
+    /// No clone was begun, since it wouldn't fit beside the old data.
+    NoRoom,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    /// The server didn't answer in time, so the statement may still take effect at any later moment.
+    Stuck,
+    /// A newer server than this image's has opened the data.
+    Downgrade,
+    Other,
+}
+
+impl Failure {
+    pub fn other(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Other, message: message.into() }
+    }
+}

@@ -1,0 +1,40 @@
+//! Lets clients into a PostgreSQL server, and keeps them out.
+
+use super::{Postgres, accounts};
+use crate::engine::accounts::{LOCKED, USER};
+use crate::engine::{Admit, Result};
+
+impl Admit for Postgres {
+    async fn changed_collations(&mut self, collator: Option<&str>) -> Result<Vec<String>> {
+        self.compare_sorting(collator).await
+    }
+
+    async fn keep_collations(&mut self) -> Result<Option<String>> {
+        self.store_sorting().await.map(Some)
+    }
+
+    async fn open(&mut self, _: bool) -> Result<()> {
+        self.configure(|config| config.open = true).await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.configure(|config| config.open = false).await?;
+        self.terminate("backend_type = 'client backend' AND client_addr IS NOT NULL").await
+    }
+
+    async fn shut_out_former_users(&mut self) -> Result<()> {
+        if self.config.open {
+            self.query(accounts::watch::CLOSE_NEW_DATABASES).await?;
+        }
+        self.query(&format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \
+             JOIN pg_roles ON rolname = name WHERE kind = '{USER}' AND note = '{LOCKED}' AND NOT rolcanlogin"
+        ))
+        .await
+        .map(drop)
+    }
+
+    async fn accounts_digest(&mut self) -> Result<String> {
+        Ok(self.row(accounts::watch::DIGEST).await?.try_get(0)?)
+    }
+}

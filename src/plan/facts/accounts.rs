@@ -1,0 +1,77 @@
+//! Gives the users and databases that the primary should have, and whether it has them.
+
+use kube::ResourceExt;
+
+use crate::api::{DatabaseStatus, Problem};
+use crate::engine::accounts::{Accounts, Login};
+use crate::manifests::secrets::PASSWORD_KEY;
+use crate::plan::replication::Cluster;
+use crate::plan::{Snapshot, secret_text};
+use crate::protocol::HistoryId;
+use crate::util::short_hash;
+
+#[derive(Default)]
+pub struct AccountFacts {
+    /// With their digest. `None` while there is no record.
+    pub wanted: Option<(Accounts, String)>,
+    pub is_sync_due: bool,
+    /// The server has taken all that is wanted.
+    pub is_applied: bool,
+    /// Every declared user has its own password, and every other managed one is locked.
+    pub are_logins_in_force: bool,
+    /// Why the last sync broke off.
+    pub failure: Option<String>,
+    pub problems: Vec<Problem>,
+}
+
+impl AccountFacts {
+    /// The digest of the spec's users and databases, if they are all in force.
+    pub fn applied_digest(&self) -> Option<&String> {
+        let (accounts, digest) = self.wanted.as_ref()?;
+        (self.is_applied && accounts.untouched.is_empty()).then_some(digest)
+    }
+}
+
+pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> AccountFacts {
+    let progress = &snapshot.accounts;
+    let failure = progress.outcome.clone().and_then(Result::err);
+    let mut problems: Vec<_> = snapshot.passwords.values().filter_map(|password| password.clone().err()).collect();
+    let Some(record) = cluster.trusted_record() else {
+        return AccountFacts { failure, problems, ..Default::default() };
+    };
+    let (accounts, digest) = wanted(snapshot, &record.history);
+    let is_current = progress.digest.as_ref() == Some(&digest);
+    let refused = progress.outcome.as_ref().filter(|_| is_current).and_then(|outcome| outcome.as_ref().ok());
+    problems.extend(refused.iter().flat_map(|refused| refused.problems.clone()));
+    AccountFacts {
+        is_sync_due: !is_current || progress.due,
+        // The status remembers across restarts of the operator, so that `Ready` doesn't flicker.
+        is_applied: refused
+            .map_or(stored.applied_accounts.as_ref() == Some(&digest), |refused| refused.problems.is_empty()),
+        are_logins_in_force: accounts.untouched.is_empty() && refused.is_some_and(|refused| !refused.includes_a_login),
+        wanted: Some((accounts, digest)),
+        failure,
+        problems,
+    }
+}
+
+/// Only a password that is safely in its Secret goes to the server. The digest holds no trace of it.
+fn wanted(snapshot: &Snapshot, history: &HistoryId) -> (Accounts, String) {
+    let desired = &snapshot.desired;
+    let mut accounts =
+        Accounts { databases: desired.databases.clone(), logins: Vec::new(), untouched: desired.refused_users.clone() };
+    let mut versions = Vec::new();
+    for account in &desired.accounts {
+        let password = snapshot.passwords.get(&account.user.name).and_then(|password| password.as_ref().ok());
+        let secret = snapshot.children.secrets.get(&account.secret_name);
+        match password.zip(secret).filter(|(password, secret)| secret_text(secret, PASSWORD_KEY) == Some(&password.0)) {
+            Some((password, secret)) => {
+                versions.push((&account.user, secret.uid(), secret.resource_version()));
+                accounts.logins.push(Login { user: account.user.clone(), password: password.0.clone() });
+            }
+            None => accounts.untouched.push(account.user.name.clone()),
+        }
+    }
+    let digest = short_hash(serde_json::json!([history, accounts.databases, versions, accounts.untouched]).to_string());
+    (accounts, digest)
+}

@@ -1,0 +1,110 @@
+//! Takes the pods, the claims and what the agents say, and gives the members as replication sees them.
+
+use std::collections::BTreeSet;
+
+use super::template::Template;
+use super::tls_mode::TlsFacts;
+use super::{claims, pod_trouble, requests, restore};
+use crate::api::DatabaseStatus;
+use crate::api::extensions::libraries_to_preload;
+use crate::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
+use crate::plan::children::{is_deleted, is_older, is_ready, readiness};
+use crate::plan::replication::{Cluster, Member};
+use crate::plan::{NodeTrouble, Snapshot};
+use crate::protocol::{Capability, Configuration, MemberState, Ordinal, Parameters, Role, Settings, digest};
+
+/// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
+const SETTLING: i64 = 2;
+
+/// The result is that of a Database which is awake. The operation, once it is known, may suspend it.
+pub fn cluster(
+    snapshot: &Snapshot,
+    stored: &DatabaseStatus,
+    parameters: &Parameters,
+    template: Option<&Template>,
+    tls: TlsFacts,
+) -> Cluster {
+    let Snapshot { desired, children, database, .. } = snapshot;
+    let claimed = children.data_claims().map(|(ordinal, _)| ordinal);
+    let ordinals: BTreeSet<_> = (0..desired.replicas).chain(claimed).collect();
+    let smallest_claim = children.data_claims().filter_map(|(_, claim)| claims::real_bytes(claim)).min();
+    let settings = Settings {
+        storage_bytes: smallest_claim.or(desired.storage_size.get().copied()).unwrap_or_default(),
+        failover_timeout_ms: desired.failover_timeout.as_secs() * 1000,
+        max_lag_seconds: desired.max_lag_seconds,
+        parameters: parameters.clone(),
+        libraries: libraries_to_preload(&desired.databases),
+        requires_tls: tls.is_required,
+        accepts_collation_change: desired.accepts_collation_change,
+        ..Settings::default()
+    };
+    let is_adopted = stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some());
+    let member = |ordinal| (ordinal, member(snapshot, ordinal, &settings, template, is_adopted));
+    let request = |annotation| requests::parse(database, &desired.names, annotation).and_then(Result::ok);
+    Cluster {
+        names: desired.names.clone(),
+        uid: desired.uid.clone(),
+        now: snapshot.now,
+        replicas: desired.replicas,
+        durability: desired.durability,
+        record: stored.replication.clone(),
+        members: ordinals.into_iter().map(member).collect(),
+        settings,
+        fresh_archive: snapshot.fresh_archive.clone(),
+        beginning: restore::beginning(desired, stored),
+        switchover_to: request(SWITCHOVER_ANNOTATION),
+        force_promote: request(FORCE_PROMOTE_ANNOTATION),
+        suspended: desired.paused,
+        may_replace_pods: template.is_some_and(|template| template.is_in_force(children)),
+    }
+}
+
+fn member(
+    snapshot: &Snapshot,
+    ordinal: Ordinal,
+    settings: &Settings,
+    template: Option<&Template>,
+    is_adopted: bool,
+) -> Member {
+    let (children, now) = (&snapshot.children, snapshot.now);
+    let (contact, pod) = (snapshot.agents.get(&ordinal).cloned().unwrap_or_default(), children.pod(ordinal));
+    let claim = children.claims.get(&children.names.claim(ordinal)).map(|claim| &**claim);
+    let leads = contact.state.as_ref().is_some_and(|state| matches!(state.role, Role::Primary { .. }));
+    let unfit = pod.and_then(|pod| match snapshot.node_trouble(pod) {
+        // A primary's own agent says when it is time.
+        _ if is_deleted(pod) => (!leads).then_some("its pod was told to stop"),
+        Some(NodeTrouble::Cordoned) => Some("its node is cordoned"),
+        Some(NodeTrouble::NotReady) => Some("its node is not ready"),
+        None => None,
+    });
+    let state = contact.state.as_ref().filter(|_| contact.connected);
+    let configuration = state.and_then(|state| state.configuration.as_ref());
+    let configuring = configuration.is_some_and(|configuration| is_behind(configuration, settings));
+    let needs_restart = !configuring && configuration.is_some_and(|configuration| configuration.needs_restart);
+    let cannot_archive = |state: &MemberState| is_adopted && !state.capabilities.contains(&Capability::AdoptedArchive);
+    let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());
+    Member {
+        outdated: pod.is_some_and(|pod| {
+            needs_restart
+                || state.is_some_and(cannot_archive)
+                || template.is_some_and(|template| !template.has_made(pod))
+                || claim.is_some_and(|claim| claims::awaits_new_pod(claim, pod, now))
+        }),
+        configuring,
+        just_ready: ready_since.is_some() && !is_older(ready_since, SETTLING + 1, now),
+        pod_going: pod.is_none_or(is_deleted),
+        pod_stuck: pod.is_some_and(|pod| pod_trouble::of(pod, children, now).is_some()),
+        state: contact.state,
+        connected: contact.connected,
+        silence: contact.silence,
+        pod_ready: pod.is_some_and(is_ready),
+        claim_deleted: claim.is_some_and(is_deleted),
+        unfit,
+    }
+}
+
+fn is_behind(configuration: &Configuration, settings: &Settings) -> bool {
+    configuration.parameters != Some(digest(&settings.parameters))
+        || configuration.libraries.as_ref().is_some_and(|loaded| *loaded != settings.libraries)
+        || configuration.requires_tls != settings.requires_tls
+}

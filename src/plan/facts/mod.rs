@@ -1,0 +1,122 @@
+//! Takes a snapshot, and gives what follows from it. Each fact is worked out once, for all who need it.
+
+pub mod accounts;
+pub mod backups;
+pub mod claims;
+mod hibernation;
+mod members;
+pub mod parameters;
+pub mod pod_trouble;
+pub mod requests;
+pub mod restore;
+pub mod stores;
+pub mod template;
+pub mod tls_mode;
+
+use self::accounts::AccountFacts;
+use self::backups::BackupFacts;
+use self::restore::RestoreFacts;
+use self::stores::StoreFacts;
+use self::template::Template;
+use self::tls_mode::TlsFacts;
+use super::Snapshot;
+use super::children::is_deleted;
+use super::lifecycle::{self, Observed};
+use super::replication::Cluster;
+use crate::api::{self, DatabaseStatus, Operation, Problem, Reason};
+use crate::manifests::services;
+use crate::protocol::Record;
+
+pub struct Facts<'a> {
+    pub snapshot: &'a Snapshot,
+    /// The status as it was last written.
+    pub stored: DatabaseStatus,
+    pub operation: Operation,
+    pub cluster: Cluster,
+    pub parameters: parameters::Choice,
+    /// `None` while a part of it is refused, and no pod shows what is in force.
+    pub template: Option<Template>,
+    pub tls: TlsFacts,
+    pub accounts: AccountFacts,
+    pub stores: StoreFacts,
+    pub restore: RestoreFacts,
+    pub backups: BackupFacts<'a>,
+    /// Those that belong to no one feature.
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn of(snapshot: &'a Snapshot) -> Self {
+        let Snapshot { desired, children, .. } = snapshot;
+        let stored = api::migrate(snapshot.database.status.clone().unwrap_or_default());
+        let template = template::wanted(desired, children, snapshot.platform_assigns_user);
+        let parameters = parameters::choose(snapshot, &stored.applied_parameters, template.as_ref());
+        let tls = tls_mode::of(desired, children);
+        let cluster = members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls);
+        let stores = stores::of(desired, children, &snapshot.referenced, &cluster);
+        let mut facts = Self {
+            operation: stored.lifecycle.unwrap_or_default().operation,
+            accounts: accounts::of(snapshot, &stored, &cluster),
+            restore: restore::of(snapshot, &stored, &cluster),
+            backups: backups::of(children, &stored, &cluster, &stores),
+            problems: desired.problems.clone(),
+            snapshot,
+            stored,
+            cluster,
+            parameters,
+            template,
+            tls,
+            stores,
+        };
+        let held_awake = hibernation::problem(desired, children, &facts.cluster);
+        let next = lifecycle::advance(facts.operation, &facts.observe(desired.hibernate && held_awake.is_none()));
+        facts.enter(next.unwrap_or(facts.operation));
+        let illegal = next.err().map(|error| Problem::new(Reason::IllegalTransition, error.to_string()));
+        let found = [facts.parameters.problem.clone(), snapshot.certificates.problem.clone(), held_awake, illegal];
+        facts.problems.extend(found.into_iter().flatten());
+        facts
+    }
+
+    fn observe(&self, may_hibernate: bool) -> Observed {
+        let (children, cluster) = (&self.snapshot.children, &self.cluster);
+        let size = cluster.trusted_record().map_or(0, |record| record.size);
+        let has_open_primary =
+            cluster.trusted_record().and_then(|record| cluster.leader(record)).is_some_and(|state| state.open);
+        Observed {
+            is_deleted: is_deleted(&*self.snapshot.database),
+            may_hibernate,
+            is_stopped: hibernation::is_stopped(children),
+            has_members: children.stateful_set().is_some() || cluster.record.is_some(),
+            is_restoring: self.restore.is_under_way(),
+            was_complete: cluster.trusted_record().is_some_and(Record::was_complete),
+            has_had_accounts: self.stored.applied_accounts.is_some() || self.accounts.applied_digest().is_some(),
+            has_other_size: size != cluster.replicas || cluster.members.len() != usize::from(size),
+            has_outdated_pods: cluster.members.values().any(|member| member.outdated)
+                || cluster.configurations().any(|configuration| configuration.awaits_primary),
+            is_degraded: cluster.is_degraded(),
+            is_awake: (has_open_primary && self.is_primary_routed())
+                || hibernation::has_had_time(children, cluster.now),
+        }
+    }
+
+    /// A member that is being stopped or woken looks like one that has failed, so no failover begins meanwhile.
+    fn enter(&mut self, operation: Operation) {
+        self.operation = operation;
+        self.cluster.settings.hibernating = matches!(operation, Operation::Hibernating | Operation::Hibernated);
+        self.cluster.suspended |= self.is_asleep();
+    }
+
+    /// Whether it is hibernated, or on its way into or out of that.
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.operation, Operation::Hibernating | Operation::Hibernated | Operation::Waking)
+    }
+
+    /// Whether the primary Service leads to the record's primary.
+    pub fn is_primary_routed(&self) -> bool {
+        let (children, names) = (&self.snapshot.children, &self.cluster.names);
+        let selected =
+            children.services.get(&names.primary_service()).and_then(|service| services::selected_pod(service));
+        let primary = self.cluster.trusted_record().and_then(Record::primary_ordinal);
+        primary.is_some_and(|ordinal| selected == Some(&names.pod(ordinal)))
+    }
+}

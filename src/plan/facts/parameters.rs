@@ -1,0 +1,69 @@
+//! Takes the spec's parameters and the agents' verdicts on them, and gives those that the servers are to run with.
+//!
+//! New ones are proposed to the agents, used once each has passed them, and recorded in the status once one
+//! runs with them. If a server objects before that, all go back to the recorded ones.
+
+use super::template::Template;
+use crate::api::{Problem, refuse_parameter};
+use crate::plan::Snapshot;
+use crate::protocol::{Configuration, Objection, Ordinal, ParameterVerdict, Parameters, ServerState, digest};
+
+#[derive(Debug, Default)]
+pub struct Choice {
+    pub in_use: Parameters,
+    pub proposal: Option<Parameters>,
+    /// No server has judged the proposal yet.
+    pub is_open: bool,
+    pub problem: Option<Problem>,
+    /// For the status.
+    pub proven: Parameters,
+}
+
+/// `proven` are the last that a server ran with.
+pub fn choose(snapshot: &Snapshot, proven: &Parameters, template: Option<&Template>) -> Choice {
+    let kept = Choice { in_use: proven.clone(), proven: proven.clone(), ..Choice::default() };
+    let Some(wanted) = snapshot.desired.parameters.get().filter(|wanted| *wanted != proven).cloned() else {
+        return kept;
+    };
+    let (id, proposal) = (digest(&wanted), Some(wanted.clone()));
+    let reports = || {
+        let states =
+            snapshot.agents.iter().filter_map(|(ordinal, contact)| Some((*ordinal, contact, contact.state.as_ref()?)));
+        states.filter_map(|(ordinal, contact, state)| {
+            Some((ordinal, contact.connected && state.server != ServerState::Building, state.configuration.as_ref()?))
+        })
+    };
+    // `None` while a member has yet to give its verdict.
+    let verdicts = || {
+        let judges = reports().filter(|(_, can_judge, _)| *can_judge);
+        judges.map(|(ordinal, _, report)| (ordinal, report.verdict.as_ref().filter(|verdict| verdict.of == id)))
+    };
+
+    // The new image may have a library that the old one lacks. Then they wait until every member has that image.
+    let has_image = |ordinal: Ordinal| {
+        snapshot.children.pod(ordinal).zip(template).is_some_and(|(pod, template)| template.shares_image_with(pod))
+    };
+    let mut current = verdicts().filter(|(ordinal, _)| has_image(*ordinal));
+    if let Some(objection) = current.find_map(|(_, verdict)| verdict?.objection.as_ref()) {
+        return Choice { proposal, problem: Some(problem(objection)), ..kept };
+    }
+    let passes = |verdict: Option<&ParameterVerdict>| {
+        verdict.is_some_and(|verdict| verdict.of == id && verdict.objection.is_none())
+    };
+    let is_passed = verdicts().next().is_some() && verdicts().all(|(_, verdict)| passes(verdict));
+    // They stay in use while a member restarts for them.
+    let is_in_use = reports().any(|(_, _, report)| report.parameters.as_ref() == Some(&id))
+        || (verdicts().next().is_none() && reports().any(|(_, _, report)| passes(report.verdict.as_ref())));
+    if !wanted.is_empty() && !is_passed && !is_in_use {
+        return Choice { proposal, is_open: true, ..kept };
+    }
+    let runs_with = |report: &Configuration| {
+        report.parameters.as_ref() == Some(&id) && !report.needs_restart && !report.awaits_primary
+    };
+    let proven = if reports().any(|(_, _, report)| runs_with(report)) { wanted.clone() } else { kept.proven };
+    Choice { in_use: wanted, proposal, proven, ..Choice::default() }
+}
+
+fn problem(Objection { name, problem }: &Objection) -> Problem {
+    name.as_ref().map_or_else(|| Problem::invalid("parameters", problem), |name| refuse_parameter(name, problem))
+}

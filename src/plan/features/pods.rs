@@ -1,0 +1,29 @@
+//! Gives the steps that label the members' pods, and that replace one.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::api::names::{CERTIFICATE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION};
+use crate::plan::replication::{Cluster, rollout};
+use crate::plan::step::Contribution;
+use crate::plan::{Children, Step};
+use crate::protocol::Ordinal;
+
+pub fn plan(children: &Children, cluster: &Cluster) -> Contribution {
+    let primary = cluster.routed_primary();
+    let certificate = children.identity(&children.names.member_tls_secret()).map(|identity| identity.digest());
+    let store = children.store_secret().and_then(|secret| secret.resource_version());
+    let label = |(ordinal, pod): (Ordinal, &Pod)| {
+        let role = if Some(ordinal) == primary { "primary" } else { "replica" };
+        let is_current = pod.labels().get(ROLE_LABEL).is_some_and(|label| label == role)
+            && pod.annotations().get(CERTIFICATE_ANNOTATION) == certificate.as_ref()
+            && pod.annotations().get(STORE_ANNOTATION) == store.as_ref();
+        (!is_current).then(|| {
+            let annotations = json!({CERTIFICATE_ANNOTATION: certificate, STORE_ANNOTATION: store});
+            Step::patch(pod, json!({"metadata": {"labels": {ROLE_LABEL: role}, "annotations": annotations}}))
+        })
+    };
+    let deletion = rollout::pod_to_delete(cluster).ok().and_then(|ordinal| Step::delete(children.pod(ordinal)?));
+    Contribution::of_steps(children.member_pods().map(label).chain([deletion]))
+}

@@ -1,0 +1,87 @@
+//! The stages of one plan, in their order.
+
+use super::facts::Facts;
+use super::features::{accounts, backups, pods, restore_job, secrets, services, storage, stores, workloads};
+use super::replication::{self, Blocked, Decision};
+use super::step::Contribution;
+use super::{Snapshot, Step};
+use crate::api::Problem;
+use crate::protocol::{Assignment, Orders};
+
+pub struct Plan<'a> {
+    pub facts: Facts<'a>,
+    pub decision: Decision,
+    pub steps: Vec<Step>,
+    pub problems: Vec<Problem>,
+    /// Some steps are left out, since the Database is paused.
+    pub is_held: bool,
+}
+
+pub fn plan(snapshot: &Snapshot) -> Plan<'_> {
+    let facts = Facts::of(snapshot);
+    let decision = decide(&facts);
+    plan_for(facts, decision)
+}
+
+fn decide(facts: &Facts) -> Decision {
+    match replication::decide(&facts.cluster) {
+        Decision::Write(_) if facts.cluster.record.is_none() && facts.parameters.is_open => {
+            Decision::Wait(Blocked::CheckingParameters)
+        }
+        // Restored data takes the source's passwords until this Database's own are in force.
+        Decision::Write(next)
+            if facts.cluster.is_restore_staged() && !next.is_creating() && !facts.accounts.are_logins_in_force =>
+        {
+            Decision::Wait(Blocked::PrimaryStarting(next.primary_ordinal().unwrap_or_default()))
+        }
+        decision => decision,
+    }
+}
+
+/// The steps that follow from a decision.
+pub fn plan_for(facts: Facts, decision: Decision) -> Plan {
+    // A new record is written alone. If anything acted on it first and the write then failed, an election could rest
+    // on a record that the primary no longer enforces.
+    if matches!(decision, Decision::Write(_)) {
+        return Plan { facts, decision, steps: Vec::new(), problems: Vec::new(), is_held: false };
+    }
+    let Contribution { mut steps, problems } = contributions(&facts).into_iter().collect();
+    let is_paused = facts.snapshot.desired.paused;
+    let is_held = is_paused && steps.iter().any(|step| !matches!(step, Step::SyncAccounts { .. }));
+    if is_paused {
+        steps.retain(|step| matches!(step, Step::Route { .. }));
+    }
+    steps.insert(0, Step::Send(orders(&facts, &decision).into()));
+    let problems = facts.problems.iter().cloned().chain(problems).collect();
+    Plan { facts, decision, steps, problems, is_held }
+}
+
+/// The steps are carried out in this order, so the Services come first: clients may be waiting for them.
+fn contributions(facts: &Facts) -> [Contribution; 9] {
+    let Snapshot { desired, children, certificates, passwords, agent_image, .. } = facts.snapshot;
+    let (cluster, template) = (&facts.cluster, facts.template.as_ref());
+    [
+        services::plan(desired, children, cluster),
+        secrets::plan(desired, children, certificates, passwords, facts.tls),
+        stores::plan(desired, children, cluster, &facts.stores, &facts.restore),
+        restore_job::plan(desired, children, template, agent_image, facts.restore.claim.as_deref()),
+        storage::plan(desired, children, cluster, facts.restore.source_bytes),
+        workloads::plan(desired, children, cluster, template, agent_image),
+        pods::plan(children, cluster),
+        accounts::plan(desired, children, cluster, &facts.accounts),
+        backups::plan(facts),
+    ]
+}
+
+fn orders(facts: &Facts, decision: &Decision) -> Orders {
+    let (cluster, is_paused) = (&facts.cluster, facts.snapshot.desired.paused);
+    let record = cluster.trusted_record();
+    let to_send = record.filter(|record| !is_paused || record.change.is_some());
+    Orders {
+        assignment: to_send.map(|record| Assignment { record: record.clone(), settings: cluster.settings.clone() }),
+        addresses: facts.snapshot.children.addresses(),
+        proposal: facts.parameters.proposal.clone(),
+        archive_id: record.map(|record| record.archive_id().into()),
+        lacks_primary: decision.lacks_primary(),
+    }
+}

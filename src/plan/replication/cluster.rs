@@ -1,0 +1,228 @@
+//! The record and the members as one pass sees them, and the questions that every decision asks of them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use crate::api::Durability;
+use crate::api::names::Names;
+use crate::protocol::{
+    Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Role, ServerState,
+    Settings,
+};
+
+/// All that a decision rests on.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub names: Names,
+    pub uid: String,
+    pub now: DateTime<Utc>,
+    pub replicas: u8,
+    pub durability: Durability,
+    pub settings: Settings,
+    pub record: Option<Record>,
+    /// One for each claim and for each ordinal below `replicas`.
+    pub members: BTreeMap<Ordinal, Member>,
+    /// A random name, used if a new database is initialised.
+    pub fresh_archive: String,
+    pub beginning: Beginning,
+    pub switchover_to: Option<Request>,
+    pub force_promote: Option<Request>,
+    /// It is paused or hibernating. A change of primary that has begun is finished, and nothing else is recorded.
+    pub suspended: bool,
+    /// A pod that is deleted comes back as it is wanted.
+    pub may_replace_pods: bool,
+}
+
+/// What the data is to begin as, if there is none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Beginning {
+    Empty,
+    /// Data that is there already is refused.
+    Restore,
+    /// A restore was asked for earlier. Data that is there is adopted, but an empty database is never made.
+    FormerRestore,
+}
+
+/// One pod, as the operator sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    /// The last thing that its agent said.
+    pub state: Option<MemberState>,
+    pub connected: bool,
+    pub silence: Duration,
+    pub pod_ready: bool,
+    /// It became ready a moment ago.
+    pub just_ready: bool,
+    /// There is no pod, or it was told to stop.
+    pub pod_going: bool,
+    /// The pod can't be scheduled or started.
+    pub pod_stuck: bool,
+    pub claim_deleted: bool,
+    /// Only a new pod brings the spec into force.
+    pub outdated: bool,
+    /// Its server has yet to take up the settings.
+    pub configuring: bool,
+    /// Why it shouldn't be the primary, if another can be.
+    pub unfit: Option<&'static str>,
+}
+
+/// A person's request. It names an epoch, so that it can't be carried out twice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Request {
+    pub ordinal: Ordinal,
+    pub epoch: Epoch,
+}
+
+impl Cluster {
+    /// The record, unless it is another Database's or older than what a member has stored.
+    pub fn trusted_record(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|record| {
+            let mut on_volumes = self.members.values().filter_map(|member| member.state.as_ref()?.record.as_ref());
+            record.uid == self.uid
+                && !on_volumes.any(|stored| stored.history == record.history && stored.stamp() > record.stamp())
+        })
+    }
+
+    /// What the pod's agent says, if it is still talking.
+    pub fn answering(&self, ordinal: Ordinal) -> Option<&MemberState> {
+        let member = self.members.get(&ordinal)?;
+        member.state.as_ref().filter(|_| member.connected && member.silence < self.settings.failover_timeout())
+    }
+
+    /// The primary, if it answers and has taken up its role.
+    pub fn leader(&self, record: &Record) -> Option<&MemberState> {
+        self.answering_voter(record, record.primary?).filter(|state| state.leads(record))
+    }
+
+    /// Whether the pod's member is a voter that serves in its role.
+    pub fn serves(&self, record: &Record, ordinal: Ordinal) -> bool {
+        self.answering(ordinal).is_some_and(|state| {
+            let works = if state.leads(record) {
+                state.server == ServerState::Running && !state.is_stalled()
+            } else {
+                follows(state, record)
+            };
+            works && state.open && !state.leaving && record.voters.contains_key(&state.id)
+        })
+    }
+
+    /// Whether the pod's volume holds data that isn't this Database's.
+    pub fn is_foreign(&self, record: &Record, ordinal: Ordinal) -> bool {
+        let state = self.members.get(&ordinal).and_then(|member| member.state.as_ref());
+        state.is_some_and(|state| state.has_data && !belongs(state, record))
+    }
+
+    /// Whether the pod is scaled away, and the others hold every commit without its claim.
+    pub fn is_spare(&self, ordinal: Ordinal) -> bool {
+        self.trusted_record().is_some_and(|record| {
+            ordinal >= self.replicas
+                && record.size == self.replicas
+                && self.leader(record).is_some()
+                && !record.voters.values().any(|voting| *voting == ordinal)
+                && !self.is_foreign(record, ordinal)
+        })
+    }
+
+    /// What the servers whose agents answer run with.
+    pub fn configurations(&self) -> impl Iterator<Item = &Configuration> {
+        self.members.keys().filter_map(|ordinal| self.answering(*ordinal)?.configuration.as_ref())
+    }
+
+    /// How many members should serve. Those that are being added don't count until they have.
+    pub fn expected_members(&self, record: &Record) -> u8 {
+        self.replicas.min(record.size)
+    }
+
+    /// Whether it has fewer members, or fewer copies of each commit, than it should.
+    pub fn is_degraded(&self) -> bool {
+        self.trusted_record().is_some_and(|record| {
+            let expected = self.expected_members(record);
+            record.acks < expected / 2 || !(0..expected).all(|ordinal| self.serves(record, ordinal))
+        })
+    }
+
+    /// During an election the Services and the labels stay with the previous primary. Then it takes one write to move
+    /// them, and kube-proxy isn't busy with an earlier change.
+    pub fn routed_primary(&self) -> Option<Ordinal> {
+        let record = self.trusted_record()?;
+        record.voters.get(&record.primary.or(record.previous)?).copied()
+    }
+
+    /// Whether the restored server runs, and is still closed to clients.
+    pub fn is_restore_staged(&self) -> bool {
+        let record = self.trusted_record().filter(|record| record.is_creating() && record.origin == Origin::Restore);
+        record.and_then(|record| self.leader(record)).is_some_and(|leader| leader.marker.is_some())
+    }
+
+    /// For a hibernation. The primary closes first, so that no commit is left waiting for a replica that has stopped.
+    pub fn may_stop_all(&self) -> bool {
+        let leader = self.trusted_record().and_then(|record| self.leader(record));
+        self.settings.hibernating && leader.is_none_or(|leader| !leader.open)
+    }
+
+    pub(super) fn answering_voter(&self, record: &Record, id: MemberId) -> Option<&MemberState> {
+        self.answering(*record.voters.get(&id)?).filter(|state| state.id == id && !record.rolled_back.contains(&id))
+    }
+
+    /// The voters other than the primary, or the previous one, that answer.
+    pub(super) fn answering_replicas<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a MemberState> {
+        let others = record.voters.keys().filter(|id| Some(**id) != record.primary.or(record.previous));
+        others.filter_map(|id| self.answering_voter(record, *id))
+    }
+
+    /// Whether a voter's pod now holds another member, or an old copy of it, so that the voter will never answer again.
+    pub(super) fn is_gone(&self, record: &Record, id: MemberId) -> bool {
+        let in_its_pod = record.voters.get(&id).and_then(|ordinal| self.answering(*ordinal));
+        in_its_pod.is_some_and(|state| state.id != id) || record.rolled_back.contains(&id)
+    }
+
+    pub(super) fn is_scaled_away(&self, record: &Record, id: MemberId) -> bool {
+        record.voters.get(&id).is_some_and(|ordinal| *ordinal >= self.replicas)
+    }
+
+    /// Why a voter shouldn't be the primary, if another can be.
+    pub(super) fn unfit(&self, record: &Record, state: &MemberState) -> Option<&'static str> {
+        if state.leaving {
+            Some("its pod was told to stop")
+        } else if state.problem.is_some() && !state.open && record.primary != Some(state.id) {
+            Some("it keeps failing")
+        } else if self.is_scaled_away(record, state.id) {
+            Some("it is scaled away")
+        } else {
+            self.members.get(record.voters.get(&state.id)?)?.unfit
+        }
+    }
+
+    pub(super) fn change(&self, kind: ChangeKind, cause: String, target: Option<MemberId>) -> Change {
+        Change { kind, cause, since: self.now, target }
+    }
+
+    /// How long the change of primary has been under way.
+    pub(super) fn elapsed(&self, record: &Record) -> Duration {
+        record.change.as_ref().and_then(|change| (self.now - change.since).to_std().ok()).unwrap_or_default()
+    }
+}
+
+pub(super) fn belongs(state: &MemberState, record: &Record) -> bool {
+    state.record.as_ref().is_some_and(|stored| stored.history == record.history)
+}
+
+/// Whether a member is known to follow no primary from before `epoch`. One that does goes on dialling that address,
+/// and MySQL would stream from a new member there on top of diverged data.
+pub(super) fn has_moved_on(state: &MemberState, epoch: Epoch) -> bool {
+    let has_acted = state.role != Role::None || matches!(state.server, ServerState::Stopped | ServerState::Starting);
+    state.marker.is_some_and(|marker| marker.epoch >= epoch)
+        || (has_acted && state.record.as_ref().is_some_and(|stored| stored.epoch >= epoch))
+}
+
+/// Whether a replica streams from the record's primary and has its first marker.
+pub(super) fn follows(state: &MemberState, record: &Record) -> bool {
+    state.is_streaming() && !state.primary_silent && state.marker.is_some_and(|marker| marker.epoch == record.epoch)
+}
+
+/// Whether a member holds the record's marker, and that was committed after it began to follow.
+pub(super) fn has_caught_up(state: &MemberState, record: &Record) -> bool {
+    state.marker >= Some(record.stamp()) && state.marker > state.joined
+}

@@ -1,0 +1,192 @@
+//! Takes a plan, and gives the phase and the five conditions that every Database has.
+
+use chrono::{DateTime, Utc};
+
+use super::conditions::{self, ConditionValue, Explanation};
+use super::{diagnosis, progress};
+use crate::api::{ConditionType, DatabaseStatus, Operation, Phase, Problem, Reason};
+use crate::plan::replication::{Blocked, Cluster, Decision};
+use crate::plan::{Facts, Plan};
+
+/// In seconds.
+const ELECTION_GRACE: i64 = 20;
+const HIBERNATED: (Reason, &str) = (Reason::Hibernated, "all members are stopped, as spec.hibernate asks");
+
+/// Each explanation says why something is not as it should be.
+pub struct Assessment {
+    operation: Operation,
+    unavailable: Option<Explanation>,
+    changing: Option<Explanation>,
+    degraded: Option<Explanation>,
+    stalled: Option<Explanation>,
+    is_paused: bool,
+}
+
+impl Assessment {
+    /// `refused` are the steps that need a person, and `failed` one that will be tried again.
+    pub fn of(plan: &Plan, status: &DatabaseStatus, refused: &[Problem], failed: Option<&str>) -> Self {
+        let facts = &plan.facts;
+        let changing = progress::of(facts, status);
+        let unavailable = match facts.operation {
+            Operation::Hibernated => Some(HIBERNATED.into()),
+            Operation::Hibernating => changing.clone(),
+            Operation::Waking => unavailable(plan).and(changing.clone()),
+            _ => unavailable(plan),
+        };
+        let is_awake = !facts.cluster.settings.hibernating;
+        let mut assessment = Self {
+            operation: facts.operation,
+            unavailable,
+            changing: changing.or_else(|| Some(Explanation::new(Reason::Retrying, failed?))),
+            degraded: degraded(&facts.cluster, status).filter(|_| is_awake),
+            stalled: None,
+            is_paused: facts.snapshot.desired.paused,
+        };
+        let problems = assessment.problems(plan, refused);
+        let messages = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(". ");
+        assessment.stalled = problems.first().map(|first| Explanation::new(first.reason, messages));
+        assessment
+    }
+
+    /// All that waits for a person. The first gives `Stalled` its reason.
+    fn problems(&self, plan: &Plan, refused: &[Problem]) -> Vec<Problem> {
+        let (facts, mut problems) = (&plan.facts, Vec::new());
+        let has_work = plan.is_held || self.changing.is_some() || plan.decision == Decision::Wait(Blocked::Suspended);
+        if self.is_paused && has_work {
+            let message = "spec.paused: there is something to do, and nothing is done; set it to false";
+            problems.push(Problem::new(Reason::Paused, message));
+        }
+        problems.extend(plan.problems.iter().chain(&facts.restore.failure).chain(refused).cloned());
+        if facts.cluster.settings.hibernating {
+            return problems;
+        }
+        if let Decision::Wait(blocked) = &plan.decision
+            && blocked.needs_person()
+        {
+            let Explanation { reason, message } = diagnosis::of_blocked(blocked, &facts.cluster.names);
+            problems.push(Problem { reason, message });
+        }
+        // A member in trouble only degrades a database that serves as asked, but it holds up any operation.
+        let awaits_replicas = self.changing.as_ref().is_some_and(|why| why.reason == Reason::ReplicasLag);
+        if self.unavailable.is_some() || (self.operation != Operation::Idle && !awaits_replicas) {
+            problems.extend(member_trouble(facts));
+        }
+        problems
+    }
+
+    pub fn phase(&self, plan: &Plan) -> Phase {
+        let is_electing = matches!(plan.decision, Decision::Wait(Blocked::TooFewVoters { .. }))
+            || plan.facts.cluster.trusted_record().is_some_and(|record| record.change.is_some());
+        let is_updating =
+            self.changing.as_ref().is_some_and(|why| matches!(why.reason, Reason::Growing | Reason::Reloading));
+        match self.operation {
+            Operation::Terminating => Phase::Terminating,
+            Operation::Hibernated => Phase::Hibernated,
+            _ if self.stalled.is_some() && self.unavailable.is_some() => Phase::Failed,
+            Operation::Pending => Phase::Pending,
+            Operation::Initializing => Phase::Initializing,
+            Operation::Restoring => Phase::Restoring,
+            Operation::Recovering => Phase::Degraded,
+            Operation::Hibernating | Operation::Waking => Phase::Updating,
+            _ if is_electing => Phase::FailingOver,
+            Operation::Scaling => Phase::Scaling,
+            Operation::RollingOut => Phase::Updating,
+            Operation::Idle if is_updating => Phase::Updating,
+            Operation::Idle if self.degraded.is_some() || self.unavailable.is_some() => Phase::Degraded,
+            Operation::Idle if plan.facts.backups.is_running() => Phase::BackingUp,
+            Operation::Idle => Phase::Running,
+        }
+    }
+
+    /// Why it is down, unless that is what the spec asks for.
+    fn down(&self) -> Option<&Explanation> {
+        self.unavailable.as_ref().filter(|_| self.operation != Operation::Hibernated)
+    }
+
+    fn unready(&self) -> Option<&Explanation> {
+        self.stalled.as_ref().or(self.down()).or(self.changing.as_ref())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.unready().is_none()
+    }
+
+    pub fn set_conditions(&self, status: &mut DatabaseStatus, now: DateTime<Utc>) {
+        let ready = match self.operation {
+            _ if self.is_paused => (Reason::Paused, "the spec is applied, and nothing is changed or failed over"),
+            Operation::Hibernated => HIBERNATED,
+            _ => (Reason::Applied, "the spec is applied and the primary accepts writes"),
+        };
+        let idle = match self.operation {
+            Operation::RollingOut => (Reason::RolloutStalled, "the pods aren't all replaced; see Stalled"),
+            _ => (Reason::NothingInProgress, "no change is being carried out"),
+        };
+        // kstatus takes Reconciling before Stalled, so the two are never true together.
+        let reconciling = self.changing.as_ref().or(self.down()).filter(|_| self.stalled.is_none());
+        let degraded = self.degraded.as_ref().filter(|_| self.unavailable.is_none());
+        let serving = (Reason::PrimaryServing, "the primary accepts writes");
+        let whole = (Reason::NotDegraded, "it isn't serving with fewer members or copies than asked for");
+        for (kind, why_not_fine, when_fine, why_fine) in [
+            (ConditionType::Available, self.unavailable.as_ref(), true, serving),
+            (ConditionType::Ready, self.unready(), true, ready),
+            (ConditionType::Reconciling, reconciling, false, idle),
+            (
+                ConditionType::Stalled,
+                self.stalled.as_ref(),
+                false,
+                (Reason::NothingRefused, "nothing waits for a person"),
+            ),
+            (ConditionType::Degraded, degraded, false, whole),
+        ] {
+            let value = match why_not_fine {
+                Some(why) => ConditionValue::new(!when_fine, why.clone()),
+                None => ConditionValue::new(when_fine, why_fine),
+            };
+            conditions::set(status, kind, value, now);
+        }
+    }
+}
+
+fn member_trouble(facts: &Facts) -> Option<Problem> {
+    let cluster = &facts.cluster;
+    // The member that is being replaced is in trouble too, and that needs nobody unless the election drags on.
+    let change = cluster.trusted_record().and_then(|record| record.change.as_ref());
+    if change.is_some_and(|change| (cluster.now - change.since).num_seconds() < ELECTION_GRACE) {
+        return None;
+    }
+    cluster.members.keys().find_map(|ordinal| diagnosis::of_member(facts.snapshot, cluster, *ordinal))
+}
+
+fn unavailable(plan: &Plan) -> Option<Explanation> {
+    let cluster = &plan.facts.cluster;
+    if let Decision::Wait(blocked) = &plan.decision {
+        return Some(diagnosis::of_blocked(blocked, &cluster.names));
+    }
+    let record = cluster.trusted_record()?;
+    let pod = cluster.names.pod(record.primary_ordinal()?);
+    let message = if !cluster.leader(record).is_some_and(|leader| leader.open) {
+        format!("waiting for the first commit of {pod} to be acknowledged")
+    } else if !plan.facts.is_primary_routed() {
+        format!("waiting for the primary Service to lead to {pod}")
+    } else {
+        return None;
+    };
+    Some(Explanation::new(Reason::PrimaryStarting, message))
+}
+
+fn degraded(cluster: &Cluster, status: &DatabaseStatus) -> Option<Explanation> {
+    let record = cluster.trusted_record().filter(|_| cluster.is_degraded())?;
+    let expected = cluster.expected_members(record);
+    let members = status.members.iter().take(expected.into());
+    let down: Vec<_> = members
+        .filter_map(|member| Some(format!("{} doesn't serve: {}", member.name, member.message.as_ref()?)))
+        .collect();
+    Some(if down.is_empty() {
+        Explanation::new(
+            Reason::FewerCopies,
+            format!("a commit waits for {} replicas, not {}", record.acks, expected / 2),
+        )
+    } else {
+        Explanation::new(Reason::MembersDown, down.join(". "))
+    })
+}

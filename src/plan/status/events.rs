@@ -1,0 +1,50 @@
+//! Takes the status before and after a write, and gives the events that tell what changed.
+
+use crate::api::ConditionType::{ArchivingHealthy, BackupHealthy, Degraded, SpecUnused, Stalled};
+use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
+    let mut events = Vec::new();
+    let mut add = |warning, reason: &str, message| events.push(Event { warning, reason: reason.into(), message });
+    if before.phase != after.phase {
+        add(after.phase == Phase::Failed, "PhaseChanged", format!("{:?} to {:?}", before.phase, after.phase));
+    }
+    for (kind, bad) in [
+        (Stalled, Truth::True),
+        (Degraded, Truth::True),
+        (SpecUnused, Truth::True),
+        (BackupHealthy, Truth::False),
+        (ArchivingHealthy, Truth::False),
+    ] {
+        let Some(now) = after.condition(kind).filter(|now| now.status == bad) else { continue };
+        let was = before.condition(kind).filter(|was| was.status == bad && was.reason == now.reason);
+        // A member that recovers goes through many messages, but each new refusal is news.
+        if was.is_none_or(|was| kind != Degraded && was.message != now.message) {
+            add(true, &now.reason, now.message.clone());
+        }
+    }
+    if let Some(action) = after.last_action.as_ref().filter(|_| before.last_action != after.last_action) {
+        let refused = action.result == "Refused";
+        let reason = if refused { format!("{}Refused", action.kind) } else { action.kind.clone() };
+        add(refused || action.kind != "Switchover", &reason, action.message.clone());
+    }
+    if let Some(backup) = after.backups.first().filter(|_| before.last_backup != after.last_backup) {
+        add(false, "BackupSucceeded", format!("the backup {} holds {} bytes", backup.name, backup.size));
+    }
+    let restored = after.restore.as_ref().filter(|restore| restore.state == RestoreProgress::Completed);
+    if let Some(restore) = restored.filter(|_| before.restore != after.restore) {
+        add(
+            false,
+            "Restored",
+            format!("restored from the backup {}", restore.backup.as_deref().unwrap_or("that was asked for")),
+        );
+    }
+    events
+}

@@ -1,0 +1,71 @@
+//! Takes the operation and the facts, and gives the change that is under way, in words.
+
+use super::conditions::Explanation;
+use super::diagnosis;
+use crate::api::{DatabaseStatus, Operation, Reason};
+use crate::plan::Facts;
+use crate::plan::facts::claims;
+use crate::plan::replication::{rollout, switchover};
+
+/// `status` has the members already.
+pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
+    let cluster = &facts.cluster;
+    let serving = || format!("{} of {} members serve", status.ready_replicas, cluster.replicas);
+    let record = cluster.trusted_record();
+    let (reason, message) = match (facts.operation, facts.restore.progress.as_ref()) {
+        (Operation::Hibernated | Operation::Terminating, _) => return None,
+        (Operation::Hibernating, _) => (Reason::Hibernating, "the members are being stopped".into()),
+        (Operation::Waking, _) => (Reason::Waking, "the members are being started".into()),
+        (Operation::Pending | Operation::Restoring, Some(restore)) if facts.restore.is_under_way() => {
+            (Reason::Restoring, format!("{}: {}%", restore.message, restore.percent))
+        }
+        _ if !record.is_some_and(|record| record.was_complete()) => (Reason::Initializing, serving()),
+        _ if record.is_some_and(|record| switchover::is_overdue(cluster, record)) => (
+            Reason::ReplicasLag,
+            "a switchover waits until a replica can take over within the failover timeout; the primary serves".into(),
+        ),
+        (Operation::Scaling, _) => (Reason::Scaling, serving()),
+        (Operation::RollingOut, _) => {
+            let wait =
+                rollout::pod_to_delete(cluster).err().and_then(|wait| diagnosis::of_rollout_wait(wait, &cluster.names));
+            let wait = wait.map(|wait| format!("; waiting {wait}")).unwrap_or_default();
+            (Reason::Updating, format!("the pods are being replaced one at a time{wait}"))
+        }
+        _ => return in_place(facts, status),
+    };
+    Some(Explanation::new(reason, message))
+}
+
+/// The changes that replace no pod. They end by themselves and hold nothing up, so no operation stands for them.
+fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
+    let retrying = |error: Option<&String>, otherwise: &str| {
+        error.map_or(otherwise.into(), |error| format!("will retry: {error}"))
+    };
+    let (reason, message) = if let Some(claim) = claims::growing(&facts.snapshot.desired, &facts.snapshot.children) {
+        (Reason::Growing, format!("waiting for the claim {claim} to grow"))
+    } else if facts.parameters.is_open {
+        (Reason::Reloading, "the server is checking the parameters".into())
+    } else if is_reloading(facts, status) {
+        let error = facts.cluster.configurations().find_map(|configuration| configuration.problem.as_ref());
+        (Reason::Reloading, retrying(error, "the servers are taking up their settings"))
+    } else if facts.accounts.applied_digest().is_none() {
+        (Reason::ApplyingAccounts, retrying(facts.accounts.failure.as_ref(), "users and databases are being applied"))
+    } else {
+        return None;
+    };
+    Some(Explanation::new(reason, message))
+}
+
+fn is_reloading(facts: &Facts, status: &DatabaseStatus) -> bool {
+    // A renewed certificate, or a server that has just started, is no change of the spec.
+    if facts.stored.lifecycle.and_then(|lifecycle| lifecycle.settled_generation) == Some(status.observed_generation) {
+        return false;
+    }
+    let cluster = &facts.cluster;
+    // One that doesn't serve takes up its settings when it starts.
+    let is_configuring =
+        cluster.members.values().zip(&status.members).any(|(member, shown)| member.configuring && shown.ready);
+    let open = cluster.members.keys().filter_map(|ordinal| cluster.answering(*ordinal)).filter(|state| state.open);
+    let wanted = facts.snapshot.certificates.member.digest();
+    is_configuring || open.filter_map(|state| state.configuration.as_ref()).any(|loaded| loaded.certificates != wanted)
+}

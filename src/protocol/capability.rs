@@ -1,0 +1,31 @@
+//! How the protocol grows although a pod keeps its agent when the operator is upgraded.
+//!
+//! An agent passes on a field that it doesn't know, but can't act on it. So each agent says what it can do. A
+//! record whose meaning depends on something new names that in `requires`. The operator doesn't write such a record
+//! until every agent can carry it out, and an agent refuses one that needs more than it has.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// The fields of a newer release, kept so that they survive being stored and sent on.
+pub type UnknownFields = serde_json::Map<String, serde_json::Value>;
+
+pub type Capabilities = BTreeSet<Capability>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Capability {
+    /// It archives under `Record::adopted_as`. Without that it archives nothing.
+    AdoptedArchive,
+    /// It preloads `Settings::libraries`.
+    Libraries,
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+impl Capability {
+    /// What an agent of this release can do.
+    pub fn all() -> Capabilities {
+        [Self::AdoptedArchive, Self::Libraries].into()
+    }
+}
