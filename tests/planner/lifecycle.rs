@@ -111,3 +111,17 @@ fn a_released_status_keeps_the_failure_of_a_backup_whose_job_is_gone() {
     world.settle();
     assert_eq!(world.status().condition("BackupHealthy").unwrap().message, "it broke");
 }
+
+#[test]
+fn the_status_has_the_epoch_to_force_for_as_long_as_an_election_is_blocked() {
+    let mut world = World::healthy(3);
+    let agents = world.0.agents.clone();
+    [0, 1].into_iter().for_each(|ordinal| world.silence(ordinal));
+    world.state(2).primary_silent = true;
+    world.pass();
+    let blocked = world.status().blocked.unwrap();
+    assert_eq!(blocked.epoch, 1);
+    assert!(blocked.message.starts_with("a safe failover needs 2 members") && !blocked.message.contains("annotate"));
+    world.0.agents = agents;
+    assert_eq!(world.status().blocked, None);
+}

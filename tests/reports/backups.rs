@@ -196,6 +196,8 @@ async fn adopted_volumes_get_their_own_archive_and_the_earlier_one_restores(engi
     let db = &source.db;
     source.user.run("CREATE TABLE t (n int); INSERT INTO t VALUES (1)").await.unwrap();
     db.kubectl("delete db db --cascade=foreground --timeout 120s").await;
+    // The pod archives its last commits as it stops. If it is adopted first, they go into the new archive instead.
+    eventually("the pod is gone", 120, async || same(db.members().await.len(), 0)).await;
 
     // The claims exist already, so this class would serve only for scratch space.
     let class = json!({
