@@ -100,6 +100,13 @@ impl<T: Send + 'static> Task<T> {
     }
 }
 
+impl<T, E: ToString> Task<Result<T, E>> {
+    /// Waits for its end. A panic counts as a failure.
+    pub async fn outcome(&mut self) -> Result<T, String> {
+        (&mut self.0).await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+    }
+}
+
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
         self.0.abort();

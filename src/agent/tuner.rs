@@ -36,10 +36,8 @@ impl Tuner {
             self.check = unknown.map(|parameters| Task::spawn(server.check(Tuning { parameters, ..tuning.clone() })));
             self.proposal = proposal;
         }
-        let Some(ended) = self.check.as_mut().and_then(|task| (&mut task.0).now_or_never()) else { return };
+        let Some(checked) = self.check.as_mut().and_then(|task| task.outcome().now_or_never()) else { return };
         self.check = None;
-        let checked =
-            ended.map_err(|error| error.to_string()).and_then(|checked| checked.map_err(|error| error.to_string()));
         let unchecked = |error| Some(Objection { name: None, problem: format!("they can't be checked: {error}") });
         self.give_verdict(checked.unwrap_or_else(unchecked));
     }

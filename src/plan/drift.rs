@@ -2,14 +2,14 @@
 //!
 //! The write replaces the whole spec. Server-side apply would leave in place whatever someone else added to it.
 
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::step::Child;
 use super::{ByName, Kind, Step};
 use crate::api::names::{KEYS_ANNOTATION, OPERATOR, RENDERED_ANNOTATION};
 use crate::api::quantity;
-use crate::manifests::annotate;
+use crate::manifests::{Labels, annotate};
 use crate::util::short_hash;
 
 /// Notes a hash of the object on it. A change of the hash shows a field that is no longer rendered.
@@ -25,11 +25,10 @@ pub fn converge<K: Child>(wanted: K, live: &ByName<K>) -> Option<Step> {
     let Some(live) = wanted.meta().name.as_ref().and_then(|name| live.get(name)) else {
         return Some(Step::create(&wanted));
     };
-    let mut wanted = json!(wanted);
-    let current = json!(**live);
-    if live.meta().deletion_timestamp.is_some() || (contains(&current, &wanted) && !edited_by_others(&**live)) {
+    if live.meta().deletion_timestamp.is_some() || (agrees(&**live, &wanted) && !edited_by_others(&**live)) {
         return None;
     }
+    let (mut wanted, current) = (json!(wanted), json!(**live));
     // Other people's labels, annotations and finalizers stay.
     let mut metadata = current["metadata"].clone();
     if let Some(annotations) = metadata["annotations"].as_object_mut() {
@@ -56,6 +55,16 @@ pub fn converge<K: Child>(wanted: K, live: &ByName<K>) -> Option<Step> {
         wanted["spec"]["loadBalancerClass"] = current["spec"]["loadBalancerClass"].clone();
     }
     Some(Step::Replace(K::KIND, wanted))
+}
+
+/// An object to which the API server adds no defaults comes back as it was sent. That is far cheaper to see without JSON.
+fn agrees<K: Child>(live: &K, wanted: &K) -> bool {
+    let has_all = |live: &Labels, wanted: &Labels| wanted.iter().all(|(key, value)| live.get(key) == Some(value));
+    let is_as_sent = live.has_content_of(wanted)
+        && live.owner_references() == wanted.owner_references()
+        && has_all(live.labels(), wanted.labels())
+        && has_all(live.annotations(), wanted.annotations());
+    is_as_sent || contains(&json!(live), &json!(wanted))
 }
 
 /// Finds a field that was added, which `contains` can't tell from a default.

@@ -58,8 +58,16 @@ pub fn plan_for(facts: Facts, decision: Decision) -> Plan {
 
 /// The steps are carried out in this order, so the Services come first: clients may be waiting for them.
 fn contributions(facts: &Facts) -> [Contribution; 9] {
-    let Snapshot { desired, children, certificates, passwords, agent_image, .. } = facts.snapshot;
+    let Snapshot { desired, children, certificates, passwords, agent_image, storage_classes, .. } = facts.snapshot;
     let (cluster, template) = (&facts.cluster, facts.template.as_ref());
+    let for_backups = backups::Prerequisites {
+        template,
+        agent_image,
+        storage_classes,
+        is_store_ready: facts.stores.is_ready(),
+        has_tried_accounts: facts.accounts.has_tried,
+        is_asleep: facts.is_asleep(),
+    };
     [
         services::plan(desired, children, cluster),
         secrets::plan(desired, children, certificates, passwords, facts.tls),
@@ -69,7 +77,7 @@ fn contributions(facts: &Facts) -> [Contribution; 9] {
         workloads::plan(desired, children, cluster, template, agent_image),
         pods::plan(children, cluster),
         accounts::plan(desired, children, cluster, &facts.accounts),
-        backups::plan(facts),
+        backups::plan(desired, children, cluster, &facts.backups, &for_backups),
     ]
 }
 

@@ -45,12 +45,30 @@ impl Kind {
 /// A type of object that a Database can own.
 pub trait Child: Resource + Serialize {
     const KIND: Kind;
+    /// Whether the two are equal, apart from their metadata and their status.
+    fn has_content_of(&self, other: &Self) -> bool;
 }
 
 macro_rules! children {
-    ($($kind:ident),*) => { $(impl Child for $kind { const KIND: Kind = Kind::$kind; })* };
+    ($($kind:ident { $($field:ident),* }),*) => { $(
+        impl Child for $kind {
+            const KIND: Kind = Kind::$kind;
+            fn has_content_of(&self, other: &Self) -> bool {
+                $(self.$field == other.$field)&&*
+            }
+        }
+    )* };
 }
-children!(StatefulSet, Pod, PersistentVolumeClaim, Service, Secret, PodDisruptionBudget, CronJob, Job);
+children!(
+    StatefulSet { spec },
+    Pod { spec },
+    PersistentVolumeClaim { spec },
+    Service { spec },
+    Secret { data, immutable, string_data, type_ },
+    PodDisruptionBudget { spec },
+    CronJob { spec },
+    Job { spec }
+);
 
 /// Objects are held as the JSON that is sent.
 #[derive(Clone, PartialEq)]

@@ -25,7 +25,7 @@ async fn its_accounts_are_replaced_while_it_is_closed(restored: &Group) {
     restored.cluster.lock().unwrap().settings.hibernating = true;
     let leads = || {
         let cluster = restored.cluster.lock().unwrap();
-        cluster.record.as_ref().is_some_and(|record| cluster.leader(record).is_some())
+        cluster.record.as_ref().is_some_and(|record| cluster.acting_primary(record).is_some())
     };
     eventually("the restored server runs", 120, async || same(leads(), true)).await;
     assert_eq!(restored.sync(&accounts::full()).await, [""; 0]);

@@ -9,6 +9,8 @@ mod history;
 mod honesty;
 mod lifecycle;
 mod manual;
+#[path = "../common/objects.rs"]
+mod objects;
 mod passes;
 mod properties;
 mod protocol;

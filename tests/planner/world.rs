@@ -17,6 +17,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::objects::{merge, write, write_child};
+
 pub const NOW: &str = "2026-05-01T12:00:00Z";
 pub const LONG_AGO: &str = "2026-05-01T11:00:00Z";
 
@@ -79,21 +81,15 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
     }
 }
 
-/// As in a merge patch, null removes a key.
-fn merge(target: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
-    fields.iter().for_each(|(key, value)| merge(&mut target[key], value));
-    if let Some(merged) = target.as_object_mut() {
-        merged.retain(|_, value| !value.is_null());
-    }
+/// What the API server gives every new object.
+fn fresh(name: &str) -> Value {
+    json!({"metadata": {"name": name, "uid": name, "creationTimestamp": LONG_AGO}})
 }
 
 /// Merges `patch` into the object of that name, which it creates if need be.
 pub fn put<K: Serialize + DeserializeOwned>(objects: &mut ByName<K>, name: &str, patch: Value) {
-    let fresh = json!({"metadata": {"name": name, "uid": name, "creationTimestamp": LONG_AGO}});
-    let mut object = objects.get(name).map_or(fresh, |object| json!(**object));
-    merge(&mut object, &patch);
-    objects.insert(name.into(), Arc::new(serde_json::from_value(object).unwrap()));
+    let base = (!objects.contains_key(name)).then(|| fresh(name));
+    write(objects, name, base, &patch);
 }
 
 pub struct World(pub Snapshot);
@@ -207,24 +203,9 @@ impl World {
                 Step::Send(_) | Step::Delete { .. } => continue,
             };
             let children = &mut self.0.children;
-            macro_rules! store {
-                ($objects:ident) => {{
-                    children.$objects.retain(|own, _| !is_whole || *own != name);
-                    put(&mut children.$objects, &name, object)
-                }};
-            }
-            match kind {
-                Kind::StatefulSet => {
-                    store!(stateful_sets);
-                    put(&mut children.stateful_sets, &name, json!({"status": {"replicas": 1}}));
-                }
-                Kind::Pod => store!(pods),
-                Kind::PersistentVolumeClaim => store!(claims),
-                Kind::Service => store!(services),
-                Kind::Secret => store!(secrets),
-                Kind::PodDisruptionBudget => store!(budgets),
-                Kind::CronJob => store!(cron_jobs),
-                Kind::Job => store!(jobs),
+            write_child(children, kind, &name, is_whole.then(|| fresh(&name)), &object);
+            if kind == Kind::StatefulSet {
+                put(&mut children.stateful_sets, &name, json!({"status": {"replicas": 1}}));
             }
         }
         self.set_status(status);

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use database_operator::api::names::Names;
 use database_operator::api::{Database, DatabaseStatus};
 use database_operator::plan::replication::Request;
-use database_operator::plan::{ByName, Children, Kind, Step};
+use database_operator::plan::{Children, Kind, Step};
 use database_operator::protocol::{Assignment, Ordinal, Record, ServerState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::objects::{merge, write_child};
 use crate::scenario::{PODS, Setup};
 use crate::world::{World, note};
 
@@ -96,32 +95,8 @@ impl Api {
 
     /// Merges `patch` into a child, or into nothing if it is to be `whole`.
     fn put(&mut self, kind: Kind, name: &str, patch: &Value, is_whole: bool) {
-        fn put<K: Serialize + DeserializeOwned>(all: &mut ByName<K>, name: &str, patch: &Value, is_whole: bool) {
-            let before = if is_whole { Some(json!({})) } else { all.get(name).map(|live| json!(**live)) };
-            let Some(mut object) = before else { return };
-            merge(&mut object, patch);
-            all.insert(name.into(), Arc::new(serde_json::from_value(object).unwrap()));
-        }
         self.children_version += 1;
-        let children = &mut self.children;
-        match kind {
-            Kind::StatefulSet => put(&mut children.stateful_sets, name, patch, is_whole),
-            Kind::Pod => put(&mut children.pods, name, patch, is_whole),
-            Kind::PersistentVolumeClaim => put(&mut children.claims, name, patch, is_whole),
-            Kind::Service => put(&mut children.services, name, patch, is_whole),
-            Kind::Secret => put(&mut children.secrets, name, patch, is_whole),
-            Kind::PodDisruptionBudget => put(&mut children.budgets, name, patch, is_whole),
-            Kind::CronJob | Kind::Job => unreachable!("the Database has no backups"),
-        }
-    }
-}
-
-/// As in a merge patch, null removes a key.
-fn merge(target: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
-    fields.iter().for_each(|(key, value)| merge(&mut target[key], value));
-    if let Some(merged) = target.as_object_mut() {
-        merged.retain(|_, value| !value.is_null());
+        write_child(&mut self.children, kind, name, is_whole.then(|| json!({})), patch);
     }
 }
 

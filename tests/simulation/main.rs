@@ -6,6 +6,8 @@ mod agent;
 mod check;
 mod history;
 mod kubernetes;
+#[path = "../common/objects.rs"]
+mod objects;
 mod operator;
 mod rules;
 mod scenario;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
-use tokio::task::JoinError;
 use tokio::time::{sleep, timeout};
 
 use super::executor::Executor;
@@ -78,7 +77,7 @@ impl<S: Server> Driver<S> {
         let (now, tuning) = (self.shared.now(), self.executor.tuning(self.machine.settings()));
         self.maintenance.tuner.judge(&self.executor.server, lock(&self.shared.proposal).clone(), &tuning);
         self.machine.saw_volume(self.executor.volume.has_data(), volume::disk(&self.shared.paths));
-        if let Some(ended) = self.executor.marking.as_mut().and_then(|task| (&mut task.0).now_or_never()) {
+        if let Some(ended) = self.executor.marking.as_mut().and_then(|task| task.outcome().now_or_never()) {
             self.mark_ended(ended);
         }
         if self.executor.process.as_ref().is_some_and(Process::take_broken) {
@@ -107,8 +106,9 @@ impl<S: Server> Driver<S> {
                 self.machine.stored(assignment.clone(), around.now);
             }
             Err(error) => {
-                tracing::debug!("can't store the assignment: {error}");
-                self.machine.could_not_store(&error.to_string(), around.now);
+                if self.machine.could_not_store(&error.to_string(), around.now) {
+                    tracing::warn!("can't store the assignment: {error}");
+                }
             }
         }
     }
@@ -125,10 +125,8 @@ impl<S: Server> Driver<S> {
         });
     }
 
-    fn mark_ended(&mut self, ended: Result<engine::Result<()>, JoinError>) {
+    fn mark_ended(&mut self, result: Result<(), String>) {
         self.executor.marking = None;
-        let result =
-            ended.map_err(|error| error.to_string()).and_then(|result| result.map_err(|error| error.to_string()));
         if let Err(error) = &result {
             tracing::warn!("can't commit the marker: {error}");
         }
@@ -185,7 +183,7 @@ impl<S: Server> Driver<S> {
         tokio::select! {
             () = self.shared.wake.notified() => return,
             Some(()) = OptionFuture::from(process.as_mut().map(Process::exit)) => return,
-            Some(ended) = OptionFuture::from(marking.as_mut().map(|task| &mut task.0)) => return self.mark_ended(ended),
+            Some(ended) = OptionFuture::from(marking.as_mut().map(Task::outcome)) => return self.mark_ended(ended),
             () = sleep(tick) => {}
         }
         if self.executor.process.is_some() {

@@ -69,11 +69,13 @@ impl MemberMachine {
         self.volume.assignment = Some(assignment);
     }
 
-    /// It is tried at every turn, so it counts as a failure only once for each pause.
-    pub fn could_not_store(&mut self, error: &str, now: Duration) {
-        if now >= self.retries.pause_until {
+    /// It is tried at every turn, so it counts as a failure only once for each pause. Gives whether it did.
+    pub fn could_not_store(&mut self, error: &str, now: Duration) -> bool {
+        let counts = now >= self.retries.pause_until;
+        if counts {
             self.failed(format!("can't store the assignment: {error}"), now);
         }
+        counts
     }
 
     pub fn saw_volume(&mut self, has_data: bool, disk: Option<Disk>) {

@@ -179,8 +179,7 @@ impl MySql {
     pub(super) async fn take_over_events(&self) -> Result<()> {
         let data = self.paths.data();
         self.restore_events(async || {
-            let index = std::fs::read_to_string(data.join("binlog.index"))?;
-            let logs: Vec<_> = index.lines().map(|name| data.join(name)).collect();
+            let logs: Vec<_> = self.binary_logs()?.iter().map(|name| data.join(name)).collect();
             statements_in(logs[logs.len().saturating_sub(LOGS_READ)..].to_vec()).await
         })
         .await

@@ -43,12 +43,6 @@ impl BinlogReader {
         Self { server, sealed: Position(0), strays: GtidSet::default(), cursor: None }
     }
 
-    /// Oldest first.
-    fn files(&self) -> io::Result<Vec<String>> {
-        let index = fs::read_to_string(self.server.paths.data().join("binlog.index"))?;
-        Ok(index.lines().map(|path| path.trim_start_matches("./").into()).collect())
-    }
-
     fn open(&self, file: &str) -> io::Result<Binlog<File>> {
         Binlog::open(File::open(self.server.paths.data().join(file))?)
     }
@@ -76,7 +70,7 @@ impl BinlogReader {
 
     async fn locate(&mut self, from: Position) -> Result<Cursor> {
         let mut found = None;
-        for file in self.files()?.into_iter().rev() {
+        for file in self.server.binary_logs()?.into_iter().rev() {
             let start = self.start_of(&file).await?;
             found = Some((start, file));
             if start <= from {
@@ -109,7 +103,7 @@ impl LogReader for BinlogReader {
         if from >= executed {
             return Ok(None);
         }
-        let files = self.files()?;
+        let files = self.server.binary_logs()?;
         let cursor = match self.cursor.take().filter(|cursor| cursor.position == from && files.contains(&cursor.file)) {
             Some(cursor) => cursor,
             None => self.locate(from).await?,

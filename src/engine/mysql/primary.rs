@@ -38,8 +38,8 @@ impl MySql {
     }
 
     fn log_bytes(&self) -> Result<u64> {
-        let index = std::fs::read_to_string(self.paths.data().join("binlog.index"))?;
-        Ok(std::fs::metadata(self.paths.data().join(index.lines().last().unwrap_or_default()))?.len())
+        let current = self.binary_logs()?.pop().unwrap_or_default();
+        Ok(std::fs::metadata(self.paths.data().join(current))?.len())
     }
 
     pub(super) async fn find_delay(&mut self) -> Result<Delay> {

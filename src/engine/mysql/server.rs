@@ -103,6 +103,12 @@ impl MySql {
         Ok(command)
     }
 
+    /// The names of the binary logs in the data directory, oldest first.
+    pub(super) fn binary_logs(&self) -> std::io::Result<Vec<String>> {
+        let index = std::fs::read_to_string(self.paths.data().join("binlog.index"))?;
+        Ok(index.lines().map(|path| path.trim_start_matches("./").into()).collect())
+    }
+
     /// If the call fails or is cancelled, the connection goes with it.
     pub(super) async fn with_connection<T>(
         &mut self,

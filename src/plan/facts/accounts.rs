@@ -19,6 +19,8 @@ pub struct AccountFacts {
     pub is_applied: bool,
     /// Every declared user has its own password, and every other managed one is locked.
     pub are_logins_in_force: bool,
+    /// A sync has ended since the operator started, well or not.
+    pub has_tried: bool,
     /// Why the last sync broke off.
     pub failure: Option<String>,
     pub problems: Vec<Problem>,
@@ -49,6 +51,7 @@ pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> Ac
         is_applied: refused
             .map_or(stored.applied_accounts.as_ref() == Some(&digest), |refused| refused.problems.is_empty()),
         are_logins_in_force: accounts.untouched.is_empty() && refused.is_some_and(|refused| !refused.includes_a_login),
+        has_tried: progress.outcome.is_some(),
         wanted: Some((accounts, digest)),
         failure,
         problems,

@@ -24,6 +24,8 @@ pub struct BackupFacts<'a> {
     pub latest: Vec<BackupStatus>,
     /// The last run failed, or found the logs before it damaged.
     pub problem: Option<Problem>,
+    /// The stored status has all of this, so no Job is needed to remember it.
+    pub is_recorded: bool,
 }
 
 /// One backup Job.
@@ -80,10 +82,11 @@ pub fn of<'a>(
 
     let jobs = children.jobs.values().map(|job| &**job).filter(|job| is_component(*job, BACKUP));
     let runs = jobs.map(|job| run(job, children, cluster.now)).collect();
-    let mut facts = BackupFacts { runs, location, latest, problem: None };
+    let mut facts = BackupFacts { runs, location, latest, problem: None, is_recorded: false };
     // A report goes with its Job, and deleting that mends nothing. So the status keeps it until the next good backup.
     let noted = stored.backup_problem.clone().filter(|_| stored.last_backup == facts.last());
     facts.problem = failure(&facts).or(noted).or_else(|| unsound_logs(&reports, facts.last()));
+    facts.is_recorded = facts.latest == stored.backups && facts.problem == stored.backup_problem;
     facts
 }
 

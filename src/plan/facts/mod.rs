@@ -79,22 +79,21 @@ impl<'a> Facts<'a> {
 
     fn observe(&self, may_hibernate: bool) -> Observed {
         let (children, cluster) = (&self.snapshot.children, &self.cluster);
-        let size = cluster.trusted_record().map_or(0, |record| record.size);
-        let has_open_primary =
-            cluster.trusted_record().and_then(|record| cluster.leader(record)).is_some_and(|state| state.open);
+        let record = cluster.trusted_record();
+        let size = record.map_or(0, |record| record.size);
         Observed {
             is_deleted: is_deleted(&*self.snapshot.database),
             may_hibernate,
             is_stopped: hibernation::is_stopped(children),
             has_members: children.stateful_set().is_some() || cluster.record.is_some(),
             is_restoring: self.restore.is_under_way(),
-            was_complete: cluster.trusted_record().is_some_and(Record::was_complete),
+            was_complete: record.is_some_and(Record::was_complete),
             has_had_accounts: self.stored.applied_accounts.is_some() || self.accounts.applied_digest().is_some(),
             has_other_size: size != cluster.replicas || cluster.members.len() != usize::from(size),
             has_outdated_pods: cluster.members.values().any(|member| member.outdated)
                 || cluster.configurations().any(|configuration| configuration.awaits_primary),
             is_degraded: cluster.is_degraded(),
-            is_awake: (has_open_primary && self.is_primary_routed())
+            is_awake: (cluster.open_primary().is_some() && self.is_primary_routed())
                 || hibernation::has_had_time(children, cluster.now),
         }
     }

@@ -15,10 +15,6 @@ pub const BINDING_GRACE: i64 = 45;
 /// Why a container waits when CRI-O refuses an image name that has no registry in it.
 const IMAGE_NAME_REFUSED: &str = "ImageInspectError";
 
-fn trouble(reason: Reason, message: String) -> Option<Problem> {
-    Some(Problem { reason, message })
-}
-
 /// What keeps a pod from running, if that won't pass by itself.
 pub fn of(pod: &Pod, children: &Children, now: DateTime<Utc>) -> Option<Problem> {
     let (name, status) = (pod.name_any(), pod.status.as_ref()?);
@@ -49,17 +45,17 @@ pub fn of(pod: &Pod, children: &Children, now: DateTime<Utc>) -> Option<Problem>
             let class = claim.spec.as_ref()?.storage_class_name.as_deref().unwrap_or("(none is the default)");
             let claim = claim.name_any();
             let cure = "check storageClassName and storageSize, and the claim's events";
-            trouble(
+            Some(Problem::new(
                 Reason::ClaimUnbound,
                 format!("the claim {claim} gets no volume from the storage class {class}; {cure}"),
-            )
+            ))
         }
         None => {
             let cure = "lower spec.resources.requests, check spec.pod, or add or uncordon a node";
-            trouble(
+            Some(Problem::new(
                 Reason::Unschedulable,
                 format!("the pod {name} fits no node; {cure}. The scheduler says: {}", complaint?),
-            )
+            ))
         }
     }
 }
@@ -73,7 +69,7 @@ pub fn is_image_name_refused(pod: &Pod) -> bool {
 fn of_container(pod: &str, container: &ContainerStatus) -> Option<Problem> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
-        IMAGE_NAME_REFUSED => trouble(
+        IMAGE_NAME_REFUSED => Some(Problem::new(
             Reason::ImageUnavailable,
             format!(
                 "the node of the pod {pod} refuses the image {}; begin its name with its registry, such as docker.io/, \
@@ -81,19 +77,19 @@ fn of_container(pod: &str, container: &ContainerStatus) -> Option<Problem> {
                 container.image,
                 waiting.message.as_deref().unwrap_or(IMAGE_NAME_REFUSED)
             ),
-        ),
+        )),
         "ErrImagePull"
         | "ImagePullBackOff"
         | "InvalidImageName"
         | "ErrImageNeverPull"
         | "RegistryUnavailable"
-        | "SignatureValidationFailed" => trouble(
+        | "SignatureValidationFailed" => Some(Problem::new(
             Reason::ImageUnavailable,
             format!(
                 "the pod {pod} can't pull the image {}; check spec.version, spec.image and spec.imagePullSecrets",
                 container.image
             ),
-        ),
+        )),
         "CrashLoopBackOff" if container.restart_count < 2 => None,
         "CrashLoopBackOff" | "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
             let last = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
@@ -105,10 +101,10 @@ fn of_container(pod: &str, container: &ContainerStatus) -> Option<Problem> {
                 .or(waiting.message.clone());
             let said = said.unwrap_or_default();
             let cure = "see its log, and check spec.image and spec.resources";
-            trouble(
+            Some(Problem::new(
                 Reason::ContainerFailing,
                 format!("the container {} of the pod {pod} fails; {cure}: {said}", container.name),
-            )
+            ))
         }
         _ => None,
     }

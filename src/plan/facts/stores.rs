@@ -18,6 +18,13 @@ pub struct StoreFacts {
     pub problem: Option<Problem>,
 }
 
+impl StoreFacts {
+    /// Whether a Job would find in the Secret what the spec asks for, and above all its key.
+    pub fn is_ready(&self) -> bool {
+        self.wanted.is_some() && self.in_force == self.wanted
+    }
+}
+
 pub fn of(desired: &Desired, children: &Children, referenced: &Referenced, cluster: &Cluster) -> StoreFacts {
     let wanted = desired.backup.get().map_or(Ok(None), |backup| destination(referenced, cluster, &backup.spec));
     let in_force =

@@ -22,7 +22,9 @@ pub fn plan(desired: &Desired, children: &Children, cluster: &Cluster, accounts:
 
 fn sync(children: &Children, cluster: &Cluster, facts: &AccountFacts) -> Option<Step> {
     let record = cluster.trusted_record().filter(|_| facts.is_sync_due)?;
-    cluster.leader(record).filter(|leader| (leader.open || cluster.is_restore_staged()) && !leader.is_stalled())?;
+    cluster
+        .acting_primary(record)
+        .filter(|acting| (acting.open || cluster.is_restore_staged()) && !acting.is_stalled())?;
     let primary = address(children.pod(record.primary_ordinal()?)?)?;
     let (accounts, digest) = facts.wanted.clone()?;
     Some(Step::SyncAccounts { primary, accounts, digest })

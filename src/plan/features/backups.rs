@@ -1,24 +1,45 @@
 //! Keeps the backup CronJob and its claim, and clears away Jobs that would block it.
 
-use super::{scratch, unscheduled_backup};
-use crate::api::{DesiredBackup, Field, Problem};
-use crate::manifests::claims;
-use crate::manifests::cron_job::{self, BackupPod};
-use crate::plan::drift::converge;
-use crate::plan::facts::backups::Run;
-use crate::plan::facts::claims::{grow, other_class, refuse_shrinking};
-use crate::plan::step::Contribution;
-use crate::plan::{Children, Facts, Snapshot, Step};
+use k8s_openapi::api::storage::v1::StorageClass;
 
-pub fn plan(facts: &Facts) -> Contribution {
-    let spent = facts.backups.runs.iter().filter(|run| is_spent(run, facts)).map(|run| Step::delete(run.job));
-    let schedule = match &facts.snapshot.desired.backup {
-        Field::Set(backup) => schedule(facts, backup),
-        Field::Unset => unschedule(facts),
+use super::{scratch, unscheduled_backup};
+use crate::api::{Desired, DesiredBackup, Field, Problem};
+use crate::manifests::cron_job::{self, BackupPod};
+use crate::manifests::{AgentImage, claims};
+use crate::plan::drift::converge;
+use crate::plan::facts::backups::BackupFacts;
+use crate::plan::facts::claims::{grow, other_class, refuse_shrinking};
+use crate::plan::facts::template::Template;
+use crate::plan::replication::Cluster;
+use crate::plan::step::Contribution;
+use crate::plan::{ByName, Children, Step};
+
+/// What the other features have settled that a backup's Job depends on.
+pub struct Prerequisites<'a> {
+    pub template: Option<&'a Template>,
+    pub agent_image: &'a AgentImage,
+    pub storage_classes: &'a ByName<StorageClass>,
+    pub is_store_ready: bool,
+    pub has_tried_accounts: bool,
+    pub is_asleep: bool,
+}
+
+pub fn plan(
+    desired: &Desired,
+    children: &Children,
+    cluster: &Cluster,
+    backups: &BackupFacts,
+    given: &Prerequisites,
+) -> Contribution {
+    // A Job that a sidecar keeps running would keep the next from starting, so it goes once the status has its result.
+    let spent = backups.runs.iter().filter(|run| backups.is_recorded && run.end.is_some_and(|end| end.lingers));
+    let schedule = match &desired.backup {
+        Field::Set(backup) => schedule(desired, backup, children, cluster, backups, given),
+        Field::Unset => unschedule(desired, children, backups),
         Field::Refused => Contribution::default(),
     };
-    let mut contribution: Contribution = [Contribution::of_steps(spent), schedule].into_iter().collect();
-    let Snapshot { desired, children, .. } = facts.snapshot;
+    let deletions = Contribution::of_steps(spent.map(|run| Step::delete(run.job)));
+    let mut contribution: Contribution = [deletions, schedule].into_iter().collect();
     contribution.problems.extend(desired.backup.get().and_then(|backup| refuse_other_class(children, backup)));
     contribution
 }
@@ -30,29 +51,24 @@ fn refuse_other_class(children: &Children, backup: &DesiredBackup) -> Option<Pro
     Some(Problem::invalid("backup.volume.storageClassName", format!("{problem}; {cure}")))
 }
 
-/// A Job that a sidecar keeps running would keep the next from starting, so it goes once the status has its result.
-fn is_spent(run: &Run, facts: &Facts) -> bool {
-    let (backups, stored) = (&facts.backups, &facts.stored);
-    run.end.is_some_and(|end| end.lingers)
-        && backups.latest == stored.backups
-        && backups.problem == stored.backup_problem
-}
-
-fn unschedule(facts: &Facts) -> Contribution {
-    let Snapshot { desired, children, .. } = facts.snapshot;
+fn unschedule(desired: &Desired, children: &Children, backups: &BackupFacts) -> Contribution {
     let cron_job = children.cron_jobs.get(&desired.names.backup()).and_then(|cron_job| Step::delete(&**cron_job));
-    Contribution::of_steps(unscheduled_backup::jobs(&facts.backups, &desired.uid).map(Step::delete).chain([cron_job]))
+    Contribution::of_steps(unscheduled_backup::jobs(backups, &desired.uid).map(Step::delete).chain([cron_job]))
 }
 
-fn schedule(facts: &Facts, backup: &DesiredBackup) -> Contribution {
-    let Snapshot { desired, children, storage_classes, agent_image, .. } = facts.snapshot;
-    let has_data = facts.cluster.trusted_record().is_some_and(|record| !record.is_creating());
-    // A Job must find in the Secret what the spec asks for, and above all its key.
-    let is_store_ready = facts.stores.wanted.is_some() && facts.stores.in_force == facts.stores.wanted;
-    let Some(template) = facts.template.as_ref().filter(|_| has_data && is_store_ready) else {
+fn schedule(
+    desired: &Desired,
+    backup: &DesiredBackup,
+    children: &Children,
+    cluster: &Cluster,
+    backups: &BackupFacts,
+    given: &Prerequisites,
+) -> Contribution {
+    let has_data = cluster.trusted_record().is_some_and(|record| !record.is_creating());
+    let Some(template) = given.template.filter(|_| has_data && given.is_store_ready) else {
         return Contribution::default();
     };
-    let data_bytes = facts.cluster.settings.storage_bytes;
+    let data_bytes = cluster.settings.storage_bytes;
     let mut contribution = Contribution::default();
     match (children.claims.get(&desired.names.backup()), backup.size) {
         _ if backup.spec.s3.is_some() => {}
@@ -67,13 +83,14 @@ fn schedule(facts: &Facts, backup: &DesiredBackup) -> Contribution {
             return Contribution::of_steps([Some(Step::create(&claim))]);
         }
     }
-    let scratch = scratch::choose(desired.storage_class.as_deref(), storage_classes);
-    let pod = BackupPod { desired, backup, members: &template.settings, agent: agent_image, data_bytes, scratch };
-    let is_suspended = backup.spec.suspend || facts.is_asleep();
+    let scratch = scratch::choose(desired.storage_class.as_deref(), given.storage_classes);
+    let pod = BackupPod { desired, backup, members: &template.settings, agent: given.agent_image, data_bytes, scratch };
+    let is_suspended = backup.spec.suspend || given.is_asleep;
     match converge(cron_job::render(&pod, is_suspended), &children.cron_jobs) {
         Some(write) => contribution.steps.push(write),
-        None if is_suspended => {}
-        None => contribution.steps.extend(unscheduled_backup::steps(facts, &pod)),
+        // A backup from before the users exist would be of little use.
+        None if is_suspended || !given.has_tried_accounts => {}
+        None => contribution.steps.extend(unscheduled_backup::steps(children, cluster, backups, &pod)),
     }
     contribution
 }

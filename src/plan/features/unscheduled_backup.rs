@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::api::names::{RENDERED_ANNOTATION, UNSCHEDULED_ANNOTATION};
 use crate::manifests::cron_job::{self, BackupPod};
 use crate::plan::facts::backups::BackupFacts;
-use crate::plan::{Facts, Snapshot, Step};
+use crate::plan::replication::Cluster;
+use crate::plan::{Children, Step};
 use crate::protocol::MemberState;
 use crate::util::{short_hash, truncate};
 
@@ -41,18 +42,18 @@ impl Attempt {
 }
 
 /// The CronJob must be in force, and not suspended.
-pub fn steps(facts: &Facts, pod: &BackupPod) -> Vec<Step> {
-    let Snapshot { desired, children, now, .. } = facts.snapshot;
-    let need = settled_primary(facts).and_then(|primary| need(&facts.backups, primary, pod.backup.spec.s3.is_some()));
+pub fn steps(children: &Children, cluster: &Cluster, backups: &BackupFacts, pod: &BackupPod) -> Vec<Step> {
+    let (desired, now) = (pod.desired, cluster.now);
+    let need = settled_primary(cluster).and_then(|primary| need(backups, primary, pod.backup.spec.s3.is_some()));
     let (Some(need), Some(live)) = (need, children.cron_jobs.get(&desired.names.backup())) else { return Vec::new() };
     // Whoever changes the store or the Job may have mended the cause of a failure, and needn't wait.
-    let store = (children.store_secret().map(|secret| secret.resource_version()), &facts.backups.location);
+    let store = (children.store_secret().map(|secret| secret.resource_version()), &backups.location);
     let setup = short_hash(json!([live.annotations().get(RENDERED_ANNOTATION), store, need == Need::Gap]).to_string());
-    let last_end = facts.backups.last_end();
+    let last_end = backups.last_end();
     let note = live.annotations().get(UNSCHEDULED_ANNOTATION);
     let last = note.and_then(|note| serde_json::from_str::<Attempt>(note).ok());
-    let last = last.filter(|last| last.setup == setup && *now < last.began + FORGOTTEN_AFTER);
-    if last.as_ref().is_some_and(|last| *now < last.began.max(last_end.unwrap_or(last.began)) + last.pause()) {
+    let last = last.filter(|last| last.setup == setup && now < last.began + FORGOTTEN_AFTER);
+    if last.as_ref().is_some_and(|last| now < last.began.max(last_end.unwrap_or(last.began)) + last.pause()) {
         return Vec::new();
     }
 
@@ -60,10 +61,10 @@ pub fn steps(facts: &Facts, pod: &BackupPod) -> Vec<Step> {
     let name =
         format!("{}-{}", live.name_any(), truncate(&short_hash(json!([live.uid(), note, setup]).to_string()), 8));
     let job = cron_job::job(pod, &name, need == Need::Gap);
-    let attempt = Attempt { began: *now, retries: last.map_or(0, |last| last.retries.saturating_add(1)), setup };
+    let attempt = Attempt { began: now, retries: last.map_or(0, |last| last.retries.saturating_add(1)), setup };
     let patch = json!({"metadata": {"annotations": {UNSCHEDULED_ANNOTATION: json!(attempt).to_string()}}});
     // An ended Job keeps its scratch volume.
-    let earlier = jobs(&facts.backups, &desired.uid).filter(|job| job.name_any() != name);
+    let earlier = jobs(backups, &desired.uid).filter(|job| job.name_any() != name);
     [Step::create(&job), Step::patch(&**live, patch)].into_iter().chain(earlier.filter_map(Step::delete)).collect()
 }
 
@@ -76,13 +77,11 @@ pub fn jobs<'a>(backups: &'a BackupFacts, uid: &'a str) -> impl Iterator<Item = 
         .filter(move |job| job.owner_references().iter().any(|owner| owner.uid == uid))
 }
 
-/// A change of primary would fail the backup, and one from before the users exist would be of little use.
-fn settled_primary<'a>(facts: &'a Facts) -> Option<&'a MemberState> {
-    let cluster = &facts.cluster;
-    let record = cluster.trusted_record().filter(|record| record.was_complete() && record.change.is_none())?;
-    let is_settled =
-        !cluster.members.values().any(|member| member.outdated) && facts.snapshot.accounts.outcome.is_some();
-    cluster.leader(record).filter(|leader| is_settled && leader.open && !leader.is_stalled())
+/// A change of primary would fail the backup.
+fn settled_primary(cluster: &Cluster) -> Option<&MemberState> {
+    let is_settled = cluster.trusted_record().is_some_and(|record| record.was_complete() && record.change.is_none())
+        && !cluster.members.values().any(|member| member.outdated);
+    cluster.open_primary().filter(|primary| is_settled && !primary.is_stalled())
 }
 
 fn need(backups: &BackupFacts, primary: &MemberState, archives_logs: bool) -> Option<Need> {

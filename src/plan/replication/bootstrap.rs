@@ -62,7 +62,7 @@ pub fn without_record(cluster: &Cluster) -> Decision {
 
 /// Ends the initialisation once the primary has committed, or starts it again if the primary's volume was replaced.
 pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
-    if cluster.leader(record).is_some_and(|leader| leader.marker.is_some()) {
+    if cluster.acting_primary(record).is_some_and(|acting| acting.marker.is_some()) {
         return Decision::Write(revise(record, |next| next.mode = Mode::Serving));
     }
     // The primary may have carried out an earlier record, which was lost before anybody had reported it.

@@ -92,8 +92,13 @@ impl Cluster {
     }
 
     /// The primary, if it answers and has taken up its role.
-    pub fn leader(&self, record: &Record) -> Option<&MemberState> {
+    pub fn acting_primary(&self, record: &Record) -> Option<&MemberState> {
         self.answering_voter(record, record.primary?).filter(|state| state.leads(record))
+    }
+
+    /// The acting primary of the trusted record, if it admits clients.
+    pub fn open_primary(&self) -> Option<&MemberState> {
+        self.acting_primary(self.trusted_record()?).filter(|primary| primary.open)
     }
 
     /// Whether the pod's member is a voter that serves in its role.
@@ -119,7 +124,7 @@ impl Cluster {
         self.trusted_record().is_some_and(|record| {
             ordinal >= self.replicas
                 && record.size == self.replicas
-                && self.leader(record).is_some()
+                && self.acting_primary(record).is_some()
                 && !record.voters.values().any(|voting| *voting == ordinal)
                 && !self.is_foreign(record, ordinal)
         })
@@ -153,13 +158,12 @@ impl Cluster {
     /// Whether the restored server runs, and is still closed to clients.
     pub fn is_restore_staged(&self) -> bool {
         let record = self.trusted_record().filter(|record| record.is_creating() && record.origin == Origin::Restore);
-        record.and_then(|record| self.leader(record)).is_some_and(|leader| leader.marker.is_some())
+        record.and_then(|record| self.acting_primary(record)).is_some_and(|primary| primary.marker.is_some())
     }
 
     /// For a hibernation. The primary closes first, so that no commit is left waiting for a replica that has stopped.
     pub fn may_stop_all(&self) -> bool {
-        let leader = self.trusted_record().and_then(|record| self.leader(record));
-        self.settings.hibernating && leader.is_none_or(|leader| !leader.open)
+        self.settings.hibernating && self.open_primary().is_none()
     }
 
     pub(super) fn answering_voter(&self, record: &Record, id: MemberId) -> Option<&MemberState> {

@@ -43,8 +43,8 @@ fn decide_unless_suspended(cluster: &Cluster) -> Decision {
     if !is_held || !matches!(decision, Decision::Write(_)) {
         return decision;
     }
-    let works = |leader: &MemberState| leader.server == ServerState::Running && !leader.is_stalled();
-    let has_primary = record.and_then(|record| cluster.leader(record)).is_some_and(works);
+    let works = |acting: &MemberState| acting.server == ServerState::Running && !acting.is_stalled();
+    let has_primary = record.and_then(|record| cluster.acting_primary(record)).is_some_and(works);
     if has_primary { Decision::Keep } else { Decision::Wait(Blocked::Suspended) }
 }
 
@@ -70,21 +70,21 @@ fn decide_freely(cluster: &Cluster) -> Decision {
 }
 
 fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decision {
-    let leader = cluster.leader(record);
+    let acting = cluster.acting_primary(record);
     // Only a primary that answers can be told. Lowering `acks` for a dead one would give up its failover.
-    if let Some(adjusted) = leader.and_then(|leader| quorum::adjust(cluster, record, leader)) {
+    if let Some(adjusted) = acting.and_then(|acting| quorum::adjust(cluster, record, acting)) {
         return Decision::Write(adjusted);
     }
     if let Some(cause) = failover::suspicion(cluster, record, primary) {
         return failover::begin(cluster, record, primary, cause);
     }
-    let Some(leader) = leader else {
+    let Some(acting) = acting else {
         return Decision::Wait(Blocked::PrimaryStarting(record.primary_ordinal().unwrap_or_default()));
     };
-    if record.change.is_some() && leader.open {
+    if record.change.is_some() && acting.open {
         return Decision::Write(revise(record, |next| next.change = None));
     }
-    if let Some(next) = switchover::advance(cluster, record, leader) {
+    if let Some(next) = switchover::advance(cluster, record, acting) {
         return Decision::Write(next);
     }
     if record.size != cluster.replicas && quorum::is_complete(cluster, record) {

@@ -9,12 +9,12 @@ use super::revision::revise;
 use crate::api::Durability;
 use crate::protocol::{MemberState, Record, ServerState};
 
-pub fn adjust(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
+pub fn adjust(cluster: &Cluster, record: &Record, primary: &MemberState) -> Option<Record> {
     let wanted = revise(record, |next| {
-        add_new_members(cluster, leader, next);
+        add_new_members(cluster, primary, next);
         next.enforce.members.retain(|id| !cluster.is_gone(record, *id));
-        drop_scaled_away(cluster, record, leader, next);
-        next.enforce.acks = acks_to_enforce(cluster, record, leader, next);
+        drop_scaled_away(cluster, record, primary, next);
+        next.enforce.acks = acks_to_enforce(cluster, record, primary, next);
         next.acks = next.acks.min(next.enforce.acks);
     });
     if wanted.enforce != record.enforce {
@@ -22,10 +22,10 @@ pub fn adjust(cluster: &Cluster, record: &Record, leader: &MemberState) -> Optio
     }
     let holds_marker = |state: &&MemberState| state.marker >= Some(record.stamp());
     let is_proven =
-        holds_marker(&leader) && count(acknowledgers(cluster, record).filter(holds_marker)) >= record.enforce.acks;
+        holds_marker(&primary) && count(acknowledgers(cluster, record).filter(holds_marker)) >= record.enforce.acks;
     (!is_settled(record) && is_proven).then(|| {
         revise(record, |next| {
-            next.voters.retain(|id, _| *id == leader.id || record.enforce.members.contains(id));
+            next.voters.retain(|id, _| *id == primary.id || record.enforce.members.contains(id));
             next.acks = record.enforce.acks;
         })
     })
@@ -53,11 +53,11 @@ fn acknowledgers<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<
     cluster.answering_replicas(record).filter(|state| record.enforce.members.contains(&state.id))
 }
 
-fn add_new_members(cluster: &Cluster, leader: &MemberState, next: &mut Record) {
+fn add_new_members(cluster: &Cluster, primary: &MemberState, next: &mut Record) {
     for ordinal in 0..cluster.replicas {
         let Some(state) = cluster.answering(ordinal) else { continue };
         let has_our_data = state.has_data && state.server != ServerState::Building && belongs(state, next);
-        if state.id != leader.id
+        if state.id != primary.id
             && has_our_data
             && !next.rolled_back.contains(&state.id)
             && has_moved_on(state, next.epoch)
@@ -69,15 +69,15 @@ fn add_new_members(cluster: &Cluster, leader: &MemberState, next: &mut Record) {
 }
 
 /// Members that are scaled away go on acknowledging until those that stay can do without them.
-fn drop_scaled_away(cluster: &Cluster, record: &Record, leader: &MemberState, next: &mut Record) {
+fn drop_scaled_away(cluster: &Cluster, record: &Record, primary: &MemberState, next: &mut Record) {
     let stays = |id| !cluster.is_scaled_away(record, id);
     let staying = count(acknowledgers(cluster, record).filter(|state| stays(state.id) && follows(state, record)));
-    if stays(leader.id) && staying >= record.enforce.acks.min(cluster.replicas / 2) {
+    if stays(primary.id) && staying >= record.enforce.acks.min(cluster.replicas / 2) {
         next.enforce.members.retain(|id| stays(*id));
     }
 }
 
-fn acks_to_enforce(cluster: &Cluster, record: &Record, leader: &MemberState, next: &Record) -> u8 {
+fn acks_to_enforce(cluster: &Cluster, record: &Record, primary: &MemberState, next: &Record) -> u8 {
     let target = cluster.replicas / 2;
     let replicas = || acknowledgers(cluster, next).filter(|state| !state.leaving);
     // Raising it for a replica that is still catching up would stall every commit until it has.
@@ -92,7 +92,7 @@ fn acks_to_enforce(cluster: &Cluster, record: &Record, leader: &MemberState, nex
         return acks;
     }
     let can_acknowledge = |state: &&MemberState| {
-        let in_touch = if leader.is_stalled() { state.is_streaming() } else { !state.primary_silent };
+        let in_touch = if primary.is_stalled() { state.is_streaming() } else { !state.primary_silent };
         state.server == ServerState::Running && in_touch
     };
     acks.min(count(replicas().filter(can_acknowledge)))

@@ -52,7 +52,8 @@ fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
     if let Some(ordinal) = outdated(cluster).find(|ordinal| is_lost(cluster, *ordinal)) {
         return Ok(ordinal);
     }
-    let record = cluster.trusted_record().filter(|record| record.change.is_none() && cluster.leader(record).is_some());
+    let record =
+        cluster.trusted_record().filter(|record| record.change.is_none() && cluster.acting_primary(record).is_some());
     let record = record.ok_or(RolloutWait::Primary)?;
     idle_replica(cluster, record).map_or_else(|| next_that_serves(cluster, record), Ok)
 }

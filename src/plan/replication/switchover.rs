@@ -16,15 +16,15 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVING_TRIAL: Duration = Duration::from_secs(15);
 
 /// The record that begins, repeats or drops the trial, or that hands over.
-pub(super) fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) -> Option<Record> {
+pub(super) fn advance(cluster: &Cluster, record: &Record, primary: &MemberState) -> Option<Record> {
     let with_trial = |trial| Some(revise(record, |next| next.trial = trial));
-    let Some((candidates, cause)) = wanted(cluster, record, leader) else {
+    let Some((candidates, cause)) = wanted(cluster, record, primary) else {
         return record.trial.and_then(|_| with_trial(None));
     };
     if record.trial.is_none() {
         return with_trial(Some(cluster.now));
     }
-    let is_out_of_time = leader.leaving && trial_time(cluster, record) > Some(LEAVING_TRIAL);
+    let is_out_of_time = primary.leaving && trial_time(cluster, record) > Some(LEAVING_TRIAL);
     let has_passed = |state: &&MemberState| state.marker >= Some(record.stamp()) || is_out_of_time;
     // One whose own pod is still to be replaced would have to hand over again.
     let target = candidates.into_iter().filter(has_passed).min_by_key(|state| {
@@ -35,10 +35,10 @@ pub(super) fn advance(cluster: &Cluster, record: &Record, leader: &MemberState) 
     if cluster.answering_replicas(record).filter(has_passed).count() < record.enforce.acks.into() {
         return None;
     }
-    if is_overdue(cluster, record) && !leader.leaving {
+    if is_overdue(cluster, record) && !primary.leaving {
         return with_trial(Some(cluster.now));
     }
-    let cause = format!("{} handed over because {cause}", cluster.names.pod(record.voters[&leader.id]));
+    let cause = format!("{} handed over because {cause}", cluster.names.pod(record.voters[&primary.id]));
     let change = cluster.change(ChangeKind::Switchover, cause, Some(target.id));
     Some(revise(record, |next| (next.change, next.trial) = (Some(change), None)))
 }
@@ -56,7 +56,7 @@ pub fn is_overdue(cluster: &Cluster, record: &Record) -> bool {
 fn wanted<'a>(
     cluster: &'a Cluster,
     record: &'a Record,
-    leader: &MemberState,
+    primary: &MemberState,
 ) -> Option<(Vec<&'a MemberState>, &'static str)> {
     let fit = |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none();
     let candidates: Vec<_> = cluster.answering_replicas(record).filter(fit).collect();
@@ -67,7 +67,7 @@ fn wanted<'a>(
         return Some((vec![requested], "a person asked for it"));
     }
     let is_next = || rollout::is_primary_next(cluster, record);
-    let cause = cluster.unfit(record, leader).or_else(|| is_next().then_some("its pod is to be replaced"))?;
+    let cause = cluster.unfit(record, primary).or_else(|| is_next().then_some("its pod is to be replaced"))?;
     (!candidates.is_empty()).then_some((candidates, cause))
 }
 

@@ -27,7 +27,7 @@ pub fn observe(facts: &Facts, location: Option<&String>) -> (Option<Window>, Opt
             )),
         );
     }
-    let state = cluster.trusted_record().and_then(|record| cluster.leader(record)?.archive.as_ref());
+    let state = cluster.trusted_record().and_then(|record| cluster.acting_primary(record)?.archive.as_ref());
     let Some(state) = state
         .filter(|state| state.caught_up.is_some() || state.problem.is_some())
         .filter(|state| Some(&state.location) == location)

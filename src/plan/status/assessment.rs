@@ -162,9 +162,8 @@ fn unavailable(plan: &Plan) -> Option<Explanation> {
     if let Decision::Wait(blocked) = &plan.decision {
         return Some(diagnosis::of_blocked(blocked, &cluster.names));
     }
-    let record = cluster.trusted_record()?;
-    let pod = cluster.names.pod(record.primary_ordinal()?);
-    let message = if !cluster.leader(record).is_some_and(|leader| leader.open) {
+    let pod = cluster.names.pod(cluster.trusted_record()?.primary_ordinal()?);
+    let message = if cluster.open_primary().is_none() {
         format!("waiting for the first commit of {pod} to be acknowledged")
     } else if !plan.facts.is_primary_routed() {
         format!("waiting for the primary Service to lead to {pod}")

@@ -15,20 +15,19 @@ use crate::protocol::{Ordinal, ServerState};
 /// How long a member may be without a pod.
 const CREATION_GRACE: Duration = Duration::from_secs(20);
 
-fn trouble(reason: Reason, message: String) -> Option<Problem> {
-    Some(Problem { reason, message })
-}
-
 /// What keeps a member from serving, if that won't pass by itself.
 pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Option<Problem> {
     let (names, children) = (&cluster.names, &snapshot.children);
     let (name, claim) = (names.pod(ordinal), names.claim(ordinal));
     if cluster.trusted_record().is_some_and(|record| cluster.is_foreign(record, ordinal)) {
         let cure = format!("save what you need, then delete the claim {claim} and the pod {name}");
-        return trouble(Reason::ForeignData, format!("the claim {claim} holds data of another database; {cure}"));
+        return Some(Problem::new(
+            Reason::ForeignData,
+            format!("the claim {claim} holds data of another database; {cure}"),
+        ));
     }
     if let Some(state) = cluster.answering(ordinal) {
-        return trouble(Reason::MemberFailing, format!("{name}: {}", state.problem.as_ref()?));
+        return Some(Problem::new(Reason::MemberFailing, format!("{name}: {}", state.problem.as_ref()?)));
     }
     let Some(pod) = children.pod(ordinal) else {
         let set = children.stateful_set()?;
@@ -41,11 +40,11 @@ pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Op
             "the pod {name} is not being created; check spec.pod, and see the events of the StatefulSet {}",
             names.name
         );
-        return trouble(Reason::PodMissing, message).filter(|_| is_wanted && is_late);
+        return (is_wanted && is_late).then(|| Problem::new(Reason::PodMissing, message));
     };
     if snapshot.node_trouble(pod) == Some(NodeTrouble::NotReady) {
         let cure = "if it is lost for good, delete the Node, and the claim too if its volume was on that node";
-        return trouble(Reason::NodeNotReady, format!("the node of the pod {name} is not ready; {cure}"));
+        return Some(Problem::new(Reason::NodeNotReady, format!("the node of the pod {name} is not ready; {cure}")));
     }
     pod_trouble::of(pod, children, cluster.now)
 }

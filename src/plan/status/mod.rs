@@ -99,7 +99,7 @@ fn show_record(status: &mut DatabaseStatus, plan: &Plan, record: &Record) {
     status.replication = Some(record.clone());
     status.epoch = Some(record.epoch.0.into());
     status.primary_instance = record.primary_ordinal().map(|ordinal| cluster.names.pod(ordinal));
-    status.version = cluster.leader(record).map(|leader| leader.version.clone()).or(status.version.take());
+    status.version = cluster.acting_primary(record).map(|primary| primary.version.clone()).or(status.version.take());
 }
 
 fn show_election(status: &mut DatabaseStatus, now: DateTime<Utc>) {
