@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 /// As in a merge patch, null removes a key.
 pub fn merge(target: &mut Value, patch: &Value) {
     let Some(fields) = patch.as_object() else { return *target = patch.clone() };
-    fields.iter().for_each(|(key, value)| merge(&mut target[key], value));
-    if let Some(merged) = target.as_object_mut() {
-        merged.retain(|_, value| !value.is_null());
+    if !target.is_object() {
+        *target = json!({});
     }
+    fields.iter().for_each(|(key, value)| merge(&mut target[key], value));
+    target.as_object_mut().unwrap().retain(|_, value| !value.is_null());
 }
 
 /// Merges `patch` into `base`, or without one into the object of that name, if that exists.

@@ -88,6 +88,10 @@ fn starts_only_when_every_volume_has_been_seen() {
         cluster.record = None;
         (0..3).for_each(|ordinal| empty(cluster, ordinal));
     }
+    fn lose_record_and_delete(cluster: &mut Cluster, claims: std::ops::Range<u8>) {
+        cluster.record = None;
+        cluster.members.range_mut(claims).for_each(|(_, member)| member.claim_deleted = true);
+    }
     check(&[
         ("all are empty", 3, blank, "epoch 1 Some(#10), 0 of 1"),
         (
@@ -110,6 +114,27 @@ fn starts_only_when_every_volume_has_been_seen() {
         ),
         ("the record is lost", 3, |c| c.record = None, "epoch 3 None, 0 of 3"),
         ("the record is another Database's", 3, |c| c.uid = "new".into(), "epoch 3 None, 0 of 3"),
+        (
+            "the record is lost, and one claim is deleted",
+            3,
+            |c| lose_record_and_delete(c, 1..2),
+            "epoch 3 None, 0 of 3",
+        ),
+        (
+            "the record is lost, and all claims are deleted",
+            3,
+            |c| lose_record_and_delete(c, 0..3),
+            "epoch 3 None, 0 of 3",
+        ),
+        (
+            "the claims of an earlier Database are going",
+            3,
+            |c| {
+                c.uid = "new".into();
+                lose_record_and_delete(c, 0..3)
+            },
+            "Wait(Unseen([0, 1, 2]))",
+        ),
         (
             "the record and a volume are lost",
             3,

@@ -24,6 +24,10 @@ use scenario::Scenario;
 use search::{Simulator, search};
 use settle::NEEDED_A_PERSON;
 
+/// With glibc's allocator a seed takes a third longer.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How far the search for a broken rule goes.
 const SEEDS: u64 = 10_000;
 

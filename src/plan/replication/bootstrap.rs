@@ -82,10 +82,15 @@ pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Deci
 }
 
 fn see_all(cluster: &Cluster) -> Result<Seen<'_>, Blocked> {
+    // Claims that are going away may be left over from an earlier Database of this name. Where the data goes on, they
+    // aren't, and waiting would never end: such a claim stays until its pod is replaced, which needs a record.
+    let data_goes_on = cluster.members.values().any(|member| {
+        let stored = member.state.as_ref().and_then(|state| state.record.as_ref());
+        stored.is_some_and(|record| !member.claim_deleted || record.uid == cluster.uid)
+    });
     let (mut seen, mut unseen) = (Vec::new(), Vec::new());
     for (ordinal, member) in &cluster.members {
-        // What is going away may be left over from an earlier Database of this name.
-        match cluster.answering(*ordinal).filter(|state| !state.leaving && !member.claim_deleted) {
+        match cluster.answering(*ordinal).filter(|state| !state.leaving && (data_goes_on || !member.claim_deleted)) {
             Some(state) => seen.push((*ordinal, state)),
             None => unseen.push(*ordinal),
         }
