@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DynamicObject, ListParams, PartialObjectMeta, WatchEvent, WatchParams};
@@ -24,7 +24,7 @@ use super::client::{call, resource};
 use super::queue::Lane;
 use super::{Context, Error};
 use crate::api::names::{DATABASE_LABEL, MANAGED_BY_LABEL, Names, OPERATOR};
-use crate::plan::{ByName, Kind, NodeTrouble};
+use crate::plan::{ByName, Kind, NodeTrouble, utc};
 use crate::protocol::ROUTING_PAUSE;
 use crate::util::{Task, backoff, describe};
 
@@ -255,10 +255,13 @@ async fn storage_classes(context: Arc<Context>) {
 
 fn node_trouble(node: &Node) -> Option<NodeTrouble> {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True") {
-        return Some(NodeTrouble::NotReady);
-    }
-    node.spec.as_ref()?.unschedulable?.then_some(NodeTrouble::Cordoned)
+    let not_ready = conditions.find(|condition| condition.type_ == "Ready" && condition.status != "True");
+    let trouble = NodeTrouble {
+        is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
+        not_ready_since: not_ready
+            .map(|condition| condition.last_transition_time.as_ref().map(utc).unwrap_or_default()),
+    };
+    (trouble != NodeTrouble::default()).then_some(trouble)
 }
 
 /// News of a node takes effect a little late: a drain deletes the pod straight after the cordon, and its handover
@@ -277,7 +280,12 @@ async fn nodes(context: Arc<Context>) {
     let applying = async {
         while let Some((at, (name, trouble))) = news.recv().await {
             tokio::time::sleep_until(at).await;
-            context.queue.add_all(context.cache.set_node(&name, trouble));
+            let (affected, context) = (context.cache.set_node(&name, trouble), Arc::clone(&context));
+            context.queue.add_all(affected.clone());
+            // The node's grace ends without any news.
+            if !affected.is_empty() && trouble.is_some_and(|trouble| trouble.not_ready_since.is_some()) {
+                tokio::spawn(sleep(NodeTrouble::GRACE).map(move |()| context.queue.add_all(affected)));
+            }
         }
     };
     tokio::join!(watching, applying);

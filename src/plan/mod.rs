@@ -16,7 +16,7 @@ mod snapshot;
 mod status;
 mod step;
 
-pub use children::{ByName, Children, secret_text};
+pub use children::{ByName, Children, secret_text, utc};
 pub use facts::Facts;
 pub use planner::{Plan, plan, plan_for};
 pub use referenced::{Referenced, read_referenced, referenced_secrets};

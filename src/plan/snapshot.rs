@@ -40,8 +40,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn node_trouble(&self, pod: &Pod) -> Option<NodeTrouble> {
-        self.nodes.get(pod.spec.as_ref()?.node_name.as_ref()?).copied()
+    pub(super) fn node_trouble(&self, pod: &Pod) -> NodeTrouble {
+        let node = pod.spec.as_ref().and_then(|spec| self.nodes.get(spec.node_name.as_ref()?));
+        node.copied().unwrap_or_default()
     }
 }
 
@@ -64,10 +65,21 @@ pub struct Contact {
     pub silence: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NodeTrouble {
-    Cordoned,
-    NotReady,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct NodeTrouble {
+    pub is_cordoned: bool,
+    pub not_ready_since: Option<DateTime<Utc>>,
+}
+
+impl NodeTrouble {
+    pub const CORDONED: Self = Self { is_cordoned: true, not_ready_since: None };
+    /// How long a working primary stays on a node that is not ready. After an outage of the API server, Kubernetes marks
+    /// healthy nodes so for some seconds. It evicts their pods only after five minutes.
+    pub const GRACE: Duration = Duration::from_secs(60);
+
+    pub(super) fn has_outlasted_grace(&self, now: DateTime<Utc>) -> bool {
+        self.not_ready_since.is_some_and(|since| since + Self::GRACE <= now)
+    }
 }
 
 /// The stored certificates where they are good, and otherwise new ones.

@@ -109,7 +109,7 @@ fn each_change_gets_its_steps_and_no_others() {
             "a new record comes alone",
             |w| {
                 w.0.children.budgets.clear();
-                w.0.nodes.insert("node-0".into(), NodeTrouble::Cordoned);
+                w.0.nodes.insert("node-0".into(), NodeTrouble::CORDONED);
             },
             &[],
         ),

@@ -171,7 +171,7 @@ impl World {
         }
         snapshot.now = DateTime::UNIX_EPOCH + self.now;
         let cordoned = (0..PODS).filter(|pod| self.pods[*pod].until.cordoned > self.round);
-        let nodes = cordoned.map(|pod| (node(pod), NodeTrouble::Cordoned)).collect();
+        let nodes = cordoned.map(|pod| (node(pod), NodeTrouble::CORDONED)).collect();
         let mut has_news = known != *versions || std::mem::replace(&mut snapshot.nodes, nodes) != snapshot.nodes;
         for (ordinal, link) in (0 as Ordinal..).zip(links) {
             let Contact { state, connected, silence } = snapshot.agents.entry(ordinal).or_default();

@@ -8,9 +8,9 @@ use super::{claims, pod_trouble, requests, restore};
 use crate::api::DatabaseStatus;
 use crate::api::extensions::libraries_to_preload;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
+use crate::plan::Snapshot;
 use crate::plan::children::{is_deleted, is_older, is_ready, readiness};
 use crate::plan::replication::{Cluster, Member};
-use crate::plan::{NodeTrouble, Snapshot};
 use crate::protocol::{Capability, Configuration, MemberState, Ordinal, Parameters, Role, Settings, digest};
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
@@ -73,9 +73,11 @@ fn member(
     let unfit = pod.and_then(|pod| match snapshot.node_trouble(pod) {
         // A primary's own agent says when it is time.
         _ if is_deleted(pod) => (!leads).then_some("its pod was told to stop"),
-        Some(NodeTrouble::Cordoned) => Some("its node is cordoned"),
-        Some(NodeTrouble::NotReady) => Some("its node is not ready"),
-        None => None,
+        node if node.is_cordoned => Some("its node is cordoned"),
+        node if node.not_ready_since.is_some() && (!leads || node.has_outlasted_grace(now)) => {
+            Some("its node is not ready")
+        }
+        _ => None,
     });
     let state = contact.state.as_ref().filter(|_| contact.connected);
     let configuration = state.and_then(|state| state.configuration.as_ref());

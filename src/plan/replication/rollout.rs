@@ -55,7 +55,8 @@ fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
     let record =
         cluster.trusted_record().filter(|record| record.change.is_none() && cluster.acting_primary(record).is_some());
     let record = record.ok_or(RolloutWait::Primary)?;
-    idle_replica(cluster, record).map_or_else(|| next_that_serves(cluster, record), Ok)
+    let at_once = holder_of_spent_claim(cluster, record).or_else(|| idle_replica(cluster, record));
+    at_once.map_or_else(|| next_that_serves(cluster, record), Ok)
 }
 
 fn outdated(cluster: &Cluster) -> impl Iterator<Item = Ordinal> {
@@ -68,6 +69,16 @@ fn is_lost(cluster: &Cluster, ordinal: Ordinal) -> bool {
     let new_ones_run = cluster.members.iter().all(|(ordinal, member)| member.outdated || !is_down(cluster, *ordinal));
     let member = &cluster.members[&ordinal];
     is_down(cluster, ordinal) && !member.pod_going && (new_ones_run || member.pod_stuck)
+}
+
+/// Scaling down and straight up again leaves a pod on a deleted claim, which no member can use and which goes only
+/// with that pod. No commit rests on it, since it doesn't vote.
+fn holder_of_spent_claim(cluster: &Cluster, record: &Record) -> Option<Ordinal> {
+    (0..cluster.replicas).find(|ordinal| {
+        let member = &cluster.members[ordinal];
+        let votes = record.voters.values().any(|voting| voting == ordinal);
+        member.claim_deleted && !member.pod_going && !votes && !cluster.is_foreign(record, *ordinal)
+    })
 }
 
 /// A replica that runs and doesn't serve may be waiting for this very change, and replacing it takes nothing away.
@@ -95,10 +106,12 @@ fn next_that_serves(cluster: &Cluster, record: &Record) -> Result<Ordinal, Rollo
     let losing_claim =
         (0..cluster.replicas).filter(|ordinal| record.acks > 0 && cluster.members[ordinal].claim_deleted);
     let primary = record.primary_ordinal();
+    let is_routing_busy = cluster.members.values().any(|member| member.just_ready);
     match outdated(cluster).chain(losing_claim).max_by_key(|ordinal| (Some(*ordinal) != primary, *ordinal)) {
         None => Err(RolloutWait::NothingToReplace),
         Some(_) if record.acks != cluster.replicas / 2 => Err(RolloutWait::Copies),
-        next if next == primary && cluster.members.values().any(|member| member.just_ready) => {
+        // Only a rollout is looked at again when this wait ends. For a deleted claim alone, the Database is at rest.
+        Some(ordinal) if Some(ordinal) == primary && cluster.members[&ordinal].outdated && is_routing_busy => {
             Err(RolloutWait::Routing)
         }
         Some(ordinal) => Ok(ordinal),

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::conditions::Explanation;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, Names};
 use crate::api::{BlockedStatus, Problem, Reason};
+use crate::plan::Snapshot;
 use crate::plan::children::is_older;
 use crate::plan::facts::pod_trouble::{self, BINDING_GRACE};
 use crate::plan::replication::rollout::RolloutWait;
 use crate::plan::replication::{Blocked, Cluster};
-use crate::plan::{NodeTrouble, Snapshot};
 use crate::protocol::{Ordinal, ServerState};
 
 /// How long a member may be without a pod.
@@ -42,7 +42,7 @@ pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Op
         );
         return (is_wanted && is_late).then(|| Problem::new(Reason::PodMissing, message));
     };
-    if snapshot.node_trouble(pod) == Some(NodeTrouble::NotReady) {
+    if snapshot.node_trouble(pod).not_ready_since.is_some() {
         let cure = "if it is lost for good, delete the Node, and the claim too if its volume was on that node";
         return Some(Problem::new(Reason::NodeNotReady, format!("the node of the pod {name} is not ready; {cure}")));
     }
