@@ -133,6 +133,35 @@ fn delete_claim(world: &mut World, ordinal: u8) {
     put(&mut world.0.children.claims, &format!("data-db-{ordinal}"), json!({"metadata": {"deletionTimestamp": NOW}}));
 }
 
+/// The fourth member's claim was deleted when it was scaled away, and its pod is still there.
+fn scale_down_and_up(world: &mut World) {
+    add_member(world);
+    world.settle();
+    world.start_pod(3);
+    delete_claim(world, 3);
+}
+
+#[test]
+fn a_primary_leaves_a_node_that_is_not_ready_only_once_that_has_lasted() {
+    for (seconds, is_cordoned, hands_over) in
+        [(1, false, false), (59, false, false), (60, false, true), (1, true, true)]
+    {
+        let mut world = World::healthy(3);
+        let not_ready_since = Some(world.0.now - std::time::Duration::from_secs(seconds));
+        world.0.nodes.insert("node-0".into(), NodeTrouble { is_cordoned, not_ready_since });
+        assert_eq!(world.status().replication.unwrap().trial.is_some(), hands_over, "after {seconds} s");
+    }
+}
+
+#[test]
+fn a_primary_whose_claim_is_deleted_waits_for_nothing_that_ends_unnoticed() {
+    let mut world = World::healthy(3);
+    delete_claim(&mut world, 0);
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": NOW});
+    put(&mut world.0.children.pods, "db-1", json!({"status": {"conditions": [ready]}}));
+    assert!(world.status().replication.unwrap().trial.is_some());
+}
+
 #[test]
 fn only_what_is_safe_to_lose_is_deleted() {
     let table: &[(&str, u8, Change, &[&str])] = &[
@@ -149,6 +178,7 @@ fn only_what_is_safe_to_lose_is_deleted() {
         ("a lone member just restarts", 1, new_version, &["delete Pod db-0"]),
         ("a new operator image restarts nothing", 3, |w| w.0.agent_image.name = "operator:2".into(), &[]),
         ("a replica's deleted claim is let go", 3, |w| delete_claim(w, 1), &["delete Pod db-1"]),
+        ("a deleted claim that is wanted again is let go", 3, scale_down_and_up, &["delete Pod db-3"]),
         (
             "the only copy's deleted claim is held",
             1,

@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use database_operator::api::Engine::{self, Mysql};
 use database_operator::api::Truth;
+use database_operator::plan::NodeTrouble;
 use futures::future::join_all;
 use kube::ResourceExt;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
 
 use crate::common::faults::{aim, leading_node, subjects};
-use crate::common::kube::{OPERATOR, pods};
+use crate::common::kube::{OPERATOR, kubectl, pods};
 use crate::common::lab::{OUR_PROGRAM, SERVERS, Subject, lab, node_of, processes, service_address, signal};
 use crate::common::sql::Target;
 use crate::common::stranded::Stranded;
@@ -90,6 +91,24 @@ async fn a_primary_that_is_cut_off_with_an_operator_pod_ends_its_sessions() {
         let ledgers: Vec<_> = trials.into_iter().map(|(subject, .., ledger)| (subject, ledger)).collect();
         join_all(ledgers.into_iter().map(|(subject, ledger)| subject.verify(ledger))).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_primary_leaves_a_node_that_stays_not_ready() {
+    let subjects = subjects("unready", 3).await;
+    let node = aim(&subjects, None, false).await;
+    let trials =
+        join_all(subjects.iter().map(async |subject| (subject, subject.db.status().await, subject.ledger().await)))
+            .await;
+    lab(&format!("cut {node} api")).await;
+    kubectl(&format!("wait node/node-{node} --for condition=Ready=Unknown --timeout 90s")).await;
+    tokio::time::sleep(NodeTrouble::GRACE / 2).await;
+    for (subject, before, _) in &trials {
+        assert_eq!(subject.db.status().await.epoch, before.epoch, "the node may only be flapping");
+    }
+    join_all(trials.iter().map(|(subject, before, _)| subject.await_successor(before))).await;
+    lab(&format!("heal {node}")).await;
+    join_all(trials.into_iter().map(|(subject, _, ledger)| subject.verify(ledger))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
