@@ -55,10 +55,11 @@ pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
     // An election's grace ends without any event.
     let is_electing = plan.decision == Decision::Wait(Blocked::Fencing);
     let soon = is_electing.then_some((Duration::from_millis(250), Lane::Urgent));
+    // So does the grace of a node that is not ready.
+    let has_unready_node = snapshot.nodes.values().any(|node| node.not_ready_since.is_some());
+    let longest = if has_unready_node { Duration::from_secs(5) } else { RECHECK }.min(context.options.resync());
     match carry_out(context, &writer, &snapshot, &plan).await {
-        Ok(status) => {
-            Ok(soon.or(Some((plan::patience(&status).min(context.options.resync()).min(RECHECK), Lane::Routine))))
-        }
+        Ok(status) => Ok(soon.or(Some((plan::patience(&status).min(longest), Lane::Routine)))),
         Err(Error::Deferred) if is_electing => Ok(soon),
         Err(error) => Err(error),
     }

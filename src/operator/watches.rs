@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DynamicObject, ListParams, PartialObjectMeta, WatchEvent, WatchParams};
@@ -280,12 +280,7 @@ async fn nodes(context: Arc<Context>) {
     let applying = async {
         while let Some((at, (name, trouble))) = news.recv().await {
             tokio::time::sleep_until(at).await;
-            let (affected, context) = (context.cache.set_node(&name, trouble), Arc::clone(&context));
-            context.queue.add_all(affected.clone());
-            // The node's grace ends without any news.
-            if !affected.is_empty() && trouble.is_some_and(|trouble| trouble.not_ready_since.is_some()) {
-                tokio::spawn(sleep(NodeTrouble::GRACE).map(move |()| context.queue.add_all(affected)));
-            }
+            context.queue.add_all(context.cache.set_node(&name, trouble));
         }
     };
     tokio::join!(watching, applying);

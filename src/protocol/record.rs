@@ -233,6 +233,11 @@ impl Record {
         self.size > 0
     }
 
+    /// Whether a voter is, or was, on that pod.
+    pub fn votes_from(&self, ordinal: Ordinal) -> bool {
+        self.voters.values().any(|voting| *voting == ordinal)
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, revision: self.revision }
     }

@@ -4,12 +4,12 @@ use database_operator::api::names::Names;
 use database_operator::api::{DeletionPolicy, Problem};
 use database_operator::engine::accounts::Refused;
 use database_operator::plan::finalize::{self, Remains};
-use database_operator::plan::{self, NodeTrouble};
-use database_operator::protocol::{Role, ServerState};
+use database_operator::plan::{self, Contact, NodeTrouble};
+use database_operator::protocol::{MemberState, Record, Role, ServerState};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::world::{LONG_AGO, NOW, World, put};
+use crate::world::{LONG_AGO, NOW, World, put, record, serving};
 
 type Change = fn(&mut World);
 
@@ -133,6 +133,27 @@ fn delete_claim(world: &mut World, ordinal: u8) {
     put(&mut world.0.children.claims, &format!("data-db-{ordinal}"), json!({"metadata": {"deletionTimestamp": NOW}}));
 }
 
+fn scale_to_one(world: &mut World) {
+    let alone = Record { revision: 12, ..record(1) };
+    world.edit(json!({"spec": {"replicas": 1}, "status": {"replication": null}}));
+    world.edit(json!({"status": {"replication": alone}}));
+    *world.state(0) = serving(&alone, 0);
+}
+
+#[test]
+fn an_empty_volume_whose_claim_is_deleted_before_the_first_record_is_let_go() {
+    for (has_data, steps) in [(false, &["delete Pod db-0"][..]), (true, &[])] {
+        let mut world = World::new(3);
+        world.settle();
+        world.start_pod(0);
+        let state = MemberState { has_data, record: None, ..serving(&record(3), 0) };
+        world.0.agents.insert(0, Contact { state: Some(state), connected: true, ..Contact::default() });
+        delete_claim(&mut world, 0);
+        world.settle();
+        assert_eq!(world.steps(), steps);
+    }
+}
+
 /// The fourth member's claim was deleted when it was scaled away, and its pod is still there.
 fn scale_down_and_up(world: &mut World) {
     add_member(world);
@@ -189,6 +210,21 @@ fn only_what_is_safe_to_lose_is_deleted() {
             &[],
         ),
         ("a claim that is scaled away stays while it votes", 3, |w| w.edit(json!({"spec": {"replicas": 2}})), &[]),
+        (
+            "the claims that are scaled away go once they don't vote",
+            3,
+            scale_to_one,
+            &["delete PersistentVolumeClaim data-db-1", "delete PersistentVolumeClaim data-db-2"],
+        ),
+        (
+            "they stay while the remaining claim is deleted",
+            3,
+            |w| {
+                scale_to_one(w);
+                delete_claim(w, 0)
+            },
+            &[],
+        ),
         ("a former user's Secret goes", 3, |w| w.edit(json!({"spec": {"users": []}})), &["delete Secret db-user-app"]),
         (
             "a refused user's Secret stays",

@@ -124,12 +124,17 @@ impl World {
             Step::Delete { kind: Kind::PersistentVolumeClaim, name, .. } => {
                 note!(self, "the operator deletes the claim {name}");
                 self.counts.add("claims scaled away", 1);
-                self.volume(names.ordinal_of_claim(name).unwrap().into()).is_deleted = true;
-                let patch = json!({"metadata": {"deletionTimestamp": self.time()}});
-                self.api.put(Kind::PersistentVolumeClaim, name, &patch, false);
+                self.delete_claim(names.ordinal_of_claim(name).unwrap().into());
             }
             Step::Delete { .. } | Step::Send(_) | Step::SyncAccounts { .. } => unreachable!("{step:?}"),
         }
+    }
+
+    pub fn delete_claim(&mut self, number: usize) {
+        self.volume(number).is_deleted = true;
+        let (name, patch) =
+            (self.api.children.names.claim(number as Ordinal), json!({"metadata": {"deletionTimestamp": self.time()}}));
+        self.api.put(Kind::PersistentVolumeClaim, &name, &patch, false);
     }
 
     fn replace_pod(&mut self, number: usize) {

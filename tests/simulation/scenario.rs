@@ -79,6 +79,8 @@ pub enum Fault {
     StopPod,
     Cordon,
     LoseVolume,
+    /// A person does it, and the volume stays until its pod stops. Only stories use it, since it may rightly never heal.
+    DeleteClaim,
     /// The primary's volume is replaced by an older copy.
     RollBack,
     /// As many as it has rounds.

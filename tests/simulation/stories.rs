@@ -107,6 +107,19 @@ fn a_bad_change_stops_at_one_replica_although_another_restarts() {
 }
 
 #[test]
+fn every_deleted_claim_is_replaced_although_the_record_is_lost() {
+    let mut steps: Vec<Step> = (0..3).map(|pod| (Fault::DeleteClaim, pod, 0, 0)).collect();
+    steps.push((Fault::LoseStatus, 0, 0, 0));
+    assert_eq!(run(Engine::Postgresql, 3, &steps).get("pods replaced"), 3 * seeds());
+}
+
+#[test]
+fn an_only_replica_that_is_rebuilt_on_a_deleted_claim_acknowledges_again() {
+    let steps = [(Fault::Pause, 0, 30, 3), (Fault::DeleteClaim, 1, 0, 0), (Fault::FallOffLog, 1, 0, 25)];
+    assert!(run(Engine::Mysql, 2, &steps).get("clones") > seeds());
+}
+
+#[test]
 fn a_hibernation_stops_every_pod_and_a_pause_holds_up_a_failover() {
     assert_eq!(run(Engine::Mysql, 3, &[(Fault::Hibernate, 0, 40, 40)]).get("hibernations"), seeds());
     let scenario = story(Engine::Postgresql, 3, &[(Fault::Pause, 0, 80, 10), (Fault::CrashAgent, 0, 60, 40)], 0);

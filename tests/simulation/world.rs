@@ -358,6 +358,7 @@ impl World {
                 self.volume(number).is_deleted = is_deleted;
             }
             Fault::LoseVolume => {}
+            Fault::DeleteClaim => self.delete_claim(number),
             Fault::RollBack => self.roll_back(number),
             Fault::LogStrays => self.log_strays(number, rounds),
             Fault::Lag => pod.until.applying_nothing = until,

@@ -119,13 +119,15 @@ impl Cluster {
         state.is_some_and(|state| state.has_data && !belongs(state, record))
     }
 
-    /// Whether the pod is scaled away, and the others hold every commit without its claim.
+    /// Whether the pod is scaled away, and the others hold every commit on claims that will stay.
     pub fn is_spare(&self, ordinal: Ordinal) -> bool {
+        let is_losing_claim = |voting| self.members.get(voting).is_some_and(|member| member.claim_deleted);
         self.trusted_record().is_some_and(|record| {
             ordinal >= self.replicas
                 && record.size == self.replicas
                 && self.acting_primary(record).is_some()
-                && !record.voters.values().any(|voting| *voting == ordinal)
+                && !record.votes_from(ordinal)
+                && !record.voters.values().any(is_losing_claim)
                 && !self.is_foreign(record, ordinal)
         })
     }

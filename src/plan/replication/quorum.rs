@@ -55,9 +55,9 @@ fn acknowledgers<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<
 
 fn add_new_members(cluster: &Cluster, primary: &MemberState, next: &mut Record) {
     for ordinal in 0..cluster.replicas {
-        let Some(state) = cluster.answering(ordinal).filter(|_| !cluster.members[&ordinal].claim_deleted) else {
-            continue;
-        };
+        // A deleted claim gets no new voter, but one that is rebuilt there may be needed to acknowledge.
+        let may_vote = !cluster.members[&ordinal].claim_deleted || next.votes_from(ordinal);
+        let Some(state) = cluster.answering(ordinal).filter(|_| may_vote) else { continue };
         let has_our_data = state.has_data && state.server != ServerState::Building && belongs(state, next);
         if state.id != primary.id
             && has_our_data

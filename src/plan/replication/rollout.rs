@@ -49,7 +49,8 @@ fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
     if !cluster.may_replace_pods {
         return Err(RolloutWait::Template);
     }
-    if let Some(ordinal) = outdated(cluster).find(|ordinal| is_lost(cluster, *ordinal)) {
+    if let Some(ordinal) = outdated(cluster).find(|ordinal| is_lost(cluster, *ordinal)).or_else(|| false_start(cluster))
+    {
         return Ok(ordinal);
     }
     let record =
@@ -71,13 +72,24 @@ fn is_lost(cluster: &Cluster, ordinal: Ordinal) -> bool {
     is_down(cluster, ordinal) && !member.pod_going && (new_ones_run || member.pod_stuck)
 }
 
+/// The first record waits for a claim that a person has deleted, which goes only with its pod.
+fn false_start(cluster: &Cluster) -> Option<Ordinal> {
+    let is_empty = |ordinal| cluster.answering(ordinal).is_some_and(|state| !state.has_data && state.record.is_none());
+    let mut members = cluster.members.iter().filter(|_| cluster.record.is_none());
+    members
+        .find(|(ordinal, member)| member.claim_deleted && !member.pod_going && is_empty(**ordinal))
+        .map(|(ordinal, _)| *ordinal)
+}
+
 /// Scaling down and straight up again leaves a pod on a deleted claim, which no member can use and which goes only
 /// with that pod. No commit rests on it, since it doesn't vote.
 fn holder_of_spent_claim(cluster: &Cluster, record: &Record) -> Option<Ordinal> {
     (0..cluster.replicas).find(|ordinal| {
         let member = &cluster.members[ordinal];
-        let votes = record.voters.values().any(|voting| voting == ordinal);
-        member.claim_deleted && !member.pod_going && !votes && !cluster.is_foreign(record, *ordinal)
+        member.claim_deleted
+            && !member.pod_going
+            && !record.votes_from(*ordinal)
+            && !cluster.is_foreign(record, *ordinal)
     })
 }
 
