@@ -127,6 +127,15 @@ fn starts_only_when_every_volume_has_been_seen() {
             "epoch 3 None, 0 of 3",
         ),
         (
+            "the record is lost, and a member that is scaled away is about to stop",
+            3,
+            |c| {
+                c.replicas = 2;
+                lose_record_and_delete(c, 2..3)
+            },
+            "Wait(Unseen([2]))",
+        ),
+        (
             "the claims of an earlier Database are going",
             3,
             |c| {

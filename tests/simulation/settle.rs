@@ -67,7 +67,8 @@ impl World {
             let has_all = |log| self.history.holds(primary, log) && self.history.marker(log) == record.stamp();
             let is_staying = !pod.told_to_stop && !volume.is_deleted && pod.image == database.spec.image;
             let works = if state.leads(record) { !state.is_stalled() } else { state.is_streaming() };
-            let serves = works && state.open && !state.primary_silent;
+            let is_told = state.record.as_ref().is_some_and(|stored| stored.epoch == record.epoch);
+            let serves = works && is_told && state.open && !state.primary_silent;
             is_staying && serves && record.voters.contains_key(&volume.id) && volume.data.is_some_and(has_all)
         };
         self.operators[0].decision == Some(Decision::Keep)

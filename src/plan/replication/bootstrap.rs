@@ -82,15 +82,19 @@ pub fn initialise(cluster: &Cluster, record: &Record, primary: MemberId) -> Deci
 }
 
 fn see_all(cluster: &Cluster) -> Result<Seen<'_>, Blocked> {
-    // Claims that are going away may be left over from an earlier Database of this name. Where the data goes on, they
-    // aren't, and waiting would never end: such a claim stays until its pod is replaced, which needs a record.
+    // Deleted claims may be left over from an earlier Database of this name. Where the data goes on, they aren't.
     let data_goes_on = cluster.members.values().any(|member| {
         let stored = member.state.as_ref().and_then(|state| state.record.as_ref());
         stored.is_some_and(|record| !member.claim_deleted || record.uid == cluster.uid)
     });
     let (mut seen, mut unseen) = (Vec::new(), Vec::new());
     for (ordinal, member) in &cluster.members {
-        match cluster.answering(*ordinal).filter(|state| !state.leaving && (data_goes_on || !member.claim_deleted)) {
+        // A deleted claim goes with its pod, and is waited for if that is about to stop. Any other pod is replaced only
+        // under a record, so that wait would never end.
+        let is_scaled_away =
+            *ordinal >= cluster.replicas && cluster.members.range(ordinal..).all(|(_, later)| later.claim_deleted);
+        let counts = !member.claim_deleted || (data_goes_on && !member.pod_going && !is_scaled_away);
+        match cluster.answering(*ordinal).filter(|state| counts && !state.leaving) {
             Some(state) => seen.push((*ordinal, state)),
             None => unseen.push(*ordinal),
         }
