@@ -95,6 +95,7 @@ impl Api {
 
     /// Merges `patch` into a child, or into nothing if it is to be `whole`.
     fn put(&mut self, kind: Kind, name: &str, patch: &Value, is_whole: bool) {
+        assert!(!matches!(kind, Kind::CronJob | Kind::Job), "the Database has no backups");
         self.children_version += 1;
         write_child(&mut self.children, kind, name, is_whole.then(|| json!({})), patch);
     }

@@ -14,10 +14,8 @@ const WAKING_GRACE: i64 = 30;
 pub fn problem(desired: &Desired, children: &Children, cluster: &Cluster) -> Option<Problem> {
     let record = cluster.record.as_ref().filter(|_| desired.hibernate)?;
     let mut deleted = children.data_claims().filter(|(_, claim)| is_deleted(*claim)).map(|(ordinal, _)| ordinal);
-    let ordinal = deleted.find(|ordinal| {
-        record.voters.values().any(|voting| voting == ordinal)
-            && children.pod(*ordinal).is_some_and(|pod| !is_deleted(pod))
-    })?;
+    let ordinal = deleted
+        .find(|ordinal| record.votes_from(*ordinal) && children.pod(*ordinal).is_some_and(|pod| !is_deleted(pod)))?;
     let message =
         format!("spec.hibernate: waiting until the deleted claim {} is replaced", desired.names.claim(ordinal));
     Some(Problem::new(Reason::ClaimDeleted, message))
