@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use database_operator::api::Engine;
+use database_operator::api::{DatabaseStatus, Engine};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -46,10 +46,13 @@ async fn data_and_passwords_outlive_pods_and_the_database(engine: Engine) {
     db.await_event("MembersDown", "db-2 doesn't serve").await;
     add_row(&db, &app, &secret, 1).await;
     db.kubectl("delete pod db-0").await;
-    db.await_event("Switchover", "db-0 handed over because its pod was told to stop; db-1 is the primary of epoch 2")
-        .await;
+    // The successor is whichever replica is the first to pass the trial.
+    let has_moved = |now: &DatabaseStatus| now.primary_instance.as_ref().is_some_and(|primary| primary != "db-0");
+    let successor = db.await_status("a replica takes over", 20, has_moved).await.primary_instance.unwrap();
+    let story = format!("db-0 handed over because its pod was told to stop; {successor} is the primary of epoch 2");
+    db.await_event("Switchover", &story).await;
     add_row(&db, &app, &secret, 2).await;
-    let voters = |status: database_operator::api::DatabaseStatus| status.replication.unwrap().voters;
+    let voters = |status: DatabaseStatus| status.replication.unwrap().voters;
     assert_eq!(voters(db.status().await), voters(first.clone()), "a pod that stops cleanly keeps its data");
     db.kubectl("delete pods -l db.example.com/component=member").await;
     db.await_status("the status shows it", 30, |status| !status.is("Ready") || status.ready_replicas < 3).await;
