@@ -29,6 +29,8 @@ pub struct Profile {
     /// A commit that waits for acknowledgements can keep replicas from cloning or logging in. In MySQL a clone waits for
     /// prepared transactions, and a waiting account change holds the lock that logins need.
     pub waiting_commits_block_replicas: bool,
+    /// A replica's receiver can't be stopped while it dials a primary that is gone, which takes a second.
+    pub dialling_blocks_fence: bool,
     /// The parameter that sizes the server's cache, and the bytes that a bare number in it counts.
     pub cache_parameter: (&'static str, u64),
     /// Releases before this one can't open data that a later release of their series has opened.
@@ -50,6 +52,7 @@ impl Engine {
                 least_memory: 256 << 20,
                 can_rewind: true,
                 waiting_commits_block_replicas: false,
+                dialling_blocks_fence: false,
                 cache_parameter: ("shared_buffers", 8192),
                 downgrades_from: "0",
                 series_numbers: 1,
@@ -64,6 +67,7 @@ impl Engine {
                 least_memory: 512 << 20,
                 can_rewind: false,
                 waiting_commits_block_replicas: true,
+                dialling_blocks_fence: true,
                 cache_parameter: ("innodb_buffer_pool_size", 1),
                 downgrades_from: "8.0.35",
                 series_numbers: 2,

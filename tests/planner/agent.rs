@@ -218,6 +218,20 @@ fn a_primary_archives_although_it_fails_to_change_its_quorum_and_is_open_until_i
 }
 
 #[test]
+fn a_mysql_replica_that_has_lost_its_primary_is_fenced_before_the_election_unless_it_has_a_backlog() {
+    for (timeout, has_backlog, fenced_at) in [(3000, false, 1500), (3000, true, 3000), (60_000, false, 58_500)] {
+        let mut member = Member::following();
+        member.machine.volume.assignment.as_mut().unwrap().settings.failover_timeout_ms = timeout;
+        member.see(Observation { has_backlog, ..Observation::default() });
+        member.around.primary = None;
+        member.around.primary_silence = Duration::from_millis(fenced_at - 1);
+        assert_eq!(member.next(), None);
+        member.around.primary_silence = Duration::from_millis(fenced_at);
+        assert_eq!(member.next(), Some(Action::Fence));
+    }
+}
+
+#[test]
 fn a_stuck_server_is_killed_at_once_and_soon_started_again() {
     let mut member = Member::running(1);
     member.act(Action::Fence, Err(Failure { kind: FailureKind::Stuck, message: String::new() }));

@@ -7,12 +7,15 @@ use super::member::{FollowUp, MARK_EVERY, Stage};
 use super::{Action, MemberMachine, Surroundings};
 use crate::protocol::{
     Assignment, Capability, Epoch, Head, MemberId, MemberState, Ordinal, Origin, Quorum, Record, Role, ServerState,
+    Settings,
 };
 
 /// A server that has answered nothing for this long is restarted.
 const HUNG_AFTER: Duration = Duration::from_secs(120);
 /// How long a primary that was told to stop waits for its successor.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(20);
+/// How long before the failover timeout a replica begins a fence that may have to wait for its receiver.
+const FENCE_HEAD_START: Duration = Duration::from_millis(1500);
 
 impl MemberMachine {
     /// The assignment to put on the volume: never an older one, one that is about other data than this member's, or
@@ -115,7 +118,7 @@ impl MemberMachine {
             around.primary.as_ref().is_some_and(|(at, state)| *at == address && Some(state.id) != record.primary);
         // By the time it gets through again, another member with another history may be at that address.
         let lost_touch =
-            !self.seen.streaming && around.primary.is_none() && around.primary_silence >= settings.failover_timeout();
+            !self.seen.streaming && around.primary.is_none() && around.primary_silence >= self.dialling_time(settings);
         let has_more = self.lost_by_primary(around).is_some();
         if epoch != record.epoch || has_moved || is_replaced || lost_touch || has_more || self.seen.gave_up {
             return Some(Action::Fence);
@@ -124,6 +127,14 @@ impl MemberMachine {
         // It opens at half the lag at which it closes, so that it doesn't flap.
         let is_fresh = self.replica.freshness.age(around.now) <= settings.max_lag() / 2;
         (has_rejoined && is_fresh && !self.open).then_some(Action::Open { writable: false })
+    }
+
+    /// How long a replica goes on dialling a silent primary. A fence that may be slow begins early, so that the election
+    /// needn't wait for it. With a backlog it doesn't: a primary that came back would wait until all that was applied.
+    fn dialling_time(&self, settings: &Settings) -> Duration {
+        let fences_early = self.engine.profile().dialling_blocks_fence && !self.seen.has_backlog;
+        let head_start = if fences_early { FENCE_HEAD_START } else { Duration::ZERO };
+        settings.failover_timeout().saturating_sub(head_start).max(settings.failover_timeout() / 2)
     }
 
     fn lead(&self, assignment: &Assignment, enforced: Option<&Quorum>, around: &Surroundings) -> Option<Action> {

@@ -29,6 +29,12 @@ impl MySql {
         self.one(&format!("SELECT {}", status("Rpl_semi_sync_source_clients"))).await
     }
 
+    /// The applier of a former primary would otherwise wait for replicas of its own. A primary that steps down leaves
+    /// this until it follows, since the statement takes up to a second while replicas are still connected.
+    pub(super) async fn stop_awaiting_acknowledgements(&mut self) -> Result<()> {
+        self.execute("SET GLOBAL rpl_semi_sync_source_enabled = OFF").await
+    }
+
     /// Our own statements would wait for that lock until the server was taken for stuck, and killed.
     pub(super) async fn check_unlocked(&mut self) -> Result<()> {
         if self.one(&format!("SELECT {GLOBAL_LOCK}")).await? {

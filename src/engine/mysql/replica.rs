@@ -8,7 +8,7 @@ use super::client::{self, CLONE_USER, literal};
 use super::replica_memory::Following;
 use super::server::{BLOCKED, column, gtids, replica_account};
 use super::{MySql, admin_port, strays};
-use crate::engine::{Error, Fence, Observation, Result, resolve};
+use crate::engine::{Error, Fence, Observation, Result, poll, resolve};
 use crate::protocol::{ChangeKind, GtidSet, MemberId, Record};
 use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
@@ -19,6 +19,7 @@ const SOURCE_CANT_SERVE: [u32; 2] = [1236, 13114];
 const READ_TIMEOUT_SECONDS: u8 = 10;
 const RECONNECT_TIMEOUT_SECONDS: u8 = 1;
 const SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
+const LAST_EVENTS_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A transaction that fails so often, and not for a lock, doesn't apply to this data.
 const ATTEMPTS: u8 = 3;
@@ -46,6 +47,8 @@ const IN_THE_WAY: &str = "\
 /// What we use of `SHOW REPLICA STATUS`.
 pub struct Status {
     receiver: String,
+    /// The receiver has written all that has arrived.
+    awaits_source: bool,
     applying: bool,
     receiver_error: u32,
     port: u16,
@@ -66,6 +69,7 @@ impl MySql {
         let Some(row) = self.query::<Row>("SHOW REPLICA STATUS").await?.pop() else { return Ok(None) };
         Ok(Some(Status {
             receiver: column(&row, "Replica_IO_Running")?,
+            awaits_source: column::<String>(&row, "Replica_IO_State")?.ends_with("to send event"),
             applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
             receiver_error: column(&row, "Last_IO_Errno")?,
             port: column(&row, "Source_Port")?,
@@ -155,6 +159,9 @@ impl MySql {
     pub(super) async fn stop_following(&mut self, record: &Record) -> Result<Option<Fence>> {
         self.as_replica.following = None;
         if self.replica().await?.is_some_and(|status| status.receiver != "No") {
+            if record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::Switchover) {
+                self.receive_the_rest().await;
+            }
             self.execute("STOP REPLICA IO_THREAD").await?;
         }
         // The next CHANGE REPLICATION SOURCE drops the relay log, with whatever it has acknowledged.
@@ -181,6 +188,17 @@ impl MySql {
         // In this order, a stray that is logged between the two is in neither.
         let (executed, strays) = (self.executed().await?, self.own_strays().await?);
         Ok(Some(Fence { position: strays::position(&executed, &strays.with(&record.strays)), strays }))
+    }
+
+    /// A primary that hands over has sent all that it has, but the receiver may not have read it yet. Without it the
+    /// chosen successor would lose the election to another replica, which is all that giving up here can cost.
+    async fn receive_the_rest(&mut self) {
+        let mut last_offset = None;
+        let is_at_rest = async || {
+            let Some(status) = self.replica().await?.filter(|status| status.receiver == "Yes") else { return Ok(true) };
+            Ok(last_offset.replace(status.offset) == Some(status.offset) && status.awaits_source)
+        };
+        let _ = poll(LAST_EVENTS_PATIENCE, is_at_rest).await;
     }
 
     /// The same error stands for a replica that has too little and for one that has too much. Only the first may be

@@ -25,6 +25,7 @@ impl Replicate for MySql {
     }
 
     async fn follow(&mut self, host: &str, id: MemberId, record: &Record) -> Result<()> {
+        self.stop_awaiting_acknowledgements().await?;
         self.start_following(host, id, record).await
     }
 

@@ -68,7 +68,6 @@ impl MySql {
         // This blocks while a commit waits. Ending the wait in any other way would let it commit on no replica.
         let patience = if gently { BLOCKED * 5 } else { BLOCKED / 4 };
         self.query_within::<Row>(patience, "SET GLOBAL super_read_only = ON").await?;
-        self.execute("SET GLOBAL rpl_semi_sync_source_enabled = OFF").await?;
         if gently {
             let sending = "SELECT count(*) FROM performance_schema.processlist \
                            WHERE command LIKE 'Binlog Dump%' AND state NOT LIKE '%has sent all binlog%'";
