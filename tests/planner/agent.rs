@@ -232,6 +232,16 @@ fn a_mysql_replica_that_has_lost_its_primary_is_fenced_before_the_election_unles
 }
 
 #[test]
+fn a_primary_tries_again_within_a_second_however_often_it_has_failed() {
+    let mut member = Member::leading();
+    for _ in 0..10 {
+        member.act(Action::Open { writable: true }, Err(Failure::other("it fails")));
+        assert_eq!(member.next(), None);
+        member.around.now += Duration::from_secs(1);
+    }
+}
+
+#[test]
 fn a_stuck_server_is_killed_at_once_and_soon_started_again() {
     let mut member = Member::running(1);
     member.act(Action::Fence, Err(Failure { kind: FailureKind::Stuck, message: String::new() }));

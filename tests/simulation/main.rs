@@ -76,7 +76,7 @@ fn assert_every_way_to_change_the_primary_and_to_rejoin_is_taken(counts: &world:
 #[test]
 fn seeds_that_reach_rare_states_pass() {
     let mut simulator = Simulator::default();
-    for seed in [22_095, 51_275, 90_276, 95_465, 125_285, 139_445, 399_553, 462_617, 511_525] {
+    for seed in [22_095, 51_275, 56_012, 90_276, 95_465, 125_285, 139_445, 399_553, 462_617, 511_525] {
         assert_eq!(simulator.run(&Scenario::new(seed), false).1, Ok(()), "seed {seed}");
     }
 }

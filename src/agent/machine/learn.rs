@@ -12,6 +12,8 @@ use crate::util::backoff;
 /// After a crash or during a handover, a successor is probably being promoted, and needs the processor more.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// No marker is begun during a pause, so a longer one could have a primary that works again replaced as stalled.
+const LONGEST_PAUSE_OF_A_PRIMARY: Duration = Duration::from_secs(1);
 const FENCE_RETRY: Duration = Duration::from_millis(10);
 /// How long a replica whose log says that it can't go on must be seen not to stream, before that is believed.
 const COMPLAINT_PATIENCE: Duration = Duration::from_secs(3);
@@ -204,7 +206,9 @@ impl MemberMachine {
     fn failed(&mut self, problem: String, now: Duration) {
         self.retries.failures += 1;
         self.retries.problem = Some(problem);
-        self.retries.pause_until = now + backoff(self.retries.failures, LONGEST_PAUSE);
+        let longest =
+            if matches!(self.stage, Stage::Leading { .. }) { LONGEST_PAUSE_OF_A_PRIMARY } else { LONGEST_PAUSE };
+        self.retries.pause_until = now + backoff(self.retries.failures, longest);
     }
 
     fn set_quorum(&mut self, enforced: Option<Quorum>) {
