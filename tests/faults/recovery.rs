@@ -50,7 +50,8 @@ async fn comes_back(engine: Engine, s3: &S3) {
     let (db, ledger) = (&source.db, source.ledger().await);
     db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
     let before = db.status().await;
-    assert!(before.backups[0].verified && !db.kubectl("get pvc -o name").await.contains("db-backup"));
+    assert!(before.backups[0].verified);
+    assert_eq!(db.kubectl("get pvc db-backup --ignore-not-found").await, "", "with S3 there is no backup claim");
     signal(&processes(&source.pods().await[0], SERVERS)[..1], Signal::SIGKILL);
     source.await_successor(&before).await;
     ledger.await_commits(60).await;
