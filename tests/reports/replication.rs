@@ -31,6 +31,13 @@ async fn kill_primary(subject: &Subject) -> bool {
     ended.await.primary_instance != before.primary_instance
 }
 
+/// Until its taints are gone, the next test's members would have to share the other nodes.
+async fn heal(node: &str) {
+    lab(&format!("heal {node}")).await;
+    let taints = format!("get node node-{node} -o jsonpath={{.spec.taints}}");
+    eventually("the node takes pods again", 120, async || same(kubectl(&taints).await, "")).await;
+}
+
 async fn await_rows(subject: &Subject, rows: &str) {
     let count = async || same(subject.user.run("SELECT count(*) FROM t").await?, rows);
     eventually("the primary has every row", 60, count).await;
@@ -87,7 +94,7 @@ async fn a_primary_that_is_cut_off_with_an_operator_pod_ends_its_sessions() {
             subject.await_successor(before).await;
             stranded.await_dismissal().await;
         }
-        lab(&format!("heal {node}")).await;
+        heal(&node).await;
         let ledgers: Vec<_> = trials.into_iter().map(|(subject, .., ledger)| (subject, ledger)).collect();
         join_all(ledgers.into_iter().map(|(subject, ledger)| subject.verify(ledger))).await;
     }
@@ -107,7 +114,7 @@ async fn a_primary_leaves_a_node_that_stays_not_ready() {
         assert_eq!(subject.db.status().await.epoch, before.epoch, "the node may only be flapping");
     }
     join_all(trials.iter().map(|(subject, before, _)| subject.await_successor(before))).await;
-    lab(&format!("heal {node}")).await;
+    heal(&node).await;
     join_all(trials.into_iter().map(|(subject, _, ledger)| subject.verify(ledger))).await;
 }
 
@@ -131,7 +138,7 @@ async fn a_commit_in_flight_fails_and_its_primary_becomes_a_replica() {
         subject.await_successor(&before).await;
     }))
     .await;
-    lab(&format!("heal {node}")).await;
+    heal(&node).await;
     for subject in &subjects {
         subject.verify(subject.ledger().await).await;
         for pod in subject.pods().await {
