@@ -30,6 +30,8 @@ async fn an_upgrade_switches_over_once_and_a_bad_one_stops_at_one_replica(engine
     assert_eq!(subject.variable(variable).await.unwrap(), [new; 3]);
     db.await_event("Switchover", "db-0 handed over because its pod is to be replaced").await;
 
+    // Either replica may have become the primary. A rollout begins with the last of the others.
+    let spared = if status.primary_instance.as_deref() == Some("db-2") { [0, 2] } else { [0, 1] };
     let pods = subject.incarnations().await;
     db.patch(json!({"version": other_major})).await;
     db.await_stalled("InvalidSpec", "can't change in place").await;
@@ -46,7 +48,8 @@ async fn an_upgrade_switches_over_once_and_a_bad_one_stops_at_one_replica(engine
         db.await_stalled(reason, saying).await;
         ledger.await_commits(10).await;
         assert_eq!(subject.change(cure).await, 0);
-        assert_eq!(subject.incarnations().await[..2], pods[..2]);
+        let now = subject.incarnations().await;
+        assert_eq!(spared.map(|ordinal| &now[ordinal]), spared.map(|ordinal| &pods[ordinal]));
     }
 
     // Another user can open the files too.
