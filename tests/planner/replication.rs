@@ -307,7 +307,18 @@ fn changes_the_quorum_in_the_safe_order() {
         ),
         ("Preferred records fewer copies first", 2, |c| silence(c, 1), "epoch 1 Some(#0), 0 of 2, enforce 0 of 1"),
         (
-            "but not for a primary that is gone",
+            "but not when the operator is about to miss the primary too",
+            2,
+            |c| {
+                state(c, 1).primary_silent = true;
+                c.members.get_mut(&0).unwrap().silence = Duration::from_millis(2700);
+            },
+            "Keep",
+        ),
+        ("nor later", 2, lose_primary, "epoch 2 None, 1 of 2"),
+        ("only if it hears the primary", 2, |c| state(c, 1).primary_silent = true, "epoch 1 Some(#0), 0 of 2"),
+        (
+            "and not for a primary that is gone",
             3,
             |c| {
                 c.durability = Durability::Preferred;

@@ -88,8 +88,12 @@ fn acks_to_enforce(cluster: &Cluster, record: &Record, primary: &MemberState, ne
     let is_growing = (1..cluster.replicas).contains(&record.size);
     let acks = record.enforce.acks.max(if is_growing { caught_up.div_ceil(2) } else { caught_up }).min(target);
 
-    // If several replicas miss the primary, the primary is what was cut off, and a failover is the better cure.
-    let primary_cut_off = replicas().filter(|state| state.primary_silent).count() >= 2;
+    // If several miss the primary, the primary is what was cut off, and a failover is the better cure. The operator
+    // counts among them well before its own timeout, which a lone replica's may precede by a heartbeat.
+    let silence =
+        record.primary_ordinal().and_then(|ordinal| cluster.members.get(&ordinal)).map(|member| member.silence);
+    let operator_misses = silence >= Some(cluster.settings.failover_timeout() / 2);
+    let primary_cut_off = replicas().filter(|state| state.primary_silent).count() + usize::from(operator_misses) >= 2;
     if cluster.durability == Durability::Required || primary_cut_off {
         return acks;
     }
