@@ -200,3 +200,26 @@ async fn an_operator_pod_that_does_not_lead_is_awaited_for_a_handover_only() {
     eventually("the lone primary ends its sessions", 40, async || same(reader.run("SELECT 1").await.is_err(), true))
         .await;
 }
+
+/// A server that is killed while it is promoted, or told whom to follow, has removed its relay logs and not yet said so.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_mysql_replica_whose_relay_logs_are_gone_follows_again() {
+    let mut group = Group::start(Engine::Mysql, "8.4.2", 2).await;
+    let replica = group.replicas()[0];
+    let superuser = group.superuser(replica).in_database("mysql");
+    // The server's note must name a file that the next start doesn't make again.
+    superuser.run(&["FLUSH LOCAL RELAY LOGS"; 9].join("; ")).await.unwrap();
+    let noted = "SELECT relay_log_name > './relay.000009' FROM mysql.slave_relay_log_info";
+    eventually("the applier has got there", 30, async || same(superuser.run(noted).await?, "1")).await;
+    let epoch = group.record().epoch;
+    group.crash(replica);
+    for file in std::fs::read_dir(group.volume(replica).join("data")).unwrap().flatten() {
+        if file.file_name().to_string_lossy().starts_with("relay.") {
+            std::fs::remove_file(file.path()).unwrap();
+        }
+    }
+    group.start_agent(replica);
+    eventually("it serves again", 30, async || same(superuser.run("SELECT @@offline_mode").await?, "0")).await;
+    let clones = group.log(&format!("m-{replica}")).matches("INFO Clone {").count();
+    assert_eq!((clones, group.record().epoch), (1, epoch), "it needs neither a second copy nor a failover");
+}

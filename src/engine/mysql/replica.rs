@@ -14,6 +14,8 @@ use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
 /// The source has purged the logs that the replica needs, or lacks transactions that the replica has.
 const SOURCE_CANT_SERVE: [u32; 2] = [1236, 13114];
+/// The server's notes on its replication don't fit its relay logs, as after a kill in the middle of changing them.
+const STATE_UNUSABLE: [u16; 5] = [1201, 1380, 1794, 1871, 1872];
 /// One setting is the receiver's timeout both for connecting and for reading, and it is read at each connection.
 /// A receiver can't be stopped while it dials a dead primary, so the setting is lowered once it has connected.
 const READ_TIMEOUT_SECONDS: u8 = 10;
@@ -223,7 +225,7 @@ impl MySql {
         }
         self.execute(&format!("SET GLOBAL replica_net_timeout = {READ_TIMEOUT_SECONDS}")).await?;
         let file = |name: &str| literal(&self.paths.private_tls().join(name).to_string_lossy());
-        self.execute(&format!(
+        let change = format!(
             "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {port}, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
              SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 1000000000, \
              SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
@@ -232,13 +234,25 @@ impl MySql {
             file(SERVER_CA_FILE),
             file(CERTIFICATE_FILE),
             file(KEY_FILE),
-        ))
-        .await?;
-        self.execute("START REPLICA").await?;
+        );
+        match self.start_replica(&change).await {
+            // This drops no more than the change itself would.
+            Err(error) if client::server_code(&error).is_some_and(|code| STATE_UNUSABLE.contains(&code)) => {
+                tracing::warn!("resetting the state of replication: {error}");
+                self.execute("RESET REPLICA ALL").await?;
+                self.start_replica(&change).await?;
+            }
+            result => result?,
+        }
         self.as_replica.following =
             Some(Following { host: host.into(), has_connected: false, has_corrected_commits: false, read_only: None });
         // Later looks compare with this one.
         self.notice_local_writes().await
+    }
+
+    async fn start_replica(&mut self, change: &str) -> Result<()> {
+        self.execute(change).await?;
+        self.execute("START REPLICA").await
     }
 
     pub(super) async fn converge_replica(&mut self) -> Result<()> {
