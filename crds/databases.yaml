@@ -48,6 +48,80 @@ spec:
                 description: Scheduled physical backups. Removing this stops them and keeps the backups.
                 nullable: true
                 properties:
+                  azure:
+                    description: The same in Azure Blob Storage.
+                    nullable: true
+                    properties:
+                      account:
+                        description: The storage account's name.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a storage account's name alone: lower-case letters and digits"
+                          rule: self.matches('^[a-z0-9]+$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      container:
+                        description: The container's name. It must exist.
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a container's name alone; a path goes into prefix
+                          rule: self.matches('^[-a-z0-9]+$')
+                      credentialsSecretRef:
+                        description: "A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The account's URL, without the container. Default: that in Azure's public cloud."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the container under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - account
+                    - container
+                    type: object
                   encryptionSecretRef:
                     description: >-
                       age identities, as age-keygen writes them. The first encrypts backups and logs,
@@ -69,6 +143,80 @@ spec:
                     required:
                     - key
                     - name
+                    type: object
+                  gcs:
+                    description: The same in Google Cloud Storage.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket's name. It must exist.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
+                          rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      credentialsSecretRef:
+                        description: "A service account's key, as the JSON file that Google gives. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The store's URL, without the bucket. Default: Google's own."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the bucket under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - bucket
                     type: object
                   resources:
                     description: "The requests and limits of the backup's container. Default: modest requests and no limits."
@@ -96,8 +244,8 @@ spec:
                     type: integer
                   s3:
                     description: >-
-                      A bucket for the backups. With one, the log is archived too, and any moment can
-                      be restored.
+                      An S3 bucket for the backups. With one, the log is archived too, and any moment
+                      can be restored.
                     nullable: true
                     properties:
                       bucket:
@@ -106,8 +254,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: >-
-                            must be a bucket's name alone, without s3:// or a path; the path goes into
-                            prefix
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
                           rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
                       caSecretRef:
                         description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
@@ -129,6 +277,10 @@ spec:
                         - key
                         - name
                         type: object
+                      checksums:
+                        description: "Whether uploads carry a checksum, which Object Lock needs. Turn it off for a store that refuses them. Default: true."
+                        nullable: true
+                        type: boolean
                       credentialsSecretRef:
                         description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the pod's cloud identity."
                         nullable: true
@@ -200,8 +352,8 @@ spec:
                     type: boolean
                   volume:
                     description: >-
-                      The claim that holds the backups, unless s3 is set. The operator never deletes
-                      it.
+                      The claim that holds the backups, unless there is a bucket. The operator never
+                      deletes it.
                     nullable: true
                     properties:
                       size:
@@ -226,9 +378,38 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: >-
-                    retention may be at most 366 days with s3, since every log of those days is
-                    kept; copy older backups away
-                  rule: "!has(self.s3) || self.retention <= 366"
+                    retention may be at most 366 days with s3, gcs or azure, since every log of
+                    those days is kept; copy older backups away
+                  rule: "!(has(self.s3) || has(self.gcs) || has(self.azure)) || self.retention <= 366"
+                - message: must have at most one of s3, gcs and azure
+                  rule: "[has(self.s3), has(self.gcs), has(self.azure)].filter(given, given).size() <= 1"
+              claimMetadata:
+                description: More labels and annotations for the claims of the members and of the backups.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More annotations.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                type: object
               databases:
                 description: >-
                   The databases to create. The database app always exists. Removing an entry
@@ -242,6 +423,26 @@ spec:
                       minLength: 1
                       nullable: true
                       type: string
+                    extensionOptions:
+                      additionalProperties:
+                        description: Where an extension goes, and its version.
+                        properties:
+                          schema:
+                            description: "Its schema, which is created if it is missing. Default: public."
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          version:
+                            description: "Its version, in quotes. Default: the image's, once every member has that image."
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      description: Options for some of those extensions, by name.
+                      maxProperties: 100
+                      type: object
                     extensions:
                       description: >-
                         PostgreSQL extensions to create in it. The image must have them. Removing an
@@ -252,10 +453,67 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                    initSQL:
+                      description: SQL that runs once, as database_owner, when this database is created.
+                      nullable: true
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in that ConfigMap.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The ConfigMap's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                          required:
+                          - key
+                          - name
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in that Secret.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: must have exactly one of configMapKeyRef and secretKeyRef
+                        rule: has(self.configMapKeyRef) != has(self.secretKeyRef)
                     locale:
                       description: "The locale, or on MySQL the collation, used at creation. Default: C.UTF-8, or the character set's own."
                       maxLength: 64
                       minLength: 1
+                      nullable: true
+                      type: string
+                    localeProvider:
+                      description: "Whose locale that is on PostgreSQL, used at creation: libc, icu from version 15, or builtin from 17. Default: libc."
+                      enum:
+                      - libc
+                      - icu
+                      - builtin
+                      - null
                       nullable: true
                       type: string
                     name:
@@ -267,6 +525,19 @@ spec:
                         rule: self.matches('^[A-Za-z_][A-Za-z0-9_-]*$')
                       - message: is reserved; choose another name
                         rule: "!self.matches('(?i)^(postgres|template[01]|mysql|sys|(information|performance)_schema|database_operator)$')"
+                    privateSchemas:
+                      description: >-
+                        PostgreSQL schemas whose objects keep their owners, and aren't shared with the
+                        users.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must not be public; move such objects to another schema
+                          rule: self != 'public'
+                      maxItems: 100
+                      type: array
                   required:
                   - name
                   type: object
@@ -1192,6 +1463,24 @@ spec:
                       rule: >-
                         self.all(key, !key.startsWith('db.example.com/') && key !=
                         'app.kubernetes.io/managed-by')
+                  env:
+                    description: >-
+                      More environment variables for the server's container and the Jobs', as in a
+                      Pod.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 100
+                    type: array
+                  initContainers:
+                    description: >-
+                      Containers that run first, in members and Jobs. They can mount only those
+                      volumes.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 10
+                    type: array
                   labels:
                     additionalProperties:
                       type: string
@@ -1424,6 +1713,15 @@ spec:
                     x-kubernetes-validations:
                     - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
                       rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  sidecars:
+                    description: >-
+                      Containers beside each member's server. They can also mount the volume data,
+                      read-only.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 10
+                    type: array
                   tolerations:
                     description: The taints that the pods tolerate.
                     items:
@@ -1573,6 +1871,20 @@ spec:
                       - whenUnsatisfiable
                       type: object
                     type: array
+                  volumeMounts:
+                    description: Where the server's container and the Jobs' mount those volumes.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 32
+                    type: array
+                  volumes:
+                    description: More volumes, as in a Pod.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 32
+                    type: array
                 type: object
               replicas:
                 default: 1
@@ -1633,6 +1945,80 @@ spec:
                   it is done.
                 nullable: true
                 properties:
+                  azure:
+                    description: The same in Azure Blob Storage.
+                    nullable: true
+                    properties:
+                      account:
+                        description: The storage account's name.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a storage account's name alone: lower-case letters and digits"
+                          rule: self.matches('^[a-z0-9]+$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      container:
+                        description: The container's name. It must exist.
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a container's name alone; a path goes into prefix
+                          rule: self.matches('^[-a-z0-9]+$')
+                      credentialsSecretRef:
+                        description: "A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The account's URL, without the container. Default: that in Azure's public cloud."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the container under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - account
+                    - container
+                    type: object
                   backup:
                     description: "A backup's name, or latest: stop at that backup's end. Default: replay all the archived logs."
                     maxLength: 64
@@ -1677,8 +2063,8 @@ spec:
                     - key
                     - name
                     type: object
-                  s3:
-                    description: The bucket that holds the backups.
+                  gcs:
+                    description: The same in Google Cloud Storage.
                     nullable: true
                     properties:
                       bucket:
@@ -1687,8 +2073,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: >-
-                            must be a bucket's name alone, without s3:// or a path; the path goes into
-                            prefix
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
                           rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
                       caSecretRef:
                         description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
@@ -1710,6 +2096,84 @@ spec:
                         - key
                         - name
                         type: object
+                      credentialsSecretRef:
+                        description: "A service account's key, as the JSON file that Google gives. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The store's URL, without the bucket. Default: Google's own."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the bucket under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - bucket
+                    type: object
+                  s3:
+                    description: The S3 bucket that holds the backups.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket's name. It must exist.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
+                          rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      checksums:
+                        description: "Whether uploads carry a checksum, which Object Lock needs. Turn it off for a store that refuses them. Default: true."
+                        nullable: true
+                        type: boolean
                       credentialsSecretRef:
                         description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the pod's cloud identity."
                         nullable: true
@@ -1754,7 +2218,7 @@ spec:
                     - bucket
                     type: object
                   source:
-                    description: "With s3 or claimName: the Database that made the backups. It need not exist any more."
+                    description: "With a bucket or claimName: the Database that made the backups. It need not exist any more."
                     nullable: true
                     properties:
                       archiveID:
@@ -1794,12 +2258,39 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: must have exactly one of database, s3 and claimName
-                  rule: "[has(self.database), has(self.s3), has(self.claimName)].filter(given, given).size() == 1"
-                - message: must have source with s3 or claimName, and not with database
+                - message: must have exactly one of database, s3, gcs, azure and claimName
+                  rule: "[has(self.database), has(self.s3), has(self.gcs), has(self.azure), has(self.claimName)].filter(given, given).size() == 1"
+                - message: must have source with a bucket or claimName, and not with database
                   rule: has(self.source) != has(self.database)
                 - message: must not have both backup and time; remove one
                   rule: "!has(self.backup) || !has(self.time)"
+              secretMetadata:
+                description: More labels and annotations for NAME-credentials and the users' Secrets.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More annotations.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                      rule: >-
+                        self.all(key, !key.startsWith('db.example.com/') && key !=
+                        'app.kubernetes.io/managed-by')
+                type: object
               services:
                 description: How the Services are reached.
                 nullable: true
@@ -1825,7 +2316,7 @@ spec:
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a network such as 10.0.0.0/8
+                          - message: must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32
                             rule: >-
                               self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
                         maxItems: 200
@@ -1863,7 +2354,7 @@ spec:
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a network such as 10.0.0.0/8
+                          - message: must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32
                             rule: >-
                               self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
                         maxItems: 200
@@ -1963,6 +2454,16 @@ spec:
                 items:
                   description: A user who logs in with a password.
                   properties:
+                    allow:
+                      description: "More rights: dump for a whole dump, with every row and trigger; createDatabases; and on PostgreSQL skipTriggers, for fixtures."
+                      items:
+                        enum:
+                        - dump
+                        - createDatabases
+                        - skipTriggers
+                        type: string
+                      maxItems: 3
+                      type: array
                     connectionLimit:
                       description: "The most sessions that the user may have at once on one member. Default: no limit."
                       format: int32
@@ -1986,6 +2487,20 @@ spec:
                         rule: self.matches('^[A-Za-z_][A-Za-z0-9_.-]*$')
                       - message: is reserved; choose another name
                         rule: "!self.matches('(?i)^(postgres|root|public|none|database_owner|(pg_|dbop_|mysql[.]).*)$')"
+                    networks:
+                      description: "The networks that the user may connect from, such as 10.0.0.0/8. Default: all."
+                      items:
+                        format: cidr
+                        maxLength: 49
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32
+                          rule: >-
+                            self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
+                      maxItems: 16
+                      minItems: 1
+                      nullable: true
+                      type: array
                     passwordSecretRef:
                       description: "A Secret of your own that holds the password. It is watched and never written. Default: a random password."
                       nullable: true
@@ -2009,13 +2524,41 @@ spec:
                     privileges:
                       default: readonly
                       description: >-
-                        readonly reads everything; readwrite also writes and migrates; admin also
-                        creates databases and ends sessions.
+                        readonly reads everything; runtime also changes rows; readwrite also migrates;
+                        admin also creates databases and ends sessions.
                       enum:
                       - readonly
+                      - runtime
                       - readwrite
                       - admin
                       type: string
+                    secretMetadata:
+                      description: More labels and annotations for that Secret, over those of spec.secretMetadata.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: More annotations.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                            rule: >-
+                              self.all(key, !key.startsWith('db.example.com/') && key !=
+                              'app.kubernetes.io/managed-by')
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: More labels.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                            rule: >-
+                              self.all(key, !key.startsWith('db.example.com/') && key !=
+                              'app.kubernetes.io/managed-by')
+                      type: object
                     secretName:
                       description: "The name of the Secret that the operator writes for this user. Default: NAME-user-USER."
                       maxLength: 253
@@ -2027,6 +2570,9 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: "allow: createDatabases needs privileges: readwrite"
+                    rule: "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']"
                 maxItems: 500
                 type: array
                 x-kubernetes-list-map-keys:
@@ -2064,6 +2610,20 @@ spec:
               rule: >-
                 self.engine != 'mysql' || !has(self.databases) || self.databases.all(d,
                 !has(d.extensions) || size(d.extensions) == 0)
+            - message: >-
+                spec.databases[].localeProvider and privateSchemas exist only on PostgreSQL;
+                remove them
+              rule: >-
+                self.engine != 'mysql' || !has(self.databases) || self.databases.all(d,
+                !has(d.localeProvider) && !has(d.privateSchemas))
+            - message: "spec.users[].allow: MySQL can't skip triggers, and anyone may SET foreign_key_checks = 0; remove skipTriggers"
+              rule: >-
+                self.engine != 'mysql' || !has(self.users) || self.users.all(u, !has(u.allow)
+                || !('skipTriggers' in u.allow))
+            - message: "spec.users[].networks: MySQL can't tell IPv6 networks apart; use IPv4 ones, or ::/0 for all of IPv6"
+              rule: >-
+                self.engine != 'mysql' || !has(self.users) || self.users.all(u,
+                !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))
           status:
             default:
               observedGeneration: -1

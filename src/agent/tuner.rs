@@ -3,7 +3,7 @@
 use futures::FutureExt;
 
 use crate::engine::{self, Configure, Tuned, Tuning};
-use crate::protocol::{Configuration, Objection, ParameterVerdict, Parameters, digest};
+use crate::protocol::{Configuration, Objection, ParameterVerdict, Parameters, digest, networks_digest};
 use crate::util::Task;
 
 /// One start may fail by chance.
@@ -75,6 +75,7 @@ impl Tuner {
         }
         self.configuration.requires_tls = tuning.requires_tls;
         self.configuration.libraries = Some(tuning.libraries.clone());
+        self.configuration.networks = networks_digest(&tuning.networks);
         self.given = Some(tuning);
     }
 

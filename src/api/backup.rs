@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
-use super::{Resources, SecretKey, SecretName};
+use super::{Azure, BucketSpec, Gcs, Resources, S3, SecretKey};
 
 /// Backup settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,12 +24,18 @@ pub struct Backup {
     #[serde(default = "a_week")]
     #[schemars(range(min = 1, max = 36500))]
     pub retention: i32,
-    /// The claim that holds the backups, unless s3 is set. The operator never deletes it.
+    /// The claim that holds the backups, unless there is a bucket. The operator never deletes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume: Option<BackupVolume>,
-    /// A bucket for the backups. With one, the log is archived too, and any moment can be restored.
+    /// An S3 bucket for the backups. With one, the log is archived too, and any moment can be restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3>,
+    /// The same in Google Cloud Storage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gcs: Option<Gcs>,
+    /// The same in Azure Blob Storage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub azure: Option<Azure>,
     /// Whether each backup is read back and checked by a server before it counts, and the logs before it are replayed.
     #[serde(default = "yes")]
     pub verify: bool,
@@ -62,34 +68,7 @@ pub struct BackupVolume {
     pub storage_class_name: Option<String>,
 }
 
-/// A bucket in S3, or in a store that speaks its protocol.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct S3 {
-    /// The bucket's name. It must exist.
-    #[schemars(length(max = 255))]
-    pub bucket: String,
-    /// The path in the bucket under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512))]
-    pub prefix: Option<String>,
-    /// The store's URL, without the bucket. Default: that of AWS for the region.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512))]
-    pub endpoint: Option<String>,
-    /// The bucket's region. Default: that of the pod's cloud identity, else us-east-1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64))]
-    pub region: Option<String>,
-    /// A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the pod's cloud identity.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub credentials_secret_ref: Option<SecretName>,
-    /// The certificate of the store's CA, in PEM form. Default: the public CAs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ca_secret_ref: Option<SecretKey>,
-}
-
-/// Where the data comes from: exactly one of database, s3 and claimName.
+/// Where the data comes from: exactly one of database, s3, gcs, azure and claimName.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
@@ -97,14 +76,20 @@ pub struct Restore {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 45))]
     pub database: Option<String>,
-    /// The bucket that holds the backups.
+    /// The S3 bucket that holds the backups.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3>,
+    /// The same in Google Cloud Storage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gcs: Option<Gcs>,
+    /// The same in Azure Blob Storage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub azure: Option<Azure>,
     /// A claim in this namespace that holds the backups. It is only read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub claim_name: Option<String>,
-    /// With s3 or claimName: the Database that made the backups. It need not exist any more.
+    /// With a bucket or claimName: the Database that made the backups. It need not exist any more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<RestoreSource>,
     /// The age identities that decrypt the backups. Default: with database, that Database's own.
@@ -134,4 +119,16 @@ pub struct RestoreSource {
     #[serde(default, rename = "archiveID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub archive_id: Option<String>,
+}
+
+impl Backup {
+    pub fn bucket(&self) -> Option<BucketSpec<'_>> {
+        BucketSpec::of(self.s3.as_ref(), self.gcs.as_ref(), self.azure.as_ref())
+    }
+}
+
+impl Restore {
+    pub fn bucket(&self) -> Option<BucketSpec<'_>> {
+        BucketSpec::of(self.s3.as_ref(), self.gcs.as_ref(), self.azure.as_ref())
+    }
 }

@@ -9,11 +9,17 @@ const OBJECT_NAME: &str = "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')";
 const OBJECT_NAME_CURE: &str = "must be a Kubernetes name: lower-case letters, digits, - and dots";
 const SIZE: &str = "type(self) == int || isQuantity(self)";
 const SIZE_CURE: &str = "must be a Kubernetes quantity such as 10Gi or 10G, with no B at the end";
+// A new rule may use isCIDR only from Kubernetes 1.31 on.
+const NETWORK: &str =
+    "self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')";
+const NETWORK_CURE: &str = "must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32";
 const NOT_OURS: &str = "self.all(key, !key.startsWith('db.example.com/') && key != 'app.kubernetes.io/managed-by')";
 const NOT_OURS_CURE: &str = "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by";
 
 /// Field, CEL rule and message. `*` stands for a list's items.
-const RULES: &[(&str, &str, &str)] = &[
+type Rule = (&'static str, &'static str, &'static str);
+
+const RULES: &[Rule] = &[
     (
         "",
         "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 45",
@@ -48,6 +54,41 @@ const RULES: &[(&str, &str, &str)] = &[
          self.databases.all(d, !has(d.extensions) || size(d.extensions) == 0)",
         "spec.databases[].extensions exist only on PostgreSQL; remove them",
     ),
+    (
+        "spec",
+        "self.engine != 'mysql' || !has(self.databases) || \
+         self.databases.all(d, !has(d.localeProvider) && !has(d.privateSchemas))",
+        "spec.databases[].localeProvider and privateSchemas exist only on PostgreSQL; remove them",
+    ),
+    (
+        "spec",
+        "self.engine != 'mysql' || !has(self.users) || self.users.all(u, !has(u.allow) || !('skipTriggers' in u.allow))",
+        "spec.users[].allow: MySQL can't skip triggers, and anyone may SET foreign_key_checks = 0; remove skipTriggers",
+    ),
+    (
+        "spec",
+        "self.engine != 'mysql' || !has(self.users) || \
+         self.users.all(u, !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))",
+        "spec.users[].networks: MySQL can't tell IPv6 networks apart; use IPv4 ones, or ::/0 for all of IPv6",
+    ),
+    (
+        "spec.users.*",
+        "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']",
+        "allow: createDatabases needs privileges: readwrite",
+    ),
+    ("spec.users.*.networks.*", NETWORK, NETWORK_CURE),
+    (
+        "spec.databases.*.initSQL",
+        "has(self.configMapKeyRef) != has(self.secretKeyRef)",
+        "must have exactly one of configMapKeyRef and secretKeyRef",
+    ),
+    ("spec.databases.*.initSQL.configMapKeyRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.databases.*.initSQL.secretKeyRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.databases.*.privateSchemas.*",
+        "self != 'public'",
+        "must not be public; move such objects to another schema",
+    ),
     ("spec.image", "self.matches('^[^[:space:]]+$')", "must be an image reference, without spaces"),
     ("spec.imagePullSecrets.*.name", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.storageSize", SIZE, SIZE_CURE),
@@ -81,8 +122,13 @@ const RULES: &[(&str, &str, &str)] = &[
     ),
     (
         "spec.backup",
-        "!has(self.s3) || self.retention <= 366",
-        "retention may be at most 366 days with s3, since every log of those days is kept; copy older backups away",
+        "!(has(self.s3) || has(self.gcs) || has(self.azure)) || self.retention <= 366",
+        "retention may be at most 366 days with s3, gcs or azure, since every log of those days is kept; copy older backups away",
+    ),
+    (
+        "spec.backup",
+        "[has(self.s3), has(self.gcs), has(self.azure)].filter(given, given).size() <= 1",
+        "must have at most one of s3, gcs and azure",
     ),
     ("spec.backup.volume.size", SIZE, SIZE_CURE),
     ("spec.backup.volume.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),
@@ -112,13 +158,13 @@ const RULES: &[(&str, &str, &str)] = &[
     ),
     (
         "spec.restore",
-        "[has(self.database), has(self.s3), has(self.claimName)].filter(given, given).size() == 1",
-        "must have exactly one of database, s3 and claimName",
+        "[has(self.database), has(self.s3), has(self.gcs), has(self.azure), has(self.claimName)].filter(given, given).size() == 1",
+        "must have exactly one of database, s3, gcs, azure and claimName",
     ),
     (
         "spec.restore",
         "has(self.source) != has(self.database)",
-        "must have source with s3 or claimName, and not with database",
+        "must have source with a bucket or claimName, and not with database",
     ),
     ("spec.restore", "!has(self.backup) || !has(self.time)", "must not have both backup and time; remove one"),
     ("spec.restore.database", OBJECT_NAME, OBJECT_NAME_CURE),
@@ -134,13 +180,21 @@ const RULES: &[(&str, &str, &str)] = &[
     ),
 ];
 
-/// The same, within `backup.s3` and `restore.s3`.
-const S3_RULES: &[(&str, &str, &str)] = &[
-    (
-        "bucket",
-        "self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')",
-        "must be a bucket's name alone, without s3:// or a path; the path goes into prefix",
-    ),
+const BUCKET_NAME: Rule = (
+    "bucket",
+    "self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')",
+    "must be a bucket's name alone, without s3://, gs:// or a path; the path goes into prefix",
+);
+const S3_RULES: &[Rule] =
+    &[BUCKET_NAME, ("region", "self.matches('^[-A-Za-z0-9_]+$')", "must be a region's name, such as eu-west-1")];
+const GCS_RULES: &[Rule] = &[BUCKET_NAME];
+const AZURE_RULES: &[Rule] = &[
+    ("account", "self.matches('^[a-z0-9]+$')", "must be a storage account's name alone: lower-case letters and digits"),
+    ("container", "self.matches('^[-a-z0-9]+$')", "must be a container's name alone; a path goes into prefix"),
+];
+
+/// Within each of `s3`, `gcs` and `azure`.
+const STORE_RULES: &[Rule] = &[
     (
         "prefix",
         "self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')",
@@ -151,24 +205,20 @@ const S3_RULES: &[(&str, &str, &str)] = &[
         "self.matches('^https?://[-A-Za-z0-9._:\\\\[\\\\]]+(/[-A-Za-z0-9._/]*)?$') && isURL(self)",
         "must be a URL that starts with https:// or http://, without a user or a query",
     ),
-    ("region", "self.matches('^[-A-Za-z0-9_]+$')", "must be a region's name, such as eu-west-1"),
     ("credentialsSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
     ("caSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
 ];
 
-/// The same, within `services.primary` and `services.replicas`.
-const SERVICE_RULES: &[(&str, &str, &str)] = &[
+const METADATA_RULES: &[Rule] = &[("labels", NOT_OURS, NOT_OURS_CURE), ("annotations", NOT_OURS, NOT_OURS_CURE)];
+
+/// Within `services.primary` and `services.replicas`.
+const SERVICE_RULES: &[Rule] = &[
     (
         "",
         "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'",
         "loadBalancerSourceRanges needs type: LoadBalancer",
     ),
-    // A new rule may use isCIDR only from Kubernetes 1.31 on. The API server checks the Service itself more closely.
-    (
-        "loadBalancerSourceRanges.*",
-        "self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')",
-        "must be a network such as 10.0.0.0/8",
-    ),
+    ("loadBalancerSourceRanges.*", NETWORK, NETWORK_CURE),
     ("annotations", NOT_OURS, NOT_OURS_CURE),
 ];
 
@@ -199,11 +249,20 @@ pub fn definition() -> Value {
     let groups = [
         ("", RULES),
         ("spec.backup.s3", S3_RULES),
+        ("spec.backup.gcs", GCS_RULES),
+        ("spec.backup.azure", AZURE_RULES),
         ("spec.restore.s3", S3_RULES),
+        ("spec.restore.gcs", GCS_RULES),
+        ("spec.restore.azure", AZURE_RULES),
+        ("spec.claimMetadata", METADATA_RULES),
+        ("spec.secretMetadata", METADATA_RULES),
+        ("spec.users.*.secretMetadata", METADATA_RULES),
         ("spec.services.primary", SERVICE_RULES),
         ("spec.services.replicas", SERVICE_RULES),
     ];
-    let all = groups.into_iter().flat_map(|(parent, rules)| rules.iter().map(move |rule| (parent, rule)));
+    let stores = ["backup", "restore"].map(|parent| ["s3", "gcs", "azure"].map(|kind| format!("spec.{parent}.{kind}")));
+    let stores = stores.iter().flatten().map(|path| (path.as_str(), STORE_RULES));
+    let all = groups.into_iter().chain(stores).flat_map(|(parent, rules)| rules.iter().map(move |rule| (parent, rule)));
     for (parent, (path, rule, message)) in all {
         let rules = &mut field(field(root, parent), path)["x-kubernetes-validations"];
         let mut all = rules.as_array().cloned().unwrap_or_default();
@@ -215,6 +274,8 @@ pub fn definition() -> Value {
         list["x-kubernetes-list-type"] = json!("map");
         list["x-kubernetes-list-map-keys"] = json!([key]);
     }
+    // The pattern above can say what is expected, and only this is exact.
+    field(root, "spec.users.*.networks.*")["format"] = json!("cidr");
     // Without it, kstatus takes a Database that the operator has not seen yet for a finished one.
     field(root, "status")["default"] = json!({"observedGeneration": -1});
     crd

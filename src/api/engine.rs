@@ -10,12 +10,16 @@ pub enum Engine {
     Mysql,
 }
 
+pub const MYSQL_ADMIN_PORT: u16 = 3307;
+
 /// What differs between the engines, as data.
 #[derive(Debug)]
 pub struct Profile {
     /// As in `spec.engine`. Also the scheme of its URIs.
     pub name: &'static str,
     pub port: u16,
+    /// Where the operator, backups and replicas get in when clients have filled the server.
+    pub admin_port: Option<u16>,
     /// Appended to a URI to ask for TLS. MySQL's drivers refuse each other's options, and most use TLS unasked.
     pub uri_query: &'static str,
     /// The same for Node.js, whose `mysql2` must be asked, and whose `pg` takes `require` to mean a public CA.
@@ -45,6 +49,7 @@ impl Engine {
             Self::Postgresql => &Profile {
                 name: "postgresql",
                 port: 5432,
+                admin_port: None,
                 uri_query: "?sslmode=require",
                 node_uri_query: "?sslmode=no-verify",
                 jdbc_tls_option: "sslmode=require",
@@ -60,6 +65,7 @@ impl Engine {
             Self::Mysql => &Profile {
                 name: "mysql",
                 port: 3306,
+                admin_port: Some(MYSQL_ADMIN_PORT),
                 uri_query: "",
                 node_uri_query: "?ssl=%7B%22rejectUnauthorized%22%3Afalse%7D",
                 jdbc_tls_option: "sslMode=REQUIRED",

@@ -1,8 +1,10 @@
 //! The `Database` resource: its types, its names and its validation. The source of `crds/`.
 
 mod backup;
+mod buckets;
 mod common;
 pub mod crd;
+mod databases;
 mod engine;
 pub mod extensions;
 mod field;
@@ -11,24 +13,32 @@ mod migration;
 pub mod names;
 mod network;
 mod parameters;
+mod pod;
+mod pod_additions;
 pub mod quantity;
 mod reason;
 pub mod reference;
 mod schedule;
 mod spec;
 mod status;
+mod users;
 mod validate;
 
 pub use backup::*;
+pub use buckets::*;
 pub use common::*;
-pub use engine::{Engine, Profile, is_older};
+pub use databases::*;
+pub use engine::{Engine, MYSQL_ADMIN_PORT, Profile, is_older};
 pub use field::Field;
 pub use lifecycle::{Lifecycle, Operation};
 pub use migration::migrate;
 pub use network::*;
-pub use parameters::{ParameterValue, is_reserved_parameter, refuse_parameter, size_in_bytes};
+pub use parameters::{LOWER_CASE_NAMES, ParameterValue, is_reserved_parameter, refuse_parameter, size_in_bytes};
+pub use pod::*;
+pub use pod_additions::PodAdditions;
 pub use reason::{Problem, Reason};
 pub use schedule::Schedule;
 pub use spec::*;
 pub use status::*;
+pub use users::*;
 pub use validate::{Account, Desired, DesiredBackup, DesiredGrowth, validate};

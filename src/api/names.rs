@@ -21,6 +21,8 @@ pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
 pub const GROWN_FROM_ANNOTATION: &str = "db.example.com/grown-from";
 /// On a child: the keys of the annotations that came from the spec, so that they go when they leave it.
 pub const KEYS_ANNOTATION: &str = "db.example.com/annotations";
+/// The same for the labels.
+pub const LABEL_KEYS_ANNOTATION: &str = "db.example.com/labels";
 /// On the Secrets of a Database that requires TLS unless its spec says otherwise.
 pub const DEFAULT_TLS_MODE_ANNOTATION: &str = "db.example.com/default-tls-mode";
 /// On a StatefulSet: when it was last asked to try again to make a pod.

@@ -16,6 +16,9 @@ use crate::util::truncate;
 const LONGEST_NAME: usize = 100;
 const LONGEST_VALUE: usize = 2000;
 
+/// MySQL's data is made for one value of this, and opens with no other. The canonical form leaves out its default, 0.
+pub const LOWER_CASE_NAMES: &str = "lower_case_table_names";
+
 /// What the promise of durability, the agent or the layout of a member rests on. `*` stands for any text.
 const POSTGRESQL_RESERVED: &str = "\
     allow_system_table_mods archive_* config_file data_directory data_sync_retry database_operator.* \
@@ -36,7 +39,7 @@ const MYSQL_RESERVED: &str = "\
     innodb_directories innodb_doublewrite innodb_doublewrite_dir innodb_fast_shutdown innodb_flush_log_at_trx_commit \
     innodb_force_recovery innodb_log_group_home_dir innodb_page_size innodb_read_only innodb_undo_directory log_bin \
     log_bin_index log_error log_error_services log_error_suppression_list log_raw log_replica_updates \
-    log_slave_updates loose_* lower_case_table_names master_* maximum_* mysqlx* ndb* no_* offline_mode \
+    log_slave_updates loose_* master_* maximum_* mysqlx* ndb* no_* offline_mode \
     partial_revokes password_* performance_schema performance_schema_max_thread_* persist* pid_file plugin_* port \
     read_only relay_log relay_log_index relay_log_purge relay_log_recovery replica_exec_mode replica_net_timeout \
     replica_preserve_commit_order replica_skip_errors replicate_* require_secure_transport rpl_* secure_file_priv \
@@ -64,14 +67,30 @@ pub fn refuse_parameter(name: &str, problem: impl std::fmt::Display) -> Problem 
 pub(super) fn canonical(engine: Engine, typed: &BTreeMap<String, ParameterValue>) -> Result<Parameters, Problem> {
     let mut parameters = Parameters::new();
     for (spelling, ParameterValue(value)) in typed {
-        let name = spelling.trim().to_ascii_lowercase().replace('-', "_");
+        let name = canonical_name(engine, spelling);
         let text = check_name(engine, &name).and_then(|()| text_of(&name, value));
         let text = text.map_err(|problem| refuse_parameter(spelling, problem))?;
         if parameters.insert(name, text).is_some() {
             return Err(refuse_parameter(spelling, "is there twice, in different spellings; remove one"));
         }
     }
+    parameters.retain(|name, value| !(engine == Engine::Mysql && name == LOWER_CASE_NAMES && value == "0"));
     Ok(parameters)
+}
+
+/// Those that the data is made with. They are judged apart, so that a mistake in another can't leave them out for good.
+pub(super) fn for_creation(engine: Engine, typed: &BTreeMap<String, ParameterValue>) -> Option<Parameters> {
+    let mut typed = typed.clone();
+    typed.retain(|spelling, _| engine == Engine::Mysql && canonical_name(engine, spelling) == LOWER_CASE_NAMES);
+    canonical(engine, &typed).ok()
+}
+
+fn canonical_name(engine: Engine, spelling: &str) -> String {
+    match spelling.trim().to_ascii_lowercase().replace('-', "_") {
+        // That is the running server's name for it, and an option file takes only the other.
+        name if engine == Engine::Mysql && name == "time_zone" => "default_time_zone".into(),
+        name => name,
+    }
 }
 
 pub fn is_reserved_parameter(engine: Engine, name: &str) -> bool {
@@ -118,6 +137,8 @@ fn text_of(name: &str, value: &Value) -> Result<String, String> {
         "innodb_flush_method" if is_none_of(&["fsync", "O_DSYNC", "O_DIRECT", "O_DIRECT_NO_FSYNC"]) => {
             Err("must be fsync, O_DSYNC, O_DIRECT or O_DIRECT_NO_FSYNC, since the others can lose commits")
         }
+        LOWER_CASE_NAMES if is_none_of(&["0", "1"]) => Err("must be 0 or 1"),
+        LOWER_CASE_NAMES => Ok(text.trim().into()),
         "log_error_verbosity" if is_below(2) => Err("must be at least 2, since the agent reads the warnings"),
         "log_min_messages" if !is_none_of(&["fatal", "panic"]) => {
             Err("must be log or lower, since the agent reads the log")

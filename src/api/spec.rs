@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Affinity, PodSecurityContext, Toleration, TopologySpreadConstraint};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
-use super::{Backup, DatabaseStatus, Engine, ParameterValue, Resources, Restore, SecretKey, SecretName, Services, Tls};
+use super::{
+    Backup, DatabaseStatus, Engine, LogicalDatabase, Metadata, ParameterValue, PodOptions, Resources, Restore,
+    SecretName, Services, Tls, User,
+};
 
 /// The database that you want.
 #[expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
@@ -98,6 +100,12 @@ pub struct DatabaseSpec {
     /// Settings for the pods of the members and of the Jobs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodOptions>,
+    /// More labels and annotations for the claims of the members and of the backups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_metadata: Option<Metadata>,
+    /// More labels and annotations for NAME-credentials and the users' Secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_metadata: Option<Metadata>,
     /// Stops all members and keeps the data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hibernate: bool,
@@ -131,99 +139,6 @@ pub struct AutoGrow {
     pub threshold_percent: Option<i32>,
     /// The size beyond which they don't grow, such as 100Gi.
     pub limit: Amount,
-}
-
-/// A database in the server.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct LogicalDatabase {
-    /// The database's name, used exactly as typed: letters, digits, _ and -.
-    #[schemars(length(max = 63))]
-    pub name: String,
-    /// PostgreSQL extensions to create in it. The image must have them. Removing an entry drops nothing.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 100), inner(length(min = 1, max = 63)))]
-    pub extensions: Vec<String>,
-    /// The encoding or character set, used at creation. Default: UTF8, or utf8mb4 on MySQL.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 64))]
-    pub encoding: Option<String>,
-    /// The locale, or on MySQL the collation, used at creation. Default: C.UTF-8, or the character set's own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 64))]
-    pub locale: Option<String>,
-}
-
-/// A user who logs in with a password.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct User {
-    /// The user's name, used exactly as typed: letters, digits, _, - and dots. At most 32 of them on MySQL.
-    #[schemars(length(max = 63))]
-    pub name: String,
-    /// readonly reads everything; readwrite also writes and migrates; admin also creates databases and ends sessions.
-    #[serde(default)]
-    pub privileges: Privileges,
-    /// The databases that the user may use. The first goes into the user's Secret. An empty list gives none. Default: all of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 200), inner(length(max = 63)))]
-    pub databases: Option<Vec<String>>,
-    /// The most sessions that the user may have at once on one member. Default: no limit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
-    pub connection_limit: Option<i32>,
-    /// The name of the Secret that the operator writes for this user. Default: NAME-user-USER.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub secret_name: Option<String>,
-    /// A Secret of your own that holds the password. It is watched and never written. Default: a random password.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub password_secret_ref: Option<SecretKey>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Privileges {
-    #[default]
-    Readonly,
-    Readwrite,
-    Admin,
-}
-
-/// Pod settings.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PodOptions {
-    /// The ServiceAccount that gives the pods their cloud identity. They get no token for the API server.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub service_account_name: Option<String>,
-    /// More labels.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 100))]
-    pub labels: BTreeMap<String, String>,
-    /// More annotations.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 100))]
-    pub annotations: BTreeMap<String, String>,
-    /// The labels that a node must have.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub node_selector: BTreeMap<String, String>,
-    /// The taints that the pods tolerate.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tolerations: Vec<Toleration>,
-    /// The members' affinity. Without a podAntiAffinity in it, they prefer different nodes and zones.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub affinity: Option<Affinity>,
-    /// How the members are spread. One without a labelSelector selects this Database's members.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
-    /// The pods' PriorityClass.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub priority_class_name: Option<String>,
-    /// Each field replaces the default's, which passes the restricted level as user 999. The groups follow runAsUser.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub security_context: Option<PodSecurityContext>,
 }
 
 /// Replication settings.

@@ -15,12 +15,13 @@ use super::names::{
     ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION, STOCK_IMAGES,
 };
 use super::quantity::Amount;
+use super::users::parse_network;
 use super::{
-    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, Field, LogicalDatabase, PodOptions, Privileges,
-    Problem, Reason, Resources, Restore, Schedule, Services, Tls, User, parameters, quantity, refuse_parameter,
-    size_in_bytes,
+    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions,
+    PodOptions, Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, User, parameters, quantity,
+    refuse_parameter, size_in_bytes,
 };
-use crate::protocol::Parameters;
+use crate::protocol::{Networks, Parameters};
 
 /// Below this neither engine can initialise and keep its logs.
 const SMALLEST_VOLUME: u64 = 256 << 20;
@@ -40,10 +41,15 @@ pub struct Desired {
     pub image: Field<String>,
     pub image_pull_secrets: Vec<String>,
     pub pod: PodOptions,
+    pub pod_additions: Field<PodAdditions>,
+    pub claim_metadata: Metadata,
+    pub secret_metadata: Metadata,
     pub restarted_at: Field<String>,
     pub resources: Field<ResourceRequirements>,
     /// The server has yet to check them.
     pub parameters: Field<Parameters>,
+    /// Those of them that the data is made with. `None` if one of these is refused.
+    pub creation_parameters: Option<Parameters>,
     pub tls: Tls,
     pub services: Services,
     /// In bytes.
@@ -56,6 +62,8 @@ pub struct Desired {
     pub accounts: Vec<Account>,
     /// Users whose entry was refused. They and their Secrets stay as they are.
     pub refused_users: Vec<String>,
+    /// It also has the refused users, so that a mistake in an entry opens no network.
+    pub networks: Networks,
     pub backup: Field<DesiredBackup>,
     pub restore: Option<Restore>,
     pub problems: Vec<Problem>,
@@ -96,7 +104,10 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
     let auto_grow = Field::checked(auto_grow, &mut problems);
     let restarted_at = Field::checked(restarted_at(database).transpose(), &mut problems);
     let backup = Field::checked(spec.backup.as_ref().map(|given| backup(given, memory)), &mut problems);
+    let pod = spec.pod.clone().unwrap_or_default();
+    let pod_additions = Field::checked(Some(PodAdditions::check(&pod, spec.engine, &names)), &mut problems);
 
+    problems.extend(spec.databases.iter().filter_map(refuse_stray_options));
     let mut databases = spec.databases.clone();
     if !databases.iter().any(|database| database.name == DEFAULT_DATABASE) {
         databases.insert(0, LogicalDatabase { name: DEFAULT_DATABASE.into(), ..LogicalDatabase::default() });
@@ -120,10 +131,14 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
             .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
         image,
         image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
-        pod: spec.pod.clone().unwrap_or_default(),
+        pod,
+        pod_additions,
+        claim_metadata: spec.claim_metadata.clone().unwrap_or_default(),
+        secret_metadata: spec.secret_metadata.clone().unwrap_or_default(),
         restarted_at,
         resources,
         parameters,
+        creation_parameters: parameters::for_creation(spec.engine, &spec.parameters),
         tls: spec.tls.clone().unwrap_or_default(),
         services: spec.services.clone().unwrap_or_default(),
         auto_grow,
@@ -132,6 +147,7 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         databases,
         accounts,
         refused_users,
+        networks: spec.users.iter().filter_map(|user| Some((user.name.clone(), user.parsed_networks()?))).collect(),
         backup,
         restore: spec.restore.clone(),
         problems,
@@ -249,6 +265,12 @@ fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Problem> {
     })
 }
 
+fn refuse_stray_options(database: &LogicalDatabase) -> Option<Problem> {
+    let stray = database.extension_options.keys().find(|name| !database.extensions.contains(name))?;
+    let field = format!("databases[{}].extensionOptions", database.name);
+    Some(Problem::invalid(&field, format!("\"{stray}\" is not among its extensions; add it there")))
+}
+
 fn accounts(
     database: &Database,
     names: &Names,
@@ -279,6 +301,8 @@ fn accounts(
             user.databases.iter().flatten().find(|name| !databases.iter().any(|known| known.name == **name))
         {
             refuse("databases", format!("\"{unknown}\" is not in spec.databases; add it there"))
+        } else if let Some(wrong) = user.networks.iter().flatten().find(|text| parse_network(text).is_none()) {
+            refuse("networks", format!("\"{wrong}\" is not a network; write it like 10.0.0.0/8"))
         } else if !secret.split('.').all(is_label) {
             refuse("secretName", format!("\"{secret}\" can't be a Secret's name; set another"))
         } else if our_secrets.contains(secret) || holder_of(secret) != Some(&user.name) {

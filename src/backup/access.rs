@@ -26,6 +26,36 @@ pub enum StoreAddress {
     /// The pod that serves a claim.
     Served(IpAddr),
     S3(Bucket),
+    /// Each cloud has a variant of its own, so that an agent which doesn't know it can't take it for S3.
+    Gcs(Bucket),
+    Azure(Bucket),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cloud {
+    S3,
+    Gcs,
+    Azure,
+}
+
+impl Cloud {
+    /// Its name in the spec.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::S3 => "s3",
+            Self::Gcs => "gcs",
+            Self::Azure => "azure",
+        }
+    }
+}
+
+impl StoreAddress {
+    pub fn bucket(&self) -> Option<&Bucket> {
+        match self {
+            Self::S3(bucket) | Self::Gcs(bucket) | Self::Azure(bucket) => Some(bucket),
+            Self::Directory(_) | Self::Served(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,10 +65,34 @@ pub struct Bucket {
     pub prefix: String,
     pub endpoint: Option<String>,
     pub region: Option<String>,
-    /// The key's id and its secret. Without them, the pod's cloud identity.
+    /// For S3: the key's id and its secret.
     pub credentials: Option<(String, String)>,
     /// In PEM form.
     pub ca: Option<String>,
+    /// For Google, a service account's key file. For Azure, the account's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// For Azure, in place of the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sas_token: Option<String>,
+    /// For Azure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// Whose cloud identity the pod has, for messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub omits_checksums: bool,
+    /// A request that stands still for so long is tried again. Default: 120.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_seconds: Option<u64>,
+}
+
+impl Bucket {
+    /// Without any, the pod's cloud identity is used.
+    pub fn has_credentials(&self) -> bool {
+        self.credentials.is_some() || self.key.is_some() || self.sas_token.is_some()
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -99,10 +153,16 @@ impl Destination {
 
     /// Where its files are, for people.
     pub fn location(&self) -> String {
+        let in_cloud = |Bucket { endpoint, name, prefix, .. }: &Bucket, own: &str| {
+            format!("{}/{name}/{prefix}", endpoint.as_ref().map_or(own, |url| url.trim_end_matches('/')))
+        };
         let store = match &self.place {
-            StoreAddress::S3(Bucket { endpoint, name, prefix, .. }) => {
-                format!("{}/{name}/{prefix}", endpoint.as_ref().map_or("s3:/", |url| url.trim_end_matches('/')))
-            }
+            StoreAddress::S3(bucket) => in_cloud(bucket, "s3:/"),
+            StoreAddress::Gcs(bucket) => in_cloud(bucket, "gs:/"),
+            StoreAddress::Azure(bucket) => in_cloud(
+                bucket,
+                &format!("https://{}.blob.core.windows.net", bucket.account.as_deref().unwrap_or_default()),
+            ),
             StoreAddress::Directory(_) | StoreAddress::Served(_) => "claim:".into(),
         };
         format!("{}/{}", store.trim_end_matches('/'), self.root())

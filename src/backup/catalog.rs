@@ -38,6 +38,9 @@ pub struct Manifest {
     pub size: u64,
     pub sha256: String,
     pub verified: bool,
+    /// The data was made with MySQL's `lower_case_table_names`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lower_case_names: bool,
 }
 
 impl Manifest {

@@ -19,6 +19,8 @@ pub enum Error {
          encryptionSecretRef names. If it is there already, the file is damaged"
     )]
     WrongKey(String),
+    #[error("the store keeps {0} files locked")]
+    Locked(usize),
     #[error("the backup claim is full; raise spec.backup.volume.size or lower spec.backup.retention")]
     ClaimFull,
     #[error("the data doesn't fit into its volume; raise spec.storageSize")]

@@ -16,7 +16,7 @@ use super::report::{self, Report, Stage};
 use super::store::Store;
 use super::unpack::Unpacker;
 use super::{Error, Result, blocking, retention, watchdog};
-use crate::api::{BackupStatus, Engine};
+use crate::api::{BackupStatus, Engine, LOWER_CASE_NAMES};
 use crate::engine::process::kill_strays;
 use crate::engine::recovery::{Probe, Recoverable};
 use crate::engine::{self, Paths, on_engine};
@@ -181,6 +181,7 @@ impl Job<'_> {
             size,
             sha256,
             verified: false,
+            lower_case_names: self.destination.parameters.contains_key(LOWER_CASE_NAMES),
         })
     }
 
@@ -222,16 +223,35 @@ impl Job<'_> {
             let began = NaiveDateTime::parse_and_remainder(name, NAME_TIME).map(|(time, _)| time.and_utc());
             if began.is_ok_and(|began| is_alone || began + DEADLINE + TimeDelta::hours(4) < now) {
                 tracing::info!("removing what is left of {name}");
-                self.store.remove(files.clone()).await?;
+                self.remove_unless_locked(files.clone()).await?;
             }
         }
+        let mut are_all_gone = true;
         for backup in &expired.backups {
             tracing::info!("removing the expired backup {}", backup.name);
-            self.store.remove([backup.own_file()]).await?;
-            let damage = catalog.after_damage.contains(&backup.name).then(|| backup.damage_file());
-            self.store.remove(damage.into_iter().chain([backup.data_file()])).await?;
+            if self.remove_unless_locked([backup.own_file()]).await? {
+                let damage = catalog.after_damage.contains(&backup.name).then(|| backup.damage_file());
+                self.remove_unless_locked(damage.into_iter().chain([backup.data_file()])).await?;
+            } else {
+                are_all_gone = false;
+            }
         }
-        self.store.remove(expired.pieces.iter().map(|piece| piece.file())).await
+        // A backup that the store keeps stays restorable, with its logs.
+        if are_all_gone {
+            self.remove_unless_locked(expired.pieces.iter().map(|piece| piece.file())).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives whether they are all gone. A later run removes the rest.
+    async fn remove_unless_locked(&self, files: impl IntoIterator<Item = String>) -> Result<bool> {
+        match self.store.remove(files).await {
+            Err(locked @ Error::Locked(_)) => {
+                tracing::info!("{locked}, so they stay for now");
+                Ok(false)
+            }
+            result => result.map(|()| true),
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use super::output::tell;
 use super::store::Store;
 use super::unpack::Unpacker;
 use super::{Error, Options, Result};
-use crate::api::Engine;
+use crate::api::{Engine, LOWER_CASE_NAMES};
 use crate::engine::recovery::{Recoverable, Replay};
 use crate::engine::{Paths, on_engine};
 use crate::protocol::{Parameters, RestoreState};
@@ -42,6 +42,7 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
     let catalog = Catalog::load(&store).await?;
     let run = History::of(&catalog).choose(&origin.target).map_err(Error::Refused)?;
     check_engine(run.backup, options.engine, server.version())?;
+    check_creation_parameters(run.backup, &origin.parameters)?;
     state.backup = Some(run.backup.name.clone());
     state.target = Some(match (&origin.target, run.pieces.is_empty()) {
         (Target::Time(time), _) => format!("the commits before {}", time.to_rfc3339()),
@@ -115,7 +116,7 @@ async fn find_archive(database: &Store, origin: &RestoreSource) -> Result<Store>
     match (Vec::from_iter(archives).as_slice(), &origin.archive) {
         ([archive], _) => Ok(database.within(archive)),
         ([], archive) => Err(Error::Refused(format!(
-            "the store has no backup under {source}/{}; take one, or check restore.source and s3.prefix",
+            "the store has no backup under {source}/{}; take one, or check restore.source and the prefix",
             archive.as_deref().unwrap_or_default()
         ))),
         (all, _) => Err(Error::Refused(format!(
@@ -133,4 +134,14 @@ fn check_engine(backup: &Manifest, engine: Engine, version: &str) -> Result<()> 
     }
     let cure = "give the Database that engine and version";
     Err(Error::Refused(format!("the backup {} is of {stored}, and the image is {image}; {cure}", backup.name)))
+}
+
+fn check_creation_parameters(backup: &Manifest, parameters: &Parameters) -> Result<()> {
+    if backup.lower_case_names == parameters.contains_key(LOWER_CASE_NAMES) {
+        return Ok(());
+    }
+    let (name, value) = (&backup.name, u8::from(backup.lower_case_names));
+    Err(Error::Refused(format!(
+        "the backup {name} opens only with {value}; set spec.parameters.{LOWER_CASE_NAMES} to that"
+    )))
 }

@@ -3,17 +3,22 @@
 //! The engines' programs report no progress, and a sound backup may take any time.
 
 use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+
+/// To and from buckets. The kernel's counts leave out sockets, and over a slow link nothing else moves for long.
+pub(super) static STORE_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// An idle server, and this watch itself, move less.
 const LEAST_BYTES: u64 = 1 << 20;
 
 /// Returns once next to nothing has moved for a whole `period`. Where the kernel doesn't count, it never does.
 pub async fn stalled(period: Duration) {
-    let mut before = moved("self");
+    let total = || Some(moved("self")? + STORE_BYTES.load(Ordering::Relaxed));
+    let mut before = total();
     loop {
         tokio::time::sleep(period).await;
-        let now = moved("self");
+        let now = total();
         if before.zip(now).is_some_and(|(before, now)| now.abs_diff(before) < LEAST_BYTES) {
             return;
         }

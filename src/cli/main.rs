@@ -3,7 +3,9 @@
 mod backups;
 mod complete;
 mod connect;
+mod dump;
 mod failure;
+mod interrupt;
 mod kubectl;
 mod logs;
 mod power;
@@ -47,6 +49,8 @@ enum Command {
     Backups(backups::Options),
     /// Restore a Database's backups into a new Database
     Restore(restore::Options),
+    /// Dump one database or table as it was at some moment, by way of a temporary restore
+    Dump(dump::Options),
     /// Make a replica the primary, losing nothing
     Switchover(primary::Switchover),
     /// Make a member the primary when no safe failover is possible. This can lose commits
@@ -104,6 +108,7 @@ fn run(Cli { command, kubectl }: Cli) -> Result {
         Command::Backup(change) => backups::take(&kubectl, &change),
         Command::Backups(options) => backups::list(&kubectl, &options),
         Command::Restore(options) => restore::run(&kubectl, &options),
+        Command::Dump(options) => dump::run(&kubectl, &options),
         Command::Switchover(options) => primary::switch_over(&kubectl, &options),
         Command::Promote(options) => primary::promote(&kubectl, &options),
         Command::Restart(change) => power::restart(&kubectl, &change),

@@ -1,15 +1,12 @@
 //! `switchover` and `promote`: a person's requests for another primary.
 
 use std::io::IsTerminal;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use database_operator::api::ConditionType;
 use database_operator::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::flag;
 
+use crate::interrupt::Interrupt;
 use crate::kubectl::{Found, Kubectl};
 use crate::screen::{BAD, paint};
 use crate::waiting::{Progress, STALL_GRACE};
@@ -117,13 +114,9 @@ fn request(kubectl: &Kubectl, change: &Change, before: &Found, annotation: &str,
         |value: Option<String>| kubectl.patch(&change.name, &json!({"metadata": {"annotations": {annotation: value}}}));
     // Without a record, `status.epoch` isn't the one that the volumes hold.
     let epoch = before.status.blocked.as_ref().map(|blocked| blocked.epoch).or(before.status.epoch).unwrap_or_default();
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        flag::register_conditional_shutdown(signal, 1, Arc::clone(&interrupted))?;
-        flag::register(signal, Arc::clone(&interrupted))?;
-    }
+    let interrupt = Interrupt::listen()?;
     let judge = |found: &Found| match progress(before, found, epoch, pod) {
-        Progress::Doing(_) | Progress::Stalled(_) if interrupted.load(Ordering::Relaxed) => {
+        Progress::Doing(_) | Progress::Stalled(_) if interrupt.has_come() => {
             let message = "interrupted; the request is taken back, but a change that has begun goes on";
             Ok(Progress::Failed(Failure::new(message, found.command("status", ""))))
         }

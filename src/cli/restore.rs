@@ -1,6 +1,9 @@
 //! `restore`: takes a Database, and creates another like it that begins with its backups.
 
+use std::time::Duration;
+
 use chrono::{DateTime, TimeDelta, Utc};
+use database_operator::api::DatabaseSpec;
 use database_operator::api::quantity::{self, Amount};
 use serde_json::{Value, json};
 
@@ -18,12 +21,8 @@ pub struct Options {
     name: String,
     /// The name of the new Database
     new_name: String,
-    /// Stop just before this moment, such as 2026-05-01T12:00:00Z [default: replay all archived logs]
-    #[arg(long, value_parser = time, conflicts_with = "backup")]
-    time: Option<DateTime<Utc>>,
-    /// Stop at the end of this backup: a name, or latest
-    #[arg(long)]
-    backup: Option<String>,
+    #[command(flatten)]
+    moment: Moment,
     /// The number of members [default: the source's]
     #[arg(long)]
     replicas: Option<u8>,
@@ -34,39 +33,54 @@ pub struct Options {
     ending: Ending,
 }
 
+/// How far a restore goes.
+#[derive(clap::Args)]
+pub struct Moment {
+    /// Stop just before this moment, such as 2026-05-01T12:00:00Z [default: replay all archived logs]
+    #[arg(long, value_parser = time, conflicts_with = "backup")]
+    time: Option<DateTime<Utc>>,
+    /// Stop at the end of this backup: a name, or latest
+    #[arg(long)]
+    backup: Option<String>,
+}
+
+impl Moment {
+    pub fn check(&self, source: &Found) -> Result {
+        let name = &source.names.name;
+        backups::check_wanted(source)?;
+        if source.status.backups.is_empty() {
+            return Err(Failure::new(format!("{name} has no backup yet"), source.command("backup", "")));
+        }
+        if self.time.is_some() && source.database.spec.backup.as_ref().is_some_and(|backup| backup.bucket().is_none()) {
+            let message = format!("--time needs archived logs, and {name} keeps its backups on a claim");
+            return Err(Failure::new(message, "name a backup with --backup"));
+        }
+        Ok(())
+    }
+
+    /// How long the restore may stall. The archive may need a minute to reach a recent moment.
+    pub fn grace(&self) -> Duration {
+        let is_recent = self.time.is_some_and(|time| (Utc::now() - time).abs() < TimeDelta::minutes(2));
+        if is_recent { STALL_GRACE * 12 } else { STALL_GRACE }
+    }
+}
+
 fn time(text: &str) -> std::result::Result<DateTime<Utc>, &'static str> {
     text.trim().parse().map_err(|_| "write it with its zone, like 2026-05-01T12:00:00Z")
 }
 
 pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
     let source = kubectl.database(&options.name)?;
-    backups::check_wanted(&source)?;
-    if source.status.backups.is_empty() {
-        return Err(Failure::new(format!("{} has no backup yet", options.name), source.command("backup", "")));
-    }
-    if options.time.is_some() && source.database.spec.backup.as_ref().is_some_and(|backup| backup.s3.is_none()) {
-        let message = format!("--time needs archived logs, and {} keeps its backups on a claim", options.name);
-        return Err(Failure::new(message, "name a backup with --backup"));
-    }
-    let manifest = manifest(&source, options);
+    options.moment.check(&source)?;
+    let mut spec = spec_of_copy(&source);
+    spec.replicas = options.replicas.map_or(spec.replicas, i32::from);
+    let manifest = manifest(&source, &options.new_name, &spec, &options.moment);
     if options.dry_run {
         let text = yaml(&manifest)?;
         return options.ending.output.print(&manifest, || text.trim_end().into());
     }
-    let created = kubectl.feed(&["create", "--filename=-"], manifest.to_string().as_bytes());
-    created.map_err(|failure| {
-        let is_taken = failure.message.contains("already exists");
-        let hint = if is_taken {
-            "a restore makes a new Database; choose another name"
-        } else {
-            "--dry-run shows its manifest"
-        };
-        Failure { hint: failure.hint.or(Some(hint.into())), ..failure }
-    })?;
-    // The archive may need a minute to reach a recent moment.
-    let is_recent = options.time.is_some_and(|time| (Utc::now() - time).abs() < TimeDelta::minutes(2));
-    let grace = if is_recent { STALL_GRACE * 12 } else { STALL_GRACE };
-    let name = &options.new_name;
+    create(kubectl, &manifest)?;
+    let (name, grace) = (&options.new_name, options.moment.grace());
     let restored = options.ending.wait(kubectl, name, grace, |found| Ok(readiness(found))).map_err(|failure| {
         let namespace = &source.names.namespace;
         Failure::new(
@@ -79,15 +93,26 @@ pub fn run(kubectl: &Kubectl, options: &Options) -> Result {
     options.ending.conclude(&restored, &done)
 }
 
+pub fn create(kubectl: &Kubectl, manifest: &Value) -> Result {
+    kubectl.feed(&["create", "--filename=-"], manifest.to_string().as_bytes()).map(drop).map_err(|failure| {
+        let is_taken = failure.message.contains("already exists");
+        let hint = if is_taken {
+            "a restore makes a new Database; choose another name"
+        } else {
+            "kubectl db restore --dry-run shows its manifest"
+        };
+        Failure { hint: failure.hint.or(Some(hint.into())), ..failure }
+    })
+}
+
 /// The source's spec, without what only one Database can have and what would stop the new one.
-fn manifest(source: &Found, options: &Options) -> Value {
+pub fn spec_of_copy(source: &Found) -> DatabaseSpec {
     let mut spec = source.database.spec.clone();
     (spec.hibernate, spec.paused, spec.services) = (false, false, None);
     spec.users.iter_mut().for_each(|user| user.secret_name = None);
     if let Some(tls) = &mut spec.tls {
         (tls.dns_names, tls.secret_name) = (Vec::new(), None);
     }
-    spec.replicas = options.replicas.map_or(spec.replicas, i32::from);
     // The data may need all that the source's volumes have grown to, and a limit below the size would be refused.
     if let Some(real) = &source.status.storage_size {
         let limit = spec.storage_auto_grow.as_mut().map(|growth| &mut growth.limit);
@@ -97,9 +122,13 @@ fn manifest(source: &Found, options: &Options) -> Value {
             }
         }
     }
+    spec
+}
+
+pub fn manifest(source: &Found, name: &str, spec: &DatabaseSpec, moment: &Moment) -> Value {
     let mut spec = json!(spec);
-    spec["restore"] = json!({"database": options.name});
-    for (key, value) in [("time", json!(options.time)), ("backup", json!(options.backup))] {
+    spec["restore"] = json!({"database": source.names.name});
+    for (key, value) in [("time", json!(moment.time)), ("backup", json!(moment.backup))] {
         if !value.is_null() {
             spec["restore"][key] = value;
         }
@@ -108,14 +137,13 @@ fn manifest(source: &Found, options: &Options) -> Value {
     let is_claim =
         |key: &str| DEPLOYERS.iter().any(|domain| key.split('/').next().is_some_and(|prefix| prefix.ends_with(domain)));
     let labels = source.database.metadata.labels.iter().flatten().filter(|(key, _)| !is_claim(key));
-    let mut metadata = json!({"name": options.new_name, "namespace": source.names.namespace});
+    let mut metadata = json!({"name": name, "namespace": source.names.namespace});
     labels.for_each(|(key, value)| metadata["labels"][key] = json!(value));
     json!({"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": metadata, "spec": spec})
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, Command, FromArgMatches};
     use database_operator::api::Database;
     use database_operator::api::names::Names;
 
@@ -123,16 +151,14 @@ mod tests {
 
     #[test]
     fn a_copy_is_as_large_as_its_source_has_grown() {
-        let matches = Options::augment_args(Command::new("restore")).get_matches_from(["restore", "db", "copy"]);
-        let options = Options::from_arg_matches(&matches).unwrap();
         for (real, size, limit) in [("1Gi", "2Gi", "4Gi"), ("3Gi", "3Gi", "4Gi"), ("5Gi", "5Gi", "5Gi")] {
             let spec =
                 json!({"engine": "mysql", "version": "8.4", "storageSize": "2Gi", "storageAutoGrow": {"limit": "4Gi"}});
             let source = json!({"metadata": {"name": "db"}, "spec": spec, "status": {"storageSize": real}});
             let database: Database = serde_json::from_value(source).unwrap();
             let (names, status) = (Names::of(&database.metadata), database.status.clone().unwrap());
-            let copy = manifest(&Found { names, database, status }, &options);
-            assert_eq!([&copy["spec"]["storageSize"], &copy["spec"]["storageAutoGrow"]["limit"]], [size, limit]);
+            let copy = json!(spec_of_copy(&Found { names, database, status }));
+            assert_eq!([&copy["storageSize"], &copy["storageAutoGrow"]["limit"]], [size, limit]);
         }
     }
 }

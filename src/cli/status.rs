@@ -313,7 +313,7 @@ fn next_step(found: &Found, members: &[Member], reason: Option<Reason>) -> Strin
         }
         Reason::BackupOverdue | Reason::ArchiveGap => found.command("backup", ""),
         Reason::ArchivingFailed | Reason::ArchivingBehind => {
-            "mend the store or spec.backup.s3; archiving goes on by itself".into()
+            "mend the store or its settings in spec.backup; archiving goes on by itself".into()
         }
         _ => do_so.into(),
     }

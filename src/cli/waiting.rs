@@ -50,6 +50,11 @@ pub struct Change {
 }
 
 impl Ending {
+    /// For a command that must see the end.
+    pub fn within(timeout: Option<Duration>) -> Self {
+        Self { no_wait: false, timeout, output: Output { output: None } }
+    }
+
     /// Prints the Database for a program, or `done` for a person.
     pub fn conclude(&self, found: &Found, done: &str) -> Result {
         let asked = || format!("asked for; follow it with {}", found.command("status", "--watch"));

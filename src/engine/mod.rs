@@ -18,7 +18,7 @@ use std::net::IpAddr;
 
 pub use self::error::{Error, Result};
 pub(crate) use self::mysql::MySql;
-pub(crate) use self::mysql::admin_port::{ADMIN_PORT as MYSQL_ADMIN_PORT, POD_ADDRESS_VARIABLE};
+pub(crate) use self::mysql::admin_port::POD_ADDRESS_VARIABLE;
 pub(crate) use self::observation::Archiving;
 use self::observation::clock;
 pub use self::observation::{Delay, Fence, Observation};
@@ -44,7 +44,8 @@ pub async fn sync_accounts(
             accounts::sync(postgres::accounts::Session::connect(primary, operator).await?, wanted).await
         }
         Engine::Mysql => {
-            let session = mysql::accounts::Session::connect(primary, operator).await?;
+            let mut session = mysql::accounts::Session::connect(primary, operator).await?;
+            let wanted = &session.with_stored_names(wanted).await?;
             mysql::admin_accounts::admit_our_accounts(primary, operator).await?;
             accounts::sync(session, wanted).await
         }

@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, LocalBoxFuture};
 
 use super::process::Process;
 use super::{Archiving, Delay, Fence, Observation, Result, Tuned, Tuning};
-use crate::protocol::{MemberId, Objection, Quorum, Record, Stamp};
+use crate::protocol::{MemberId, Objection, Parameters, Quorum, Record, Stamp};
 
 pub(crate) trait Server: Provision + Supervise + Replicate + Admit + Configure {}
 
@@ -15,7 +15,7 @@ impl<S: Provision + Supervise + Replicate + Admit + Configure> Server for S {}
 /// Makes a data directory. The server is stopped.
 pub(crate) trait Provision {
     /// Creates an empty database in `into`, with the marker and our own accounts.
-    async fn initialise(&mut self, into: &Path) -> Result<()>;
+    async fn initialise(&mut self, into: &Path, tuning: &Tuning) -> Result<()>;
     /// Copies the primary at `host` into `into`.
     async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()>;
     /// Takes the data back to where it left the primary's history, and makes it consistent. `None` unless the
@@ -77,8 +77,9 @@ pub(crate) trait Admit {
     async fn open(&mut self, writable: bool) -> Result<()>;
     /// Admits no more clients, and ends their sessions.
     async fn close(&mut self) -> Result<()>;
-    /// Called regularly. Ends the sessions of users who were removed, and closes what nobody was given.
-    async fn shut_out_former_users(&mut self) -> Result<()>;
+    /// Called regularly. Ends the sessions of users who were removed, and undoes what a user can do to all others
+    /// with a right that it needs for something else.
+    async fn police_sessions(&mut self) -> Result<()>;
     /// Changes with what `sync_accounts` looks after.
     async fn accounts_digest(&mut self) -> Result<String>;
 }
@@ -89,6 +90,10 @@ pub(crate) trait Configure {
     fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>>;
     /// Brings into force what the running server can take up.
     async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned>;
+    /// Those that the running server's data was made with, and that can't change.
+    fn creation_parameters(&self) -> Parameters {
+        Parameters::new()
+    }
     /// Whether it started as a replica with settings that had to match its primary's, and not those wanted.
     fn is_held_back(&self) -> bool {
         false

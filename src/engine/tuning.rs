@@ -3,7 +3,7 @@
 use tokio::process::Command;
 
 use super::Result;
-use crate::protocol::{Objection, Parameters};
+use crate::protocol::{Networks, Objection, Parameters};
 use crate::util::truncate;
 
 pub(super) const MIB: u64 = 1 << 20;
@@ -16,6 +16,7 @@ pub struct Tuning {
     pub parameters: Parameters,
     /// Those that the declared extensions need preloaded.
     pub libraries: Vec<String>,
+    pub networks: Networks,
     pub requires_tls: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::ObjectMeta;
 
 use super::metadata;
 use crate::api::names::{BACKUP, MEMBER};
@@ -25,9 +26,15 @@ pub fn spec(bytes: u64, class: Option<&str>) -> PersistentVolumeClaimSpec {
     }
 }
 
+fn claim_metadata(desired: &Desired, name: &str, component: &str) -> ObjectMeta {
+    let mut metadata = metadata::retained(desired, name, component);
+    metadata::add_from_spec(&mut metadata, &desired.claim_metadata);
+    metadata
+}
+
 pub fn data(desired: &Desired, name: &str, bytes: u64) -> PersistentVolumeClaim {
     PersistentVolumeClaim {
-        metadata: metadata::retained(desired, name, MEMBER),
+        metadata: claim_metadata(desired, name, MEMBER),
         spec: Some(spec(bytes, desired.storage_class.as_deref())),
         status: None,
     }
@@ -36,7 +43,7 @@ pub fn data(desired: &Desired, name: &str, bytes: u64) -> PersistentVolumeClaim 
 pub fn backups(desired: &Desired, backup: &Backup, bytes: u64) -> PersistentVolumeClaim {
     let class = backup.volume.as_ref().and_then(|volume| volume.storage_class_name.as_deref());
     PersistentVolumeClaim {
-        metadata: metadata::retained(desired, &desired.names.backup(), BACKUP),
+        metadata: claim_metadata(desired, &desired.names.backup(), BACKUP),
         spec: Some(spec(bytes, class.or(desired.storage_class.as_deref()))),
         status: None,
     }

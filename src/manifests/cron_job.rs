@@ -75,7 +75,7 @@ impl BackupPod<'_> {
         let (store_mount, store) = pod::store(names, &[BACKUP_FILE]);
         let mut mounts = vec![store_mount, mount("scratch", pod::VOLUME)];
         let mut volumes = vec![store, self.scratch_volume()];
-        if self.backup.spec.s3.is_none() {
+        if self.backup.spec.bucket().is_none() {
             mounts.push(mount("claim", CLAIM));
             volumes.push(volumes::claim("claim", &names.backup(), false));
         }

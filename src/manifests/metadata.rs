@@ -6,8 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReferen
 use kube::Resource;
 use kube::api::ObjectMeta;
 
-use crate::api::names::{COMPONENT_LABEL, DATABASE_LABEL, MANAGED_BY_LABEL, MEMBER, OPERATOR};
-use crate::api::{Database, Desired};
+use crate::api::names::{
+    COMPONENT_LABEL, DATABASE_LABEL, KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, MANAGED_BY_LABEL, MEMBER, OPERATOR,
+};
+use crate::api::{Database, Desired, Metadata};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -55,4 +57,15 @@ pub fn owned(desired: &Desired, name: &str, component: &str) -> ObjectMeta {
 
 pub fn annotate(metadata: &mut ObjectMeta, key: &str, value: impl Into<String>) {
     metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
+}
+
+/// Adds a user's labels and annotations, and notes their keys, so that they go when they leave the spec.
+pub fn add_from_spec(metadata: &mut ObjectMeta, added: &Metadata) {
+    for (note, entries) in [(LABEL_KEYS_ANNOTATION, &added.labels), (KEYS_ANNOTATION, &added.annotations)] {
+        if !entries.is_empty() {
+            annotate(metadata, note, entries.keys().map(String::as_str).collect::<Vec<_>>().join(","));
+        }
+    }
+    metadata.labels.get_or_insert_default().extend(added.labels.clone());
+    added.annotations.iter().for_each(|(key, value)| annotate(metadata, key, value));
 }

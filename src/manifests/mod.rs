@@ -12,6 +12,6 @@ pub mod services;
 pub mod stateful_set;
 mod volumes;
 
-pub use metadata::{Labels, annotate};
+pub use metadata::{Labels, add_from_spec, annotate};
 pub use pod::RUN;
 pub use pod_settings::{AgentImage, PodSettings};

@@ -77,12 +77,15 @@ pub fn spec(
     mounts: Vec<VolumeMount>,
     volumes: Vec<Volume>,
 ) -> PodSpec {
+    let added = &settings.additions;
+    let env: Vec<_> = container.env.iter().flatten().chain(&added.env).cloned().collect();
     let container = Container {
+        env: (!env.is_empty()).then_some(env),
         image: Some(settings.image.clone()),
         resources: Some(settings.resources.clone()),
         security_context: Some(confined()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
-        volume_mounts: Some(shared_mounts().into_iter().chain(mounts).collect()),
+        volume_mounts: Some(shared_mounts().into_iter().chain(mounts).chain(added.volume_mounts.clone()).collect()),
         ..container
     };
     let options = &settings.options;
@@ -96,11 +99,23 @@ pub fn spec(
         enable_service_links: Some(false),
         image_pull_secrets: Some(pull_secrets.collect()),
         security_context: Some(security_context(settings)),
-        init_containers: Some(vec![installer(settings, agent)]),
+        init_containers: Some(
+            [installer(settings, agent)].into_iter().chain(added.init_containers.iter().map(users_container)).collect(),
+        ),
         containers: vec![container],
-        volumes: Some(shared_volumes(tls_secret).into_iter().chain(volumes).collect()),
+        volumes: Some(shared_volumes(tls_secret).into_iter().chain(volumes).chain(added.volumes.clone()).collect()),
         ..Default::default()
     }
+}
+
+/// A user's container. Unless it says otherwise, it passes the `restricted` level as ours do.
+pub fn users_container(given: &Container) -> Container {
+    let (mut context, ours) = (given.security_context.clone().unwrap_or_default(), confined());
+    if context.privileged != Some(true) {
+        context.allow_privilege_escalation = context.allow_privilege_escalation.or(ours.allow_privilege_escalation);
+        context.capabilities = context.capabilities.or(ours.capabilities);
+    }
+    Container { security_context: Some(context), ..given.clone() }
 }
 
 fn installer(settings: &PodSettings, agent: &AgentImage) -> Container {

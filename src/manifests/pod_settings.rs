@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::json;
 
-use crate::api::{PodOptions, quantity};
+use crate::api::{PodAdditions, PodOptions, quantity};
 use crate::util::short_hash;
 
 /// The operator's own image, from which pods copy the binary.
@@ -25,6 +25,8 @@ pub struct PodSettings {
     pub resources: ResourceRequirements,
     pub pull_secrets: Vec<String>,
     pub options: PodOptions,
+    /// What `options` adds, decoded.
+    pub additions: PodAdditions,
     pub restarted_at: Option<String>,
     pub platform_assigns_user: bool,
 }

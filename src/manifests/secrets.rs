@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::metadata::{annotate, retained};
+use super::metadata::{add_from_spec, annotate, retained};
 use crate::api::names::{DEFAULT_DATABASE, Names, STORE, TLS, USER};
 use crate::api::{Account, Desired};
 use crate::tls::{Authority, CA_FILE, CA_KEY_FILE, Identity};
@@ -61,6 +61,11 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, r
 
     let mut metadata = retained(desired, &account.secret_name, USER);
     annotate(&mut metadata, USER_ANNOTATION, username);
+    let (mut added, of_user) =
+        (desired.secret_metadata.clone(), account.user.secret_metadata.clone().unwrap_or_default());
+    added.labels.extend(of_user.labels);
+    added.annotations.extend(of_user.annotations);
+    add_from_spec(&mut metadata, &added);
     secret(
         metadata,
         [

@@ -7,10 +7,9 @@ use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
-use super::metadata::{self, Labels, annotate};
-use crate::api::names::{AGENT_PORT, KEYS_ANNOTATION, MEMBER, RESTORE, ROLE_LABEL};
-use crate::api::{Desired, Engine, ServiceOptions};
-use crate::engine::MYSQL_ADMIN_PORT;
+use super::metadata::{self, Labels};
+use crate::api::names::{AGENT_PORT, MEMBER, RESTORE, ROLE_LABEL};
+use crate::api::{Desired, Metadata, ServiceOptions};
 use crate::protocol::Ordinal;
 
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
@@ -36,11 +35,7 @@ fn agent_port() -> ServicePort {
 fn for_clients(desired: &Desired, name: &str, selector: Labels, options: Option<&ServiceOptions>) -> Service {
     let options = options.cloned().unwrap_or_default();
     let mut metadata = metadata::owned(desired, name, MEMBER);
-    if !options.annotations.is_empty() {
-        let keys = options.annotations.keys().map(String::as_str).collect::<Vec<_>>().join(",");
-        metadata.annotations = Some(options.annotations);
-        annotate(&mut metadata, KEYS_ANNOTATION, keys);
-    }
+    metadata::add_from_spec(&mut metadata, &Metadata { annotations: options.annotations, ..Metadata::default() });
     let spec = ServiceSpec {
         type_: Some(format!("{:?}", options.kind)),
         load_balancer_source_ranges: Some(options.load_balancer_source_ranges),
@@ -96,9 +91,7 @@ pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) 
 /// Gives each pod a name, by which the members find each other without the operator.
 pub fn members(desired: &Desired) -> Service {
     let mut ports = vec![database_port(desired), agent_port()];
-    if desired.engine == Engine::Mysql {
-        ports.push(port("tcp-admin", MYSQL_ADMIN_PORT, "admin"));
-    }
+    ports.extend(desired.engine.profile().admin_port.map(|number| port("tcp-admin", number, "admin")));
     let metadata = metadata::owned(desired, &desired.names.members_service(), MEMBER);
     headless(metadata, metadata::selector(desired, MEMBER), ports)
 }

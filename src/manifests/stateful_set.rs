@@ -10,12 +10,12 @@ use kube::api::ObjectMeta;
 
 use super::metadata::{self, annotate, matching_members};
 use super::{AgentImage, PodSettings, pod, volumes};
+use crate::api::Desired;
 use crate::api::names::{
     AGENT_PORT, MEMBER, METRICS_PORT, POD_SETTINGS_ANNOTATION, RESTARTED_AT_ANNOTATION, SERVER_CONTAINER,
 };
-use crate::api::{Desired, Engine};
 use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
-use crate::engine::{MYSQL_ADMIN_PORT, POD_ADDRESS_VARIABLE};
+use crate::engine::POD_ADDRESS_VARIABLE;
 
 pub fn render(
     desired: &Desired,
@@ -60,11 +60,14 @@ fn pod_spec(desired: &Desired, settings: &PodSettings, agent: &AgentImage) -> Po
         constraint.label_selector.get_or_insert_with(|| matching_members(desired));
     }
     let tls_secret = desired.names.member_tls_secret();
+    let mut spec = pod::spec(settings, agent, &tls_secret, container(desired, settings), mounts, vec![store]);
+    // As init containers, which is Kubernetes' own form of a sidecar, one that fails would keep the server from starting.
+    spec.containers.extend(settings.additions.sidecars.iter().map(pod::users_container));
     PodSpec {
         termination_grace_period_seconds: Some(90),
         affinity: Some(affinity(desired, settings)),
         topology_spread_constraints: Some(constraints),
-        ..pod::spec(settings, agent, &tls_secret, container(desired, settings), mounts, vec![store])
+        ..spec
     }
 }
 
@@ -94,7 +97,7 @@ fn container(desired: &Desired, settings: &PodSettings) -> Container {
     flags.extend(settings.memory_bytes().map(|bytes| format!("--memory-bytes={bytes}")));
     let mut ports =
         vec![pod::port("database", profile.port), pod::port("agent", AGENT_PORT), pod::port("metrics", METRICS_PORT)];
-    ports.extend((desired.engine == Engine::Mysql).then(|| pod::port("admin", MYSQL_ADMIN_PORT)));
+    ports.extend(profile.admin_port.map(|number| pod::port("admin", number)));
     Container {
         env: Some(vec![from_pod("POD_NAME", "metadata.name"), from_pod(POD_ADDRESS_VARIABLE, "status.podIP")]),
         ports: Some(ports),

@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use kube::Client;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use super::queue::{Lane, Queue};
+use super::scripts;
 use crate::api::Engine;
 use crate::api::names::Names;
 use crate::engine::accounts::{Accounts, Refused};
@@ -24,6 +26,7 @@ const AT_ONCE: usize = 8;
 const PLACE_KEPT: Duration = Duration::from_millis(500);
 
 pub struct AccountSyncs {
+    reader: Client,
     places: Arc<Semaphore>,
     queue: Arc<Queue>,
     resync: Duration,
@@ -60,8 +63,8 @@ struct Progress {
 }
 
 impl AccountSyncs {
-    pub fn new(queue: Arc<Queue>, resync: Duration) -> Self {
-        Self { places: Arc::new(Semaphore::new(AT_ONCE)), queue, resync, attempts: Mutex::default() }
+    pub fn new(reader: Client, queue: Arc<Queue>, resync: Duration) -> Self {
+        Self { reader, places: Arc::new(Semaphore::new(AT_ONCE)), queue, resync, attempts: Mutex::default() }
     }
 
     /// `primary` is where the primary is now. An attempt that still runs elsewhere may never get an answer.
@@ -83,7 +86,7 @@ impl AccountSyncs {
         engine: Engine,
         primary: Primary,
         operator: Identity,
-        accounts: Accounts,
+        mut accounts: Accounts,
         digest: String,
     ) {
         let mut attempts = lock(&self.attempts);
@@ -92,8 +95,9 @@ impl AccountSyncs {
         let progress = Arc::new(Mutex::new(Progress { again_at: None, ..known }));
         let (shared, queue, resync, owner) =
             (Arc::clone(&progress), Arc::clone(&self.queue), self.resync, names.clone());
-        let (places, address) = (Arc::clone(&self.places), primary.address);
+        let (reader, places, address) = (self.reader.clone(), Arc::clone(&self.places), primary.address);
         let sync = async move {
+            accounts.scripts = Box::pin(scripts::read(&reader, &owner.namespace, &accounts.databases)).await;
             let place = places.acquire().await;
             // Boxed, since a task's own memory stays until the attempt is replaced.
             let mut syncing = Box::pin(crate::engine::sync_accounts(engine, address, &operator, &accounts));

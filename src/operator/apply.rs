@@ -223,7 +223,7 @@ fn is_namespace_going(status: &kube::core::Status) -> bool {
 
 fn rejection(step: &Step, message: &str) -> Problem {
     let cure = match step {
-        Step::Patch { kind: Kind::PersistentVolumeClaim, .. } => {
+        Step::Patch { kind: Kind::PersistentVolumeClaim, patch, .. } if patch.get("spec").is_some() => {
             "set spec.storageSize or spec.backup.volume.size back, or let the storage class expand volumes"
         }
         _ => "change the spec, or the policy that forbids it",

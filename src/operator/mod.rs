@@ -20,6 +20,7 @@ mod reconcile;
 mod references;
 mod run;
 mod scrape;
+mod scripts;
 mod watches;
 
 use context::Context;

@@ -44,7 +44,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         certificates: CheckedCertificates::default(),
         references: References::default(),
         links: Links::new(Arc::clone(&queue)),
-        accounts: AccountSyncs::new(Arc::clone(&queue), options.resync()),
+        accounts: AccountSyncs::new(clients.reader.clone(), Arc::clone(&queue), options.resync()),
         leadership: Leadership::new(clients.lease.clone(), &options.lease_name, &options.identity),
         clients,
         rate_limiter,

@@ -2,14 +2,15 @@
 //!
 //! The write replaces the whole spec. Server-side apply would leave in place whatever someone else added to it.
 
+use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::step::Child;
 use super::{ByName, Kind, Step};
-use crate::api::names::{KEYS_ANNOTATION, OPERATOR, RENDERED_ANNOTATION};
-use crate::api::quantity;
-use crate::manifests::{Labels, annotate};
+use crate::api::names::{KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, OPERATOR, RENDERED_ANNOTATION};
+use crate::api::{Metadata, quantity};
+use crate::manifests::{Labels, add_from_spec, annotate};
 use crate::util::short_hash;
 
 /// Notes a hash of the object on it. A change of the hash shows a field that is no longer rendered.
@@ -25,15 +26,16 @@ pub fn converge<K: Child>(wanted: K, live: &ByName<K>) -> Option<Step> {
     let Some(live) = wanted.meta().name.as_ref().and_then(|name| live.get(name)) else {
         return Some(Step::create(&wanted));
     };
-    if live.meta().deletion_timestamp.is_some() || (agrees(&**live, &wanted) && !edited_by_others(&**live)) {
+    let outdated = outdated_keys(live.meta(), wanted.meta());
+    let is_in_line = outdated.is_empty() && agrees(&**live, &wanted) && !edited_by_others(&**live);
+    if live.meta().deletion_timestamp.is_some() || is_in_line {
         return None;
     }
     let (mut wanted, current) = (json!(wanted), json!(**live));
     // Other people's labels, annotations and finalizers stay.
     let mut metadata = current["metadata"].clone();
-    if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        let from_spec = annotations.remove(KEYS_ANNOTATION).unwrap_or_default();
-        annotations.retain(|key, _| !from_spec.as_str().unwrap_or_default().split(',').any(|listed| listed == key));
+    for (part, key) in outdated {
+        metadata[part].as_object_mut().map(|entries| entries.remove(key));
     }
     for (key, value) in wanted["metadata"].as_object().into_iter().flatten() {
         match value.as_object() {
@@ -57,13 +59,45 @@ pub fn converge<K: Child>(wanted: K, live: &ByName<K>) -> Option<Step> {
     Some(Step::Replace(K::KIND, wanted))
 }
 
+/// For an object that is never replaced, such as a claim: the patch that gives it the spec's labels and annotations.
+pub fn converge_metadata<K: Child>(live: &K, from_spec: &Metadata) -> Option<Step> {
+    let mut wanted = ObjectMeta::default();
+    add_from_spec(&mut wanted, from_spec);
+    let outdated = outdated_keys(live.meta(), &wanted);
+    if live.meta().deletion_timestamp.is_some() || (outdated.is_empty() && has_entries_of(live.meta(), &wanted)) {
+        return None;
+    }
+    let mut patch = json!(wanted);
+    outdated.into_iter().for_each(|(part, key)| patch[part][key] = Value::Null);
+    Some(Step::patch(live, json!({"metadata": patch})))
+}
+
+/// The labels and annotations that came from the spec and have left it, each with its part of the metadata.
+fn outdated_keys<'a>(live: &'a ObjectMeta, wanted: &ObjectMeta) -> Vec<(&'static str, &'a str)> {
+    let lacks = |entries: &Option<Labels>, key: &str| entries.as_ref().is_none_or(|entries| !entries.contains_key(key));
+    let mut outdated = Vec::new();
+    for (part, note, entries) in
+        [("labels", LABEL_KEYS_ANNOTATION, &wanted.labels), ("annotations", KEYS_ANNOTATION, &wanted.annotations)]
+    {
+        let Some(keys) = live.annotations.as_ref().and_then(|all| all.get(note)) else { continue };
+        outdated.extend(keys.split(',').filter(|key| lacks(entries, key)).map(|key| (part, key)));
+        outdated.extend(lacks(&wanted.annotations, note).then_some(("annotations", note)));
+    }
+    outdated
+}
+
+fn has_entries_of(live: &ObjectMeta, wanted: &ObjectMeta) -> bool {
+    let has_all = |live: &Option<Labels>, wanted: &Option<Labels>| {
+        wanted.iter().flatten().all(|(key, value)| live.as_ref().and_then(|live| live.get(key)) == Some(value))
+    };
+    has_all(&live.labels, &wanted.labels) && has_all(&live.annotations, &wanted.annotations)
+}
+
 /// An object to which the API server adds no defaults comes back as it was sent. That is far cheaper to see without JSON.
 fn agrees<K: Child>(live: &K, wanted: &K) -> bool {
-    let has_all = |live: &Labels, wanted: &Labels| wanted.iter().all(|(key, value)| live.get(key) == Some(value));
     let is_as_sent = live.has_content_of(wanted)
         && live.owner_references() == wanted.owner_references()
-        && has_all(live.labels(), wanted.labels())
-        && has_all(live.annotations(), wanted.annotations());
+        && has_entries_of(live.meta(), wanted.meta());
     is_as_sent || contains(&json!(live), &json!(wanted))
 }
 
@@ -84,6 +118,8 @@ fn contains(live: &Value, wanted: &Value) -> bool {
         }
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
         (Value::Null, Value::String(wanted)) => wanted.is_empty(),
+        (Value::Null, Value::Bool(wanted)) => !wanted,
+        (Value::Null, Value::Number(wanted)) => wanted.as_u64() == Some(0),
         (Value::String(live), Value::String(wanted)) => {
             live == wanted || quantity::millis(live).is_some_and(|value| Some(value) == quantity::millis(wanted))
         }

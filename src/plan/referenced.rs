@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 
 use super::secret_text;
-use crate::api::{Database, DatabaseStatus, Problem, Reason};
+use crate::api::{BucketSpec, Database, DatabaseStatus, Problem, Reason};
 
 /// By name: `None` if one doesn't exist, or why it can't be read.
 pub type Referenced = BTreeMap<String, Result<Option<Arc<Secret>>, String>>;
@@ -17,11 +17,10 @@ pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Databas
     let restore =
         database.spec.restore.iter().filter(|_| !database.status.as_ref().is_some_and(DatabaseStatus::is_restored));
     let settings = backups
-        .map(|backup| (&backup.s3, &backup.encryption_secret_ref))
-        .chain(restore.map(|restore| (&restore.s3, &restore.encryption_secret_ref)));
-    let names = settings.flat_map(|(s3, keys)| {
-        let credentials = s3.as_ref().and_then(|s3| Some(&s3.credentials_secret_ref.as_ref()?.name));
-        let ca = s3.as_ref().and_then(|s3| s3.ca_secret_ref.as_ref());
+        .map(|backup| (backup.bucket(), &backup.encryption_secret_ref))
+        .chain(restore.map(|restore| (restore.bucket(), &restore.encryption_secret_ref)));
+    let names = settings.flat_map(|(bucket, keys)| {
+        let (credentials, ca) = (bucket.and_then(BucketSpec::credentials_secret), bucket.and_then(BucketSpec::ca));
         credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))
     });
     let certificate = database.spec.tls.as_ref().and_then(|tls| tls.secret_name.as_ref());

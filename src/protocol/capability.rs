@@ -19,6 +19,10 @@ pub enum Capability {
     AdoptedArchive,
     /// It preloads `Settings::libraries`.
     Libraries,
+    /// It admits users only from `Settings::networks`.
+    Networks,
+    /// It archives to Google Cloud Storage and Azure Blob Storage.
+    OtherClouds,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -26,6 +30,6 @@ pub enum Capability {
 impl Capability {
     /// What an agent of this release can do.
     pub fn all() -> Capabilities {
-        [Self::AdoptedArchive, Self::Libraries].into()
+        [Self::AdoptedArchive, Self::Libraries, Self::Networks, Self::OtherClouds].into()
     }
 }

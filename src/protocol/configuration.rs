@@ -1,13 +1,22 @@
 //! The server's settings, and what an agent says about them and about its volume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::util::short_hash;
 
 /// The user's settings, by their canonical names.
 pub type Parameters = BTreeMap<String, String>;
+
+/// Where each user may connect from. One who isn't listed may connect from anywhere.
+pub type Networks = BTreeMap<String, BTreeSet<IpNet>>;
+
+/// `None` if no user is listed, which is also what an agent that knows nothing of networks says.
+pub fn networks_digest(networks: &Networks) -> Option<String> {
+    (!networks.is_empty()).then(|| short_hash(serde_json::json!(networks).to_string()))
+}
 
 /// Names a set of parameters. Agents of every release work it out in this way.
 pub fn digest(parameters: &Parameters) -> String {
@@ -23,6 +32,12 @@ pub struct Configuration {
     /// The libraries that it has taken up in the same way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libraries: Option<Vec<String>>,
+    /// The digest of the networks that it has taken up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub networks: Option<String>,
+    /// The parameters that its data was made with, once its server has started on it.
+    #[serde(skip_serializing_if = "Parameters::is_empty")]
+    pub creation_parameters: Parameters,
     /// A restart would bring more of them into force.
     pub needs_restart: bool,
     /// A replica can take up the rest only after its primary has.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ordinal, Parameters, Record, UnknownFields};
+use super::{Networks, Ordinal, Parameters, Record, UnknownFields};
 
 /// kube-proxy applies changes at most once a second, and deleting a pod is one. A primary that serves on for this
 /// long before it hands over finds kube-proxy free to move the Service at once.
@@ -34,6 +34,9 @@ pub struct Settings {
     /// Those that the declared extensions need preloaded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub libraries: Vec<String>,
+    /// Empty on MySQL, whose accounts hold this.
+    #[serde(default, skip_serializing_if = "Networks::is_empty")]
+    pub networks: Networks,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requires_tls: bool,
     /// All pods are about to stop, so the primary closes and commits nothing more.

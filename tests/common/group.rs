@@ -42,13 +42,14 @@ pub struct Group {
 pub struct Setup {
     pub origin: Option<RestoreSource>,
     pub storage_bytes: u64,
+    pub parameters: Parameters,
     /// Another build of our program.
     pub binary: Option<PathBuf>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { origin: None, storage_bytes: 256 << 20, binary: None }
+        Self { origin: None, storage_bytes: 256 << 20, parameters: Parameters::new(), binary: None }
     }
 }
 
@@ -74,7 +75,12 @@ impl Group {
             now: chrono::Utc::now(),
             replicas,
             durability: Durability::Required,
-            settings: Settings { storage_bytes: setup.storage_bytes, failover_timeout_ms: 3000, ..Settings::default() },
+            settings: Settings {
+                storage_bytes: setup.storage_bytes,
+                failover_timeout_ms: 3000,
+                parameters: setup.parameters,
+                ..Settings::default()
+            },
             record: None,
             members: (0..replicas).map(|n| (n, Member { pod_ready: true, ..Member::default() })).collect(),
             fresh_archive: "archive".into(),

@@ -218,6 +218,15 @@ impl Db {
         pods(&self.namespace, &format!("db.example.com/database={},db.example.com/component=member", self.name)).await
     }
 
+    /// The Secret as a pod would mount it: a file for each key.
+    pub async fn mounted_secret(&self, suffix: &str) -> tempfile::TempDir {
+        let directory = tempfile::tempdir().unwrap();
+        for (key, value) in self.secret(suffix).await {
+            std::fs::write(directory.path().join(key), value).unwrap();
+        }
+        directory
+    }
+
     /// `suffix` follows the Database's name.
     pub async fn secret(&self, suffix: &str) -> BTreeMap<String, String> {
         let (api, name) = (

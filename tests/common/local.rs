@@ -35,6 +35,13 @@ pub fn store_tools() -> PathBuf {
     installed("store-4.09", "seaweedfs=4.09 age zstd", "weed")
 }
 
+/// The directory with Node.js in `bin` and Azurite in `node_modules`.
+pub fn azurite() -> PathBuf {
+    let install = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/applications/install");
+    assert!(std::process::Command::new(install).arg("azurite").status().unwrap().success());
+    tools().join("azurite")
+}
+
 /// Where all that the tests install goes.
 pub fn tools() -> PathBuf {
     std::env::var("LAB_TOOLS").unwrap_or("/var/tmp/lab-tools".into()).into()

@@ -5,6 +5,7 @@
 
 pub mod app;
 pub mod archived;
+pub mod azure;
 pub mod bank;
 pub mod faults;
 pub mod group;
@@ -12,6 +13,7 @@ pub mod kube;
 pub mod lab;
 pub mod ledger;
 pub mod local;
+pub mod relay;
 pub mod s3;
 pub mod sql;
 pub mod standing;

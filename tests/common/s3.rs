@@ -11,24 +11,16 @@ use database_operator::tls::{Authority, Holder};
 use database_operator::util::Task;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
+use super::relay::{Network, relay};
 use super::{eventually, local};
 
 pub const BUCKET: &str = "backups";
 pub const KEY_ID: &str = "test-key-id";
 pub const SECRET_KEY: &str = "test/secret+key";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Network {
-    Fine,
-    Down,
-    /// Flips one bit of the byte at this offset, in what each new connection downloads.
-    Flips(usize),
-}
 
 pub struct S3 {
     address: IpAddr,
@@ -44,18 +36,27 @@ pub struct S3 {
 impl S3 {
     /// The server is on loopback, and the relay listens on `address`.
     pub async fn start(address: IpAddr) -> Self {
+        let user = json!({
+            "name": "test",
+            "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET_KEY}],
+            "actions": ["Read", "Write", "List"],
+        });
+        Self::with_users(address, &[user]).await
+    }
+
+    /// It asks nobody for credentials.
+    pub async fn start_open(address: IpAddr) -> Self {
+        Self::with_users(address, &[]).await
+    }
+
+    async fn with_users(address: IpAddr, users: &[serde_json::Value]) -> Self {
         let (directory, weed) = (local::workspace(), local::store_tools().join("weed"));
         let (root, [a, b]) = (directory.path().display(), rand::random::<[u8; 2]>());
         let own = IpAddr::from([127, a & !1 | 2, b, 1]);
         let authority = Authority::generate(SystemTime::now()).unwrap();
         let identity = authority.renew(None, Holder::Member, &[address.to_string()], SystemTime::now()).unwrap();
         identity.write(directory.path()).unwrap();
-        let user = json!({
-            "name": "test",
-            "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET_KEY}],
-            "actions": ["Read", "Write", "List"],
-        });
-        fs::write(directory.path().join("users.json"), json!({"identities": [user]}).to_string()).unwrap();
+        fs::write(directory.path().join("users.json"), json!({"identities": users}).to_string()).unwrap();
         let flags = format!(
             "server -dir={root} -ip={own} -master.peers=none -volume.max=100 -master.volumeSizeLimitMB=1000 \
              -filer.localSocket={root}/filer -s3 -s3.localSocket={root}/s3 -s3.config={root}/users.json \
@@ -101,51 +102,14 @@ impl S3 {
             name: BUCKET.into(),
             prefix: "some/prefix".into(),
             endpoint: Some(self.endpoint(tls)),
-            region: None,
             credentials: Some((KEY_ID.into(), SECRET_KEY.into())),
             ca: tls.then(|| self.ca.clone()),
+            ..Bucket::default()
         }
     }
 
     /// `root` is below the prefix.
     pub fn store(&self, root: &str) -> Arc<Store> {
         Arc::new(Store::open(&StoreAddress::S3(self.bucket(false)), root.into(), "unused".as_ref()).unwrap())
-    }
-}
-
-/// Each change of the network ends the connections that stand.
-async fn relay(listener: TcpListener, target: (IpAddr, u16), network: watch::Receiver<Network>) {
-    let mut connections = tokio::task::JoinSet::new();
-    while let Ok((client, _)) = listener.accept().await {
-        let mut network = network.clone();
-        let now = *network.borrow_and_update();
-        if now == Network::Down {
-            continue;
-        }
-        connections.spawn(async move {
-            let server = TcpStream::connect(target).await?;
-            [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
-            let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-                (client.into_split(), server.into_split());
-            let downloading = async {
-                let (mut buffer, mut passed) = (vec![0; 1 << 16], 0);
-                while let read @ 1.. = from_server.read(&mut buffer).await? {
-                    if let Network::Flips(offset) = now
-                        && (passed..passed + read).contains(&offset)
-                    {
-                        buffer[offset - passed] ^= 1;
-                    }
-                    passed += read;
-                    to_client.write_all(&buffer[..read]).await?;
-                }
-                std::io::Result::Ok(())
-            };
-            tokio::select! {
-                sent = tokio::io::copy(&mut from_client, &mut to_server) => sent.map(drop),
-                received = downloading => received,
-                _ = network.changed() => Ok(()),
-            }
-        });
-        while connections.try_join_next().is_some() {}
     }
 }

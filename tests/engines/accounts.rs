@@ -33,7 +33,7 @@ pub fn basic() -> Accounts {
     Accounts {
         databases: vec![database("app")],
         logins: vec![login("AppUser", Readwrite, &["app"])],
-        untouched: Vec::new(),
+        ..Accounts::default()
     }
 }
 
@@ -124,7 +124,11 @@ pub async fn privileges_are_those_of_the_table(group: &Group) {
         )
         .await;
         may(&other, &["DROP TRIGGER g", "DROP FUNCTION f", "SET time_zone = 'Europe/Berlin'"]).await;
-        refused(writer.run("CREATE TABLE uncloned (n int) ENGINE = MyISAM").await, &["is disabled"]).unwrap();
+        let uncloned = "CREATE TABLE uncloned (n int) ENGINE = MyISAM";
+        refused(writer.run(&format!("SET sql_mode = TRADITIONAL; {uncloned}")).await, &["is disabled"]).unwrap();
+        assert!(
+            writer.run(&format!("{uncloned}; SHOW CREATE TABLE uncloned")).await.unwrap().contains("ENGINE=InnoDB")
+        );
     }
 
     let writes = [
@@ -142,7 +146,7 @@ pub async fn privileges_are_those_of_the_table(group: &Group) {
     let forbidden: [&[&str]; 2] = [
         &[
             "ALTER SYSTEM SET synchronous_standby_names = ''",
-            "ALTER DATABASE app SET synchronous_commit = off",
+            "ALTER DATABASE app SET session_replication_role = replica",
             "SELECT pg_read_file('PG_VERSION')",
             "SELECT * FROM pg_authid",
             "ALTER ROLE postgres NOLOGIN",

@@ -2,10 +2,12 @@
 
 mod accounts;
 mod backup;
+mod buckets;
 mod cancels;
 mod collations;
 #[path = "../common/mod.rs"]
 mod common;
+mod creation;
 mod crowding;
 mod databases;
 mod escalation;
@@ -111,6 +113,13 @@ tests!(rights::hold:
     postgresql_13_rights_hold = Postgresql "13.23",
     postgresql_18_rights_hold = Postgresql "18.6",
     mysql_rights_hold = Mysql "8.4.2",
+);
+tests!(rights::applications_fit:
+    postgresql_13_fits_applications = Postgresql "13.23",
+    postgresql_18_fits_applications = Postgresql "18.6",
+    mysql_8_0_fits_applications = Mysql "8.0.33",
+    mysql_8_4_fits_applications = Mysql "8.4.2",
+    mysql_9_fits_applications = Mysql "9.6.0",
 );
 tests!(crowding::clients_keep_out_none_of_ours:
     postgresql_admits_ours_when_full = Postgresql "17.10",

@@ -11,11 +11,12 @@ use futures::StreamExt;
 
 use crate::accounts;
 use crate::common::group::{Group, Setup};
-use crate::common::s3::{KEY_ID, Network, S3, SECRET_KEY};
+use crate::common::relay::Network;
+use crate::common::s3::{KEY_ID, S3, SECRET_KEY};
 use crate::common::vault::{Vault, await_archive, await_window_past, keygen, new_identity, try_restore};
 use crate::common::{eventually, local, refused, same};
 
-async fn download(store: &Store, file: &str) -> Vec<u8> {
+pub async fn download(store: &Store, file: &str) -> Vec<u8> {
     let mut reader = store.read(file).await.unwrap();
     let mut bytes = Vec::new();
     tokio::task::spawn_blocking(move || reader.read_to_end(&mut bytes).map(|_| bytes)).await.unwrap().unwrap()

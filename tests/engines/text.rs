@@ -22,7 +22,7 @@ pub async fn stays_text(engine: Engine, version: &str) {
         ..login(&text(format!("u{n}")), Privileges::Readwrite, &[&names[n % 8]])
     });
     let databases = names.iter().map(|name| LogicalDatabase { name: name.clone(), ..LogicalDatabase::default() });
-    let accounts = Accounts { databases: databases.collect(), logins: logins.collect(), untouched: Vec::new() };
+    let accounts = Accounts { databases: databases.collect(), logins: logins.collect(), ..Accounts::default() };
     assert_eq!(group.sync(&accounts).await, [""; 0]);
     let own_database = if engine == Engine::Mysql { "SELECT database()" } else { "SELECT current_database()" };
     for Login { user, password } in accounts.logins {

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::common::kube::{Db, OPERATOR, kubectl, leader, program};
 use crate::common::lab::{CLIENT_NODE, OUR_PROGRAM, SERVERS, Subject, processes, signal};
-use crate::common::s3::{BUCKET, KEY_ID, Network, S3, SECRET_KEY};
+use crate::common::relay::Network;
+use crate::common::s3::{BUCKET, KEY_ID, S3, SECRET_KEY};
 use crate::common::{eventually, refused, same};
 use crate::prometheus::{Prometheus, render};
 

@@ -8,24 +8,24 @@ use serde_json::{Value, json};
 
 use crate::world::{LONG_AGO, World, put};
 
-fn orders(world: &World) -> Orders {
+pub fn orders(world: &World) -> Orders {
     let Step::Send(orders) = plan::plan(&world.0).steps.remove(0) else { panic!("orders come first") };
     *orders
 }
 
-fn condition(world: &World, kind: &str) -> String {
+pub fn condition(world: &World, kind: &str) -> String {
     let status = world.status();
     let condition = status.condition(kind).unwrap();
     format!("{:?} {}: {}", condition.status, condition.reason, condition.message)
 }
 
-fn edit(world: &mut World, spec: Value) {
+pub fn edit(world: &mut World, spec: Value) {
     let generation = world.0.database.metadata.generation.unwrap() + 1;
     world.edit(json!({"metadata": {"generation": generation}, "spec": spec}));
 }
 
 /// A member's word on `parameters`: it runs with them, but for a restart.
-fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_restart: bool) {
+pub fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_restart: bool) {
     let (of, certificates) = (digest(parameters), world.0.certificates.member.digest());
     let verdict = Some(ParameterVerdict { of: of.clone(), objection: None });
     world.state(ordinal).configuration = Some(Configuration {
@@ -38,14 +38,14 @@ fn configure(world: &mut World, ordinal: u8, parameters: &Parameters, needs_rest
     });
 }
 
-fn judge(world: &mut World, ordinal: u8, parameters: &Parameters, problem: Option<&str>) {
+pub fn judge(world: &mut World, ordinal: u8, parameters: &Parameters, problem: Option<&str>) {
     let objection =
         problem.map(|problem| Objection { name: parameters.keys().next().cloned(), problem: problem.into() });
     world.state(ordinal).configuration.as_mut().unwrap().verdict =
         Some(ParameterVerdict { of: digest(parameters), objection });
 }
 
-fn configured(replicas: u8) -> World {
+pub fn configured(replicas: u8) -> World {
     let mut world = World::healthy(replicas);
     (0..replicas).for_each(|ordinal| configure(&mut world, ordinal, &Parameters::new(), false));
     world

@@ -1,5 +1,6 @@
 //! The pure parts, as tables: what is observed, and what must follow from it.
 
+mod additions;
 mod agent;
 mod backups;
 mod changes;

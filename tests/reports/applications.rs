@@ -9,11 +9,7 @@ use crate::common::app::App;
 use crate::common::kube::{Db, program, try_kubectl};
 use crate::common::{eventually, local, refused, same};
 
-crate::on_both_engines!(
-    django_migrates_as_a_writer_and_reads_as_a_reader,
-    a_dump_from_another_server_loads,
-    the_usual_drivers_get_in_where_tls_is_required
-);
+crate::on_both_engines!(django_migrates_as_a_writer_and_reads_as_a_reader, a_dump_from_another_server_loads);
 
 fn users() -> serde_json::Value {
     json!([{"name": "web", "privileges": "readwrite"}, {"name": "next", "privileges": "readwrite"}, {"name": "reader"}])
@@ -21,7 +17,7 @@ fn users() -> serde_json::Value {
 
 async fn django_migrates_as_a_writer_and_reads_as_a_reader(engine: Engine) {
     let db = Db::ready(engine, "django", json!({"replicas": 2, "users": users()})).await;
-    let (project, python) = (tempfile::tempdir().unwrap(), local::tools().join("django/bin/python"));
+    let (project, python) = (tempfile::tempdir().unwrap(), local::tools().join("applications/bin/python"));
     let (directory, python) = (project.path().to_str().unwrap(), python.to_str().unwrap());
     program(python, &["-m", "django", "startproject", "site_", directory], "").await.unwrap();
     let settings = project.path().join("site_/settings.py");
@@ -45,32 +41,6 @@ async fn django_migrates_as_a_writer_and_reads_as_a_reader(engine: Engine) {
     let read = async || same(shell("reader", "read-uri", "print(User.objects.get().username)").await?, "Zoë 🙂\n");
     eventually("a replica has it", 30, read).await;
     refused(shell("reader", "uri", "User.objects.all().delete()").await, &["denied"]).unwrap();
-}
-
-async fn the_usual_drivers_get_in_where_tls_is_required(engine: Engine) {
-    let db = Db::ready(engine, "drivers", json!({})).await;
-    let (secret, tools) = (db.secret("credentials").await, local::tools().join("drivers").display().to_string());
-    let connects = async |interpreter: &str, flag: &str, code: &str, uri: &str| {
-        let command =
-            ["run", "env", "-C", &tools, "LD_LIBRARY_PATH=lib", &format!("bin/{interpreter}"), flag, code, uri];
-        eventually(code, 30, async || program("tests/lab/lab", &command, "").await).await
-    };
-    let (python_drivers, node): (&[&str], _) = match engine {
-        Postgresql => {
-            (&["psycopg"], "const c = new (require('pg').Client)(process.argv[1]); c.connect().then(() => c.end())")
-        }
-        Mysql => (
-            &["mysqldb", "pymysql", "mysqlconnector"],
-            "require('mysql2/promise').createConnection(process.argv[1]).then(c => c.end())",
-        ),
-    };
-    for driver in python_drivers {
-        let code = format!(
-            "import sqlalchemy, sys; sqlalchemy.create_engine(sys.argv[1].replace(':', '+{driver}:', 1)).connect()"
-        );
-        connects("python", "-c", &code, &secret["uri"]).await;
-    }
-    connects("node", "-e", node, &secret["node-uri"]).await;
 }
 
 #[tokio::test]

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::common::kube::{Db, image, kubectl, pods, try_kubectl};
 use crate::common::lab::{CLIENT_NODE, OUR_PROGRAM, SERVERS, Subject, processes, signal};
-use crate::common::s3::{BUCKET, KEY_ID, Network, S3, SECRET_KEY};
+use crate::common::relay::Network;
+use crate::common::s3::{BUCKET, KEY_ID, S3, SECRET_KEY};
 use crate::common::sql::Target;
 use crate::common::{LOGIN_REFUSED, eventually, refused, same};
 use crate::replication::churn;

@@ -3,8 +3,11 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod additions;
 mod applications;
 mod backups;
+mod drivers;
+mod frameworks;
 mod memory;
 mod replication;
 mod surroundings;

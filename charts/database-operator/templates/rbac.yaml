@@ -7,6 +7,7 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}

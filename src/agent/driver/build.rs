@@ -8,8 +8,8 @@ use crate::agent::{Error, children};
 use crate::engine::Server;
 
 impl<S: Server> Executor<S> {
-    pub(super) async fn initialise(&mut self) -> Result<(), Error> {
-        self.server.initialise(&self.options.paths.staging()).await?;
+    pub(super) async fn initialise(&mut self, context: &Context) -> Result<(), Error> {
+        self.server.initialise(&self.options.paths.staging(), &context.tuning).await?;
         self.adopt_staged()
     }
 

@@ -45,8 +45,9 @@ impl<S: Server> Executor<S> {
     }
 
     pub fn tuning(&self, settings: Option<&Settings>) -> Tuning {
-        let Settings { storage_bytes, parameters, libraries, requires_tls, .. } = settings.cloned().unwrap_or_default();
-        Tuning { storage_bytes, memory_bytes: self.options.memory_bytes, parameters, libraries, requires_tls }
+        let Settings { storage_bytes, parameters, libraries, networks, requires_tls, .. } =
+            settings.cloned().unwrap_or_default();
+        Tuning { storage_bytes, memory_bytes: self.options.memory_bytes, parameters, libraries, networks, requires_tls }
     }
 
     pub fn context(&self, machine: &MemberMachine, around: &Surroundings) -> Context {
@@ -75,7 +76,7 @@ impl<S: Server> Executor<S> {
             self.refresh_certificate()?;
         }
         match action {
-            Action::Initialise => self.initialise().await?,
+            Action::Initialise => self.initialise(context).await?,
             Action::Restore => self.restore().await?,
             Action::Clone { from } => return self.clone_primary(*from, context).await,
             Action::Rewind { from } => self.rewind(*from, context).await?,

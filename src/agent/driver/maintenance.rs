@@ -47,12 +47,13 @@ impl Maintenance {
             executor.server.end_readers_in_the_way().await?;
         }
         let tuning = executor.tuning(machine.settings());
+        self.tuner.configuration.creation_parameters = executor.server.creation_parameters();
         let tuned = executor.server.tune(&tuning).await.map(|outcome| self.tuner.tuned(tuning, outcome));
         let configured = self.reload_certificate(executor).await.and(tuned.map_err(Error::from));
         self.tuner.configuration.problem = configured.as_ref().err().map(Error::to_string);
         let archiving = self.keep_archiver(executor, machine, around);
         executor.server.converge_replication(machine.enforced(), archiving).await?;
-        executor.server.shut_out_former_users().await?;
+        executor.server.police_sessions().await?;
         self.look_for_drift(&mut executor.server, machine.serves_writes(), around.now).await?;
         configured
     }

@@ -1,15 +1,16 @@
-//! Files by name, under one root: in a directory, in S3, or in a claim that another pod serves.
+//! Files by name, under one root: in a directory, in a bucket, or in a claim that another pod serves.
 
+mod bucket;
 mod directory;
-mod s3;
 pub mod served;
 mod transfer;
 
 use std::fs::File;
 use std::path::Path;
 
+use self::bucket::BucketStore;
 pub use self::transfer::{Download, Listing, Upload};
-use super::access::StoreAddress;
+use super::access::{Cloud, StoreAddress};
 use super::{Error, Result, blocking};
 use crate::tls::Identity;
 
@@ -23,7 +24,7 @@ pub struct Store {
 enum Backend {
     Directory(directory::Directory),
     Served(served::Client),
-    S3(s3::S3),
+    Bucket(BucketStore),
 }
 
 fn read_only() -> Error {
@@ -36,7 +37,9 @@ impl Store {
         let backend = match place {
             StoreAddress::Directory(path) => Backend::Directory(directory::Directory(path.clone())),
             StoreAddress::Served(address) => Backend::Served(served::Client::new(*address, &Identity::read(tls_dir)?)?),
-            StoreAddress::S3(bucket) => Backend::S3(s3::S3::new(bucket)?),
+            StoreAddress::S3(bucket) => Backend::Bucket(BucketStore::new(Cloud::S3, bucket)?),
+            StoreAddress::Gcs(bucket) => Backend::Bucket(BucketStore::new(Cloud::Gcs, bucket)?),
+            StoreAddress::Azure(bucket) => Backend::Bucket(BucketStore::new(Cloud::Azure, bucket)?),
         };
         Ok(Self { backend, root })
     }
@@ -55,7 +58,7 @@ impl Store {
         let found = match &self.backend {
             Backend::Directory(store) => store.list(&path)?,
             Backend::Served(store) => store.list(&path).await?,
-            Backend::S3(store) => store.list(&path).await?,
+            Backend::Bucket(store) => store.list(&path).await?,
         };
         let root = format!("{}/", self.root);
         Ok(found.into_iter().filter_map(|(name, size)| Some((name.strip_prefix(&root)?.into(), size))).collect())
@@ -65,17 +68,17 @@ impl Store {
         let found = match &self.backend {
             Backend::Directory(store) => store.read(&self.path(name))?.map(|file| Box::new(file) as Download),
             Backend::Served(store) => store.read(&self.path(name)).await?,
-            Backend::S3(store) => store.read(&self.path(name)).await?,
+            Backend::Bucket(store) => store.read(&self.path(name)).await?,
         };
         found.ok_or_else(|| Error::Missing(name.into()))
     }
 
-    /// `most_bytes` is an estimate, since S3 takes only so many parts.
+    /// `most_bytes` is an estimate, since a bucket takes only so many parts.
     pub fn create(&self, name: &str, most_bytes: u64) -> Result<Box<dyn Upload>> {
         match &self.backend {
             Backend::Directory(store) => store.create(&self.path(name)),
             Backend::Served(_) => Err(read_only()),
-            Backend::S3(store) => store.create(&self.path(name), most_bytes),
+            Backend::Bucket(store) => store.create(&self.path(name), most_bytes),
         }
     }
 
@@ -88,27 +91,27 @@ impl Store {
         .await
     }
 
-    /// In no particular order. That one is already gone is no error.
+    /// In no particular order. That one is already gone is no error. `Error::Locked` comes after all others are gone.
     pub async fn remove(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
         let paths: Vec<_> = names.into_iter().map(|name| self.path(&name)).collect();
         match &self.backend {
             Backend::Directory(store) => paths.iter().try_for_each(|path| store.remove(path)),
             Backend::Served(_) => Err(read_only()),
-            Backend::S3(store) => store.remove(&paths).await,
+            Backend::Bucket(store) => store.remove(&paths).await,
         }
     }
 
-    /// Waits until no other backup uses the root, and keeps them out while the file is open. S3 has no such lock.
+    /// Waits until no other backup uses the root, and keeps them out while the file is open. A bucket has no such lock.
     pub fn lock(&self) -> Result<Option<File>> {
         match &self.backend {
             Backend::Directory(store) => store.lock(&self.root).map(Some),
-            Backend::Served(_) | Backend::S3(_) => Ok(None),
+            Backend::Served(_) | Backend::Bucket(_) => Ok(None),
         }
     }
 
     /// Gives the uploads that were dropped a moment to take their parts back.
     pub async fn settle(&self) {
-        if let Backend::S3(store) = &self.backend {
+        if let Backend::Bucket(store) = &self.backend {
             store.settle().await;
         }
     }

@@ -10,7 +10,7 @@ use crate::engine::Result;
 use crate::util::write_atomically;
 
 pub const MAIN_PORT: u16 = 3306;
-pub const ADMIN_PORT: u16 = 3307;
+pub const ADMIN_PORT: u16 = crate::api::MYSQL_ADMIN_PORT;
 /// The variable of the environment that has the pod's address.
 pub const POD_ADDRESS_VARIABLE: &str = "POD_IP";
 pub const TOO_MANY_CONNECTIONS: u16 = 1040;

@@ -1,8 +1,33 @@
 //! Lets clients into a MySQL server, and keeps them out.
 
+use std::time::{Duration, Instant};
+
 use super::{MySql, accounts};
 use crate::engine::accounts::{LOCKED, USER};
 use crate::engine::{Admit, Result};
+
+/// mysqldump holds it for a moment, to begin its snapshot. Meanwhile nobody can write, in any database.
+const LONGEST_GLOBAL_LOCK: Duration = Duration::from_secs(5);
+
+impl MySql {
+    /// Ends the managed users' sessions that keep FLUSH TABLES WITH READ LOCK, or keep waiting for it.
+    async fn end_long_global_locks(&mut self) -> Result<()> {
+        let holders = format!(
+            "SELECT DISTINCT processlist_id FROM performance_schema.metadata_locks JOIN performance_schema.threads \
+             ON thread_id = owner_thread_id WHERE object_type = 'GLOBAL' AND lock_type = 'SHARED' AND CAST(processlist_user AS BINARY) \
+             IN (SELECT CAST(name AS BINARY) FROM database_operator.managed WHERE kind = '{USER}')"
+        );
+        let holders: Vec<u64> = self.query(&holders).await?;
+        self.global_lock_holders.retain(|id, _| holders.contains(id));
+        for id in holders {
+            if self.global_lock_holders.entry(id).or_insert_with(Instant::now).elapsed() >= LONGEST_GLOBAL_LOCK {
+                tracing::warn!("ending the session {id}, since its global read lock stops all writes");
+                self.kill(&format!("id = {id}")).await?;
+            }
+        }
+        Ok(())
+    }
+}
 
 impl Admit for MySql {
     async fn open(&mut self, writable: bool) -> Result<()> {
@@ -18,7 +43,8 @@ impl Admit for MySql {
         self.set_scheduler(false).await
     }
 
-    async fn shut_out_former_users(&mut self) -> Result<()> {
+    async fn police_sessions(&mut self) -> Result<()> {
+        self.end_long_global_locks().await?;
         self.kill(&format!(
             "CAST(user AS BINARY) IN (SELECT CAST(name AS BINARY) FROM database_operator.managed JOIN mysql.user u \
              ON CAST(u.user AS BINARY) = CAST(name AS BINARY) WHERE kind = '{USER}' AND note = '{LOCKED}' AND account_locked = 'Y')"

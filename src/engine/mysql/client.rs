@@ -8,6 +8,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{ClientIdentity, Conn, OptsBuilder, Row, SslOpts, Value};
 
 use super::admin_port::{self, ADMIN_PORT, MAIN_PORT, TOO_MANY_CONNECTIONS};
+use crate::engine::accounts::Login;
 use crate::engine::{Error, PRIVATE_TLS, Result, within};
 use crate::tls::{Holder, Identity};
 
@@ -78,6 +79,13 @@ pub async fn at_port(place: (IpAddr, u16), user: &str, identity: &Identity) -> R
     with_certificate(options(user, true), place, identity).await
 }
 
+/// Logs in by password, with the settings that an application would have.
+pub async fn as_user(address: IpAddr, login: &Login, database: &str, identity: &Identity) -> Result<Conn> {
+    let options =
+        OptsBuilder::default().user(Some(&login.user.name)).pass(Some(&login.password)).db_name(Some(database));
+    with_certificate(options.prefer_socket(false), (address, MAIN_PORT), identity).await
+}
+
 fn is_full(connected: &Result<Conn>) -> bool {
     connected.as_ref().is_err_and(|error| server_code(error) == Some(TOO_MANY_CONNECTIONS))
 }
@@ -104,6 +112,17 @@ pub async fn query<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<Vec<T
 
 pub async fn one<T: FromRow>(connection: &mut Conn, sql: &str) -> Result<T> {
     query(connection, sql).await?.pop().ok_or_else(|| Error::Unexpected("a query that gives one row gave none".into()))
+}
+
+/// Runs several statements, and fails if any does.
+pub async fn run_all(connection: &mut Conn, statements: &str) -> Result<()> {
+    let mut results = connection.query_iter(statements).await?;
+    loop {
+        results.for_each(drop).await?;
+        if results.is_empty() {
+            return Ok(results.drop_result().await?);
+        }
+    }
 }
 
 /// Ends the sessions that match, and gives their number.

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use crate::api::LOWER_CASE_NAMES;
 use crate::engine::{Paths, Tuning};
 use crate::protocol::{MemberId, Parameters};
 use crate::tls::{CERTIFICATE_FILE, CHAIN_CA_FILE, KEY_FILE, SERVER_CA_FILE, SERVER_CERTIFICATE_FILE, SERVER_KEY_FILE};
@@ -10,8 +11,8 @@ use crate::tls::{CERTIFICATE_FILE, CHAIN_CA_FILE, KEY_FILE, SERVER_CA_FILE, SERV
 /// A clone needs the donor's plugins on the recipient too.
 const PLUGINS: &str = "plugin_load_add = mysql_clone.so;semisync_source.so;semisync_replica.so\nmysqlx = OFF\n";
 
-/// A clone, and so a backup, would hold their tables empty. A replayed log may still name them, if a member made an
-/// InnoDB table in their place.
+/// A clone, and so a backup, would hold their tables empty. The server can't spare temporary tables this ban, so by
+/// default it makes an InnoDB table in their place. A replayed log may therefore name them.
 const ENGINES: &str = "disabled_storage_engines = MyISAM,MRG_MYISAM,MEMORY,CSV,ARCHIVE,BLACKHOLE,FEDERATED\n";
 
 /// As every member boots: closed and read-only, and set up to lose no acknowledged commit.
@@ -85,11 +86,17 @@ pub fn check(paths: &Paths, parameters: &Parameters) -> String {
     format!("{}{PLUGINS}{}", common(paths, &paths.run_dir, &paths.run_dir.join("check.sock")), options(parameters))
 }
 
+/// Those of `parameters` that `--initialize` must know.
+pub fn for_creation(parameters: &Parameters) -> Parameters {
+    parameters.clone().into_iter().filter(|(name, _)| name == LOWER_CASE_NAMES).collect()
+}
+
 /// For `--initialize`. A small redo log is quicker to make, and the server resizes it later.
-pub fn initial(paths: &Paths, data: &Path, socket: &Path) -> String {
+pub fn initial(paths: &Paths, data: &Path, socket: &Path, parameters: &Parameters) -> String {
     format!(
-        "{}collation_server = utf8mb4_0900_ai_ci\nloose_innodb_redo_log_capacity = 16M\nauto_generate_certs = OFF\n",
-        common(paths, data, socket)
+        "{}{}collation_server = utf8mb4_0900_ai_ci\nloose_innodb_redo_log_capacity = 16M\nauto_generate_certs = OFF\n",
+        common(paths, data, socket),
+        options(&for_creation(parameters))
     )
 }
 
@@ -106,7 +113,10 @@ loose_mysql_native_password = ON
 pub fn recipient(paths: &Paths, data: &Path, socket: &Path) -> String {
     let files = [("clone_ssl_ca", SERVER_CA_FILE), ("clone_ssl_cert", CERTIFICATE_FILE), ("clone_ssl_key", KEY_FILE)];
     let tls = files.map(|(name, file)| path(name, &paths.private_tls().join(file))).concat();
-    format!("{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{RECIPIENT}", initial(paths, data, socket))
+    format!(
+        "{}{PLUGINS}{tls}skip_networking = ON\nskip_log_bin\n{RECIPIENT}",
+        initial(paths, data, socket, &Parameters::new())
+    )
 }
 
 /// The beginnings of the parameters that a recovery does without. They size a member's memory, which a backup's pod

@@ -3,9 +3,9 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{MySql, parameters};
+use super::{MySql, config, parameters};
 use crate::engine::{Configure, Result, Tuned, Tuning};
-use crate::protocol::Objection;
+use crate::protocol::{Objection, Parameters};
 
 impl Configure for MySql {
     fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>> {
@@ -15,6 +15,10 @@ impl Configure for MySql {
 
     async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned> {
         self.set_parameters(tuning).await
+    }
+
+    fn creation_parameters(&self) -> Parameters {
+        config::for_creation(&self.in_force)
     }
 
     async fn reload_certificate(&mut self) -> Result<()> {

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use tokio::process::Command;
 
 use super::admin_port::{ADMIN_PORT, MAIN_PORT};
 use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, literal, subject};
 use super::supervise::meaning;
-use super::{MySql, config};
+use super::{MySql, config, time_zones};
 use crate::engine::process::Process;
-use crate::engine::{Error, Provision, Result, STATEMENT_TIMEOUT, resolve, within};
+use crate::engine::{Error, Provision, Result, STATEMENT_TIMEOUT, Tuning, resolve, within};
+use crate::protocol::Parameters;
 use crate::tls::{Holder, Identity};
 use crate::util::{remove_path, write_atomically};
 
@@ -41,18 +41,18 @@ GRANT SELECT ON database_operator.marker TO {backup};
 }
 
 impl Provision for MySql {
-    async fn initialise(&mut self, into: &Path) -> Result<()> {
+    async fn initialise(&mut self, into: &Path, tuning: &Tuning) -> Result<()> {
         let script = self.paths.run_dir.join("bootstrap.sql");
-        if let Some(zones) = self.time_zones().await {
+        if let Some(zones) = time_zones::statements(&self.server).await {
             write_atomically(&script, format!("{}USE mysql;\n{zones}COMMIT;\n", bootstrap()))?;
-            match self.run_initialize(into, Some(&script)).await {
+            match self.run_initialize(into, Some(&script), &tuning.parameters).await {
                 Ok(()) => return Ok(remove_path(&script)?),
                 Err(error) => tracing::warn!("initialising again, without named time zones: {error}"),
             }
             remove_path(into)?;
         }
         write_atomically(&script, bootstrap())?;
-        self.run_initialize(into, Some(&script)).await
+        self.run_initialize(into, Some(&script), &tuning.parameters).await
     }
 
     async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
@@ -61,16 +61,11 @@ impl Provision for MySql {
 }
 
 impl MySql {
-    async fn run_initialize(&self, into: &Path, script: Option<&Path>) -> Result<()> {
-        let mut command = self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket()))?;
+    async fn run_initialize(&self, into: &Path, script: Option<&Path>, parameters: &Parameters) -> Result<()> {
+        let mut command =
+            self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket(), parameters))?;
         command.arg("--initialize-insecure").args(script.map(|script| format!("--init-file={}", script.display())));
         Process::spawn(&mut command, meaning)?.finish().await
-    }
-
-    /// The statements that load named time zones, as the stock entrypoint does, if the image has them.
-    async fn time_zones(&self) -> Option<String> {
-        let output = Command::new("mysql_tzinfo_to_sql").arg("/usr/share/zoneinfo").output().await.ok()?;
-        String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
     }
 
     /// Only a running server can receive a clone, so this starts a throw-away one.
@@ -78,7 +73,7 @@ impl MySql {
         let (scratch, socket) = (self.paths.scratch(), self.paths.run_dir.join("recipient.sock"));
         remove_path(&scratch)?;
         remove_path(&socket.with_added_extension("lock"))?;
-        self.run_initialize(&scratch, None).await?;
+        self.run_initialize(&scratch, None, &Parameters::new()).await?;
         let options = config::recipient(&self.paths, &scratch, &socket);
         let mut recipient = Process::spawn(&mut self.mysqld("recipient.cnf", &options)?, meaning)?;
         let identity = Identity::read(&self.paths.private_tls())?;

@@ -26,6 +26,7 @@ mod server;
 pub(super) mod statistics;
 mod strays;
 mod supervise;
+mod time_zones;
 mod workers;
 
 pub use server::MySql;

@@ -28,6 +28,11 @@ pub fn wanted(tuning: &Tuning, version: &str) -> Parameters {
         // Builds of the server differ in their default.
         ("character_set_server", "utf8mb4".into()),
         ("host_cache_size", "0".into()),
+        // The server's own default, less NO_ENGINE_SUBSTITUTION: applications ask for temporary MEMORY tables.
+        (
+            "sql_mode",
+            "ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO".into(),
+        ),
         // Migrations create triggers and functions without SUPER. Row-based logs make that safe.
         ("log_bin_trust_function_creators", "ON".into()),
         // A replica syncs its relay log after each event, and commits wait meanwhile.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mysql_async::prelude::{FromRow, FromValue};
 use mysql_async::{Conn, Row};
@@ -50,6 +50,8 @@ pub struct MySql {
     pub(super) acks: u8,
     /// The most bytes that the binary logs may take.
     pub(super) log_budget: u64,
+    /// Each session's id, and when it was first seen with the lock.
+    pub(super) global_lock_holders: BTreeMap<u64, Instant>,
     pub(super) relay: Option<Task>,
 }
 
@@ -86,6 +88,7 @@ impl MySql {
             shown: Shown::new(),
             acks: 0,
             log_budget: u64::MAX,
+            global_lock_holders: BTreeMap::new(),
             relay: None,
         })
     }

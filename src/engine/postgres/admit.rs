@@ -22,9 +22,9 @@ impl Admit for Postgres {
         self.terminate("backend_type = 'client backend' AND client_addr IS NOT NULL").await
     }
 
-    async fn shut_out_former_users(&mut self) -> Result<()> {
+    async fn police_sessions(&mut self) -> Result<()> {
         if self.config.open {
-            self.query(accounts::watch::CLOSE_NEW_DATABASES).await?;
+            self.query(accounts::watch::UNDO_UNSAFE_CHANGES).await?;
         }
         self.query(&format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN database_operator.managed ON usename = name \

@@ -10,6 +10,7 @@ use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, NoTls, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::engine::accounts::Login;
 use crate::engine::{Error, POLL, Paths, Result};
 use crate::tls::{CERTIFICATE_FILE, Identity, KEY_FILE, SERVER_CA_FILE};
 
@@ -22,10 +23,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const OPTIONS: &str = "-c search_path=pg_catalog,pg_temp -c role=none -c default_transaction_read_only=off \
                        -c statement_timeout=0 -c synchronous_commit=on -c log_min_error_statement=panic \
                        -c log_statement=none -c log_min_duration_statement=-1 -c log_min_duration_sample=-1 \
-                       -c log_transaction_sample_rate=0 -c log_duration=off";
+                       -c log_transaction_sample_rate=0 -c log_duration=off -c local_preload_libraries= \
+                       -c plpgsql.extra_errors=none";
 /// Nor can a parameter stop our statements. A standby refuses serializable ones.
 pub const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c lock_timeout=0 \
                        -c idle_in_transaction_session_timeout=0 -c standard_conforming_strings=on";
+
+/// Whatever else a database's owner has set gets the server's built-in value.
+const UNDO_DATABASE_SETTINGS: &str = "SELECT set_config(name, boot_val, false) FROM pg_settings \
+                                      WHERE source = 'database' AND context = 'user'";
 
 fn config(user: &str, database: &str) -> Config {
     let mut config = Config::new();
@@ -55,6 +61,9 @@ where
         match config.connect(tls.clone()).await {
             Ok((client, connection)) => {
                 tokio::spawn(connection);
+                if config.get_user() == Some(SUPERUSER) && config.get_dbname() != Some("postgres") {
+                    client.batch_execute(UNDO_DATABASE_SETTINGS).await?;
+                }
                 return Ok(client);
             }
             Err(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) && Instant::now() < deadline => {
@@ -72,7 +81,17 @@ pub fn is_bad_value(error: &Error) -> bool {
 
 /// Logs in by certificate.
 pub async fn remote(address: IpAddr, user: &str, database: &str, identity: &Identity) -> Result<Client> {
-    let mut config = config(user, database);
+    over_tls(config(user, database), address, identity).await
+}
+
+/// Logs in by password, with the settings that an application would have.
+pub async fn as_user(address: IpAddr, login: &Login, database: &str, identity: &Identity) -> Result<Client> {
+    let mut config = config(&login.user.name, database);
+    config.password(&login.password).options("");
+    over_tls(config, address, identity).await
+}
+
+async fn over_tls(mut config: Config, address: IpAddr, identity: &Identity) -> Result<Client> {
     config.hostaddr(address).host(identity.server_host()?).ssl_mode(SslMode::Require);
     config.keepalives_idle(Duration::from_secs(10));
     connect(&config, MakeRustlsConnect::new(identity.database_client_config()?)).await

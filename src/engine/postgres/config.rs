@@ -78,11 +78,17 @@ impl Config {
     fn access(&self) -> String {
         let kind = if self.tuning.requires_tls { "hostssl" } else { "host" };
         let clients = if self.open { "scram-sha-256" } else { "reject" };
+        let mut restricted = String::new();
+        for (user, networks) in &self.tuning.networks {
+            // The CRD admits no quote or line end in a name, and within quotes no word has another meaning.
+            restricted.extend(networks.iter().map(|network| format!("{kind} all \"{user}\" {network} {clients}\n")));
+            restricted += &format!("host all \"{user}\" all reject\n");
+        }
         format!(
             "local all all trust\n\
              hostssl all,replication {SUPERUSER},{BACKUP_USER} all cert map=dbop\n\
              host all {SUPERUSER},{BACKUP_USER} all reject\n\
-             {kind} all all all {clients}\n"
+             {restricted}{kind} all all all {clients}\n"
         )
     }
 

@@ -35,7 +35,7 @@ GRANT SELECT ON database_operator.marker TO dbop_backup
 ";
 
 impl Provision for Postgres {
-    async fn initialise(&mut self, into: &Path) -> Result<()> {
+    async fn initialise(&mut self, into: &Path, _: &Tuning) -> Result<()> {
         let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
         let access = ["--auth-local=trust", "--auth-host=reject"];
         self.run_initdb(&[&flags[..], &access].concat(), into).await?;

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 
+use super::template::Template;
 use crate::api::{DatabaseStatus, Problem};
 use crate::engine::accounts::{Accounts, Login};
 use crate::manifests::secrets::PASSWORD_KEY;
@@ -34,14 +35,19 @@ impl AccountFacts {
     }
 }
 
-pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> AccountFacts {
+pub fn of(
+    snapshot: &Snapshot,
+    stored: &DatabaseStatus,
+    cluster: &Cluster,
+    template: Option<&Template>,
+) -> AccountFacts {
     let progress = &snapshot.accounts;
     let failure = progress.outcome.clone().and_then(Result::err);
     let mut problems: Vec<_> = snapshot.passwords.values().filter_map(|password| password.clone().err()).collect();
     let Some(record) = cluster.trusted_record() else {
         return AccountFacts { failure, problems, ..Default::default() };
     };
-    let (accounts, digest) = wanted(snapshot, &record.history);
+    let (accounts, digest) = wanted(snapshot, &record.history, template);
     let is_current = progress.digest.as_ref() == Some(&digest);
     let refused = progress.outcome.as_ref().filter(|_| is_current).and_then(|outcome| outcome.as_ref().ok());
     problems.extend(refused.iter().flat_map(|refused| refused.problems.clone()));
@@ -59,10 +65,16 @@ pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> Ac
 }
 
 /// Only a password that is safely in its Secret goes to the server. The digest holds no trace of it.
-fn wanted(snapshot: &Snapshot, history: &HistoryId) -> (Accounts, String) {
+fn wanted(snapshot: &Snapshot, history: &HistoryId, template: Option<&Template>) -> (Accounts, String) {
     let desired = &snapshot.desired;
-    let mut accounts =
-        Accounts { databases: desired.databases.clone(), logins: Vec::new(), untouched: desired.refused_users.clone() };
+    let has_extensions = desired.databases.iter().any(|database| !database.extensions.is_empty());
+    let mut accounts = Accounts {
+        databases: desired.databases.clone(),
+        untouched: desired.refused_users.clone(),
+        images_differ: has_extensions
+            && !template.is_some_and(|template| template.is_image_everywhere(&snapshot.children)),
+        ..Accounts::default()
+    };
     let mut versions = Vec::new();
     for account in &desired.accounts {
         let password = snapshot.passwords.get(&account.user.name).and_then(|password| password.as_ref().ok());
@@ -76,5 +88,6 @@ fn wanted(snapshot: &Snapshot, history: &HistoryId) -> (Accounts, String) {
         }
     }
     let digest = short_hash(serde_json::json!([history, accounts.databases, versions, accounts.untouched]).to_string());
+    let digest = if accounts.images_differ { short_hash(digest) } else { digest };
     (accounts, digest)
 }

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use super::template::Template;
 use super::tls_mode::TlsFacts;
 use super::{claims, pod_trouble, requests, restore};
-use crate::api::DatabaseStatus;
 use crate::api::extensions::libraries_to_preload;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
+use crate::api::{BucketSpec, DatabaseStatus, Desired, Engine};
 use crate::plan::Snapshot;
 use crate::plan::children::{is_deleted, is_older, is_ready, readiness};
 use crate::plan::replication::{Cluster, Member};
-use crate::protocol::{Capability, Configuration, MemberState, Ordinal, Parameters, Role, Settings, digest};
+use crate::protocol::{
+    Capabilities, Capability, Configuration, Networks, Ordinal, Parameters, Role, Settings, digest, networks_digest,
+};
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
 const SETTLING: i64 = 2;
@@ -34,12 +36,13 @@ pub fn cluster(
         max_lag_seconds: desired.max_lag_seconds,
         parameters: parameters.clone(),
         libraries: libraries_to_preload(&desired.databases),
+        networks: if desired.engine == Engine::Postgresql { desired.networks.clone() } else { Networks::new() },
         requires_tls: tls.is_required,
         accepts_collation_change: desired.accepts_collation_change,
         ..Settings::default()
     };
-    let is_adopted = stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some());
-    let member = |ordinal| (ordinal, member(snapshot, ordinal, &settings, template, is_adopted));
+    let needed = needed_capabilities(desired, stored, &settings);
+    let member = |ordinal| (ordinal, member(snapshot, ordinal, &settings, template, &needed));
     let request = |annotation| requests::parse(database, &desired.names, annotation).and_then(Result::ok);
     Cluster {
         names: desired.names.clone(),
@@ -59,12 +62,23 @@ pub fn cluster(
     }
 }
 
+/// A pod whose agent lacks one of these is replaced.
+fn needed_capabilities(desired: &Desired, stored: &DatabaseStatus, settings: &Settings) -> Capabilities {
+    let bucket = desired.backup.get().and_then(|backup| backup.spec.bucket());
+    let needs = [
+        (Capability::AdoptedArchive, stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some())),
+        (Capability::Networks, !settings.networks.is_empty()),
+        (Capability::OtherClouds, matches!(bucket, Some(BucketSpec::Gcs(_) | BucketSpec::Azure(_)))),
+    ];
+    needs.into_iter().filter_map(|(capability, is_needed)| is_needed.then_some(capability)).collect()
+}
+
 fn member(
     snapshot: &Snapshot,
     ordinal: Ordinal,
     settings: &Settings,
     template: Option<&Template>,
-    is_adopted: bool,
+    needed: &Capabilities,
 ) -> Member {
     let (children, now) = (&snapshot.children, snapshot.now);
     let (contact, pod) = (snapshot.agents.get(&ordinal).cloned().unwrap_or_default(), children.pod(ordinal));
@@ -81,14 +95,17 @@ fn member(
     });
     let state = contact.state.as_ref().filter(|_| contact.connected);
     let configuration = state.and_then(|state| state.configuration.as_ref());
-    let configuring = configuration.is_some_and(|configuration| is_behind(configuration, settings));
+    let knows_networks = state.is_some_and(|state| state.capabilities.contains(&Capability::Networks));
+    let configuring = configuration.is_some_and(|configuration| {
+        is_behind(configuration, settings)
+            || (knows_networks && configuration.networks != networks_digest(&settings.networks))
+    });
     let needs_restart = !configuring && configuration.is_some_and(|configuration| configuration.needs_restart);
-    let cannot_archive = |state: &MemberState| is_adopted && !state.capabilities.contains(&Capability::AdoptedArchive);
     let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());
     Member {
         outdated: pod.is_some_and(|pod| {
             needs_restart
-                || state.is_some_and(cannot_archive)
+                || state.is_some_and(|state| !state.capabilities.is_superset(needed))
                 || template.is_some_and(|template| !template.has_made(pod))
                 || claim.is_some_and(|claim| claims::awaits_new_pod(claim, pod, now))
         }),

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod backups;
+mod buckets;
 pub mod claims;
 mod hibernation;
 mod members;
@@ -34,7 +35,7 @@ pub struct Facts<'a> {
     pub operation: Operation,
     pub cluster: Cluster,
     pub parameters: parameters::Choice,
-    /// `None` while a part of it is refused, and no pod shows what is in force.
+    /// `None` while a part of it is refused, and no pod can show what is in force.
     pub template: Option<Template>,
     pub tls: TlsFacts,
     pub accounts: AccountFacts,
@@ -50,13 +51,13 @@ impl<'a> Facts<'a> {
         let Snapshot { desired, children, .. } = snapshot;
         let stored = api::migrate(snapshot.database.status.clone().unwrap_or_default());
         let template = template::wanted(desired, children, snapshot.platform_assigns_user);
-        let parameters = parameters::choose(snapshot, &stored.applied_parameters, template.as_ref());
+        let parameters = parameters::choose(snapshot, &stored, template.as_ref());
         let tls = tls_mode::of(desired, children);
         let cluster = members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls);
-        let stores = stores::of(desired, children, &snapshot.referenced, &cluster);
+        let stores = stores::of(snapshot, &cluster);
         let mut facts = Self {
             operation: stored.lifecycle.unwrap_or_default().operation,
-            accounts: accounts::of(snapshot, &stored, &cluster),
+            accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref()),
             restore: restore::of(snapshot, &stored, &cluster),
             backups: backups::of(children, &stored, &cluster, &stores),
             problems: desired.problems.clone(),

@@ -4,7 +4,7 @@
 //! runs with them. If a server objects before that, all go back to the recorded ones.
 
 use super::template::Template;
-use crate::api::{Problem, refuse_parameter};
+use crate::api::{DatabaseStatus, LOWER_CASE_NAMES, Problem, refuse_parameter};
 use crate::plan::Snapshot;
 use crate::protocol::{Configuration, Objection, Ordinal, ParameterVerdict, Parameters, ServerState, digest};
 
@@ -19,8 +19,37 @@ pub struct Choice {
     pub proven: Parameters,
 }
 
+pub fn choose(snapshot: &Snapshot, stored: &DatabaseStatus, template: Option<&Template>) -> Choice {
+    let mut proven = stored.applied_parameters.clone();
+    let Some(of_data) = creation_parameters(snapshot, stored) else {
+        return Choice { is_open: true, in_use: proven.clone(), proven, ..Choice::default() };
+    };
+    // Whatever becomes of the others, no server starts without these.
+    proven.remove(LOWER_CASE_NAMES);
+    proven.extend(of_data.clone());
+    if snapshot.desired.creation_parameters.as_ref().is_some_and(|wanted| *wanted != of_data) {
+        let value = of_data.get(LOWER_CASE_NAMES).map_or("0", String::as_str);
+        let cure = "set it to that, or create another Database and load a dump into it";
+        let problem = refuse_parameter(LOWER_CASE_NAMES, format!("the data was made with {value}; {cure}"));
+        return Choice { problem: Some(problem), in_use: proven.clone(), proven, ..Choice::default() };
+    }
+    judge(snapshot, &proven, template)
+}
+
+/// Those that the data was made with, or will be. A running server knows best, since its volume may have been adopted.
+fn creation_parameters(snapshot: &Snapshot, stored: &DatabaseStatus) -> Option<Parameters> {
+    let mut reports = snapshot.agents.values().filter_map(|contact| contact.state.as_ref()?.configuration.as_ref());
+    if let Some(running) = reports.find(|report| report.parameters.is_some()) {
+        return Some(running.creation_parameters.clone());
+    }
+    if stored.applied_accounts.is_none() {
+        return snapshot.desired.creation_parameters.clone();
+    }
+    Some(stored.applied_parameters.clone().into_iter().filter(|(name, _)| name == LOWER_CASE_NAMES).collect())
+}
+
 /// `proven` are the last that a server ran with.
-pub fn choose(snapshot: &Snapshot, proven: &Parameters, template: Option<&Template>) -> Choice {
+fn judge(snapshot: &Snapshot, proven: &Parameters, template: Option<&Template>) -> Choice {
     let kept = Choice { in_use: proven.clone(), proven: proven.clone(), ..Choice::default() };
     let Some(wanted) = snapshot.desired.parameters.get().filter(|wanted| *wanted != proven).cloned() else {
         return kept;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{pod_trouble, stores};
+use super::{buckets, pod_trouble, stores};
 use crate::api::names::{Names, RESTORE};
 use crate::api::{DatabaseStatus, Desired, Problem, Reason, Restore, RestoreProgress, RestoreStatus, quantity};
-use crate::backup::access::{Bucket, Keys, RestoreSource, StoreAddress, Target};
+use crate::backup::access::{Keys, RestoreSource, StoreAddress, Target};
 use crate::plan::Snapshot;
 use crate::plan::children::{address, is_component, is_ready};
 use crate::plan::replication::{Beginning, Cluster};
@@ -66,7 +66,7 @@ pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> Re
 /// The backups, wherever the spec has them from.
 struct Located {
     /// Without one, the claim holds the backups.
-    bucket: Option<Bucket>,
+    bucket: Option<StoreAddress>,
     claim: String,
     database: String,
     archive: Option<String>,
@@ -76,10 +76,10 @@ struct Located {
 fn locate(snapshot: &Snapshot, restore: &Restore) -> Result<Located, Problem> {
     let namespace = &snapshot.desired.names.namespace;
     let mut keys = ("restore.encryptionSecretRef", restore.encryption_secret_ref.as_ref());
-    let (s3, claim, database, archive) = match (&restore.database, &restore.source) {
+    let (bucket, claim, database, archive) = match (&restore.database, &restore.source) {
         (Some(name), _) => {
             let refuse = |problem: &str| Problem::invalid("restore.database", format!("{name} {problem}"));
-            let from_store = "or restore from its store, with restore.s3 or restore.claimName";
+            let from_store = "or restore from its store, with restore.s3, gcs, azure or claimName";
             let source = snapshot.source.as_ref().filter(|source| source.uid() != snapshot.database.uid());
             let source =
                 source.ok_or_else(|| refuse(&format!("is no other Database here; correct it, {from_store}")))?;
@@ -93,10 +93,15 @@ fn locate(snapshot: &Snapshot, restore: &Restore) -> Result<Located, Problem> {
             keys = keys.1.map_or(("restore.database", backup.encryption_secret_ref.as_ref()), |_| keys);
             let claim = Names::of(&source.metadata).backup();
             let archive = archive.ok_or_else(|| refuse("has no data yet; wait for its first backup"))?;
-            (backup.s3.as_ref().map(|s3| ("restore.database", s3)), claim, format!("{namespace}/{name}"), Some(archive))
+            (
+                backup.bucket().map(|bucket| ("restore.database".into(), bucket)),
+                claim,
+                format!("{namespace}/{name}"),
+                Some(archive),
+            )
         }
         (None, Some(source)) => (
-            restore.s3.as_ref().map(|s3| ("restore.s3", s3)),
+            restore.bucket().map(|bucket| (format!("restore.{}", bucket.field()), bucket)),
             restore.claim_name.clone().unwrap_or_default(),
             format!("{}/{}", source.namespace.as_ref().unwrap_or(namespace), source.name),
             source.archive_id.clone(),
@@ -105,7 +110,7 @@ fn locate(snapshot: &Snapshot, restore: &Restore) -> Result<Located, Problem> {
             return Err(Problem::invalid("restore.source", "is missing; name the Database that made the backups"));
         }
     };
-    let bucket = s3.map(|(field, s3)| stores::bucket(&snapshot.referenced, field, s3)).transpose()?;
+    let bucket = bucket.map(|(field, bucket)| buckets::address(snapshot, &field, bucket)).transpose()?;
     Ok(Located { bucket, claim, database, archive, keys: stores::keys(&snapshot.referenced, keys.0, keys.1)? })
 }
 
@@ -130,7 +135,7 @@ fn source(
 ) -> Result<Option<RestoreSource>, Problem> {
     let (Located { bucket, claim, database, archive, keys }, target) = (located, target(restore)?);
     let place = match bucket {
-        Some(bucket) => Some(StoreAddress::S3(bucket)),
+        Some(bucket) => Some(bucket),
         None if restore.time.is_some() => return Err(Problem::invalid("restore.time", NO_LOGS)),
         None => claim_server(snapshot, &claim)?.map(StoreAddress::Served),
     };

@@ -1,5 +1,7 @@
 //! Gives what the member pods should run with, and tells which of them run with something else.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
@@ -28,6 +30,8 @@ pub fn wanted(desired: &Desired, children: &Children, platform_assigns_user: boo
         resources: desired.resources.get().or_else(|| live?.resources.as_ref())?.clone(),
         pull_secrets: desired.image_pull_secrets.clone(),
         options: desired.pod.clone(),
+        // A live pod has the API server's defaults in it, and so can't show which of these were asked for.
+        additions: desired.pod_additions.get()?.clone(),
         restarted_at: restarted_at.cloned(),
         platform_assigns_user,
     };
@@ -48,6 +52,15 @@ impl Template {
     pub fn shares_image_with(&self, pod: &Pod) -> bool {
         let image = pod.spec.as_ref().and_then(server_container).and_then(|server| server.image.as_ref());
         image.is_some_and(|image| short_name(image) == short_name(&self.settings.image)) || self.has_made(pod)
+    }
+
+    /// Whether all member pods run the wanted image. Under a moving tag, two nodes may have pulled different ones.
+    pub fn is_image_everywhere(&self, children: &Children) -> bool {
+        let statuses = children.member_pods().filter_map(|(_, pod)| pod.status.as_ref()?.container_statuses.as_ref());
+        let servers =
+            statuses.flatten().filter(|status| status.name == SERVER_CONTAINER && !status.image_id.is_empty());
+        let digests: BTreeSet<_> = servers.map(|status| status.image_id.rsplit(':').next()).collect();
+        digests.len() <= 1 && children.member_pods().all(|(_, pod)| self.shares_image_with(pod))
     }
 
     /// Whether the StatefulSet has this template.

@@ -45,7 +45,7 @@ pub fn plan(
 }
 
 fn refuse_other_class(children: &Children, backup: &DesiredBackup) -> Option<Problem> {
-    let volume = backup.spec.volume.as_ref().filter(|_| backup.spec.s3.is_none())?;
+    let volume = backup.spec.volume.as_ref().filter(|_| backup.spec.bucket().is_none())?;
     let problem = other_class(children, &children.names.backup(), volume.storage_class_name.as_ref()?)?;
     let cure = "set it back, or copy the backups away and delete that claim";
     Some(Problem::invalid("backup.volume.storageClassName", format!("{problem}; {cure}")))
@@ -71,7 +71,7 @@ fn schedule(
     let data_bytes = cluster.settings.storage_bytes;
     let mut contribution = Contribution::default();
     match (children.claims.get(&desired.names.backup()), backup.size) {
-        _ if backup.spec.s3.is_some() => {}
+        _ if backup.spec.bucket().is_some() => {}
         (Some(claim), Some(size)) => {
             contribution.problems.extend(refuse_shrinking([&**claim], size, "backup.volume.size"));
             contribution.steps.extend(grow(claim, size, size));

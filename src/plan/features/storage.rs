@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use crate::api::names::GROWN_FROM_ANNOTATION;
 use crate::api::{Desired, Problem, Reason};
 use crate::manifests::{annotate, claims};
+use crate::plan::drift::converge_metadata;
 use crate::plan::facts::claims::{
     condition, expected_disk_bytes, grow, has_grown, kept, largest, real_bytes, refuse_shrinking, requested_bytes, size,
 };
@@ -19,6 +20,9 @@ pub fn plan(desired: &Desired, children: &Children, cluster: &Cluster, source_by
     let spare = children.data_claims().filter(|(ordinal, _)| cluster.is_spare(*ordinal));
     let Contribution { mut steps, mut problems } = Contribution::of_steps(spare.map(|(_, claim)| Step::delete(claim)));
     problems.extend(only_copy_deleted(cluster));
+    let backups = children.claims.get(&desired.names.backup()).map(|claim| &**claim);
+    let labelled = kept(desired, children).map(|(_, claim)| claim).chain(backups);
+    steps.extend(labelled.filter_map(|claim| converge_metadata(claim, &desired.claim_metadata)));
     // A new member must have room for all that another holds, also while `storageSize` is refused.
     let largest = largest(children);
     let Some(asked) = desired.storage_size.get().copied().or(largest) else { return Contribution { steps, problems } };

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::api::Desired;
-use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Destination, Keys, RESTORE_FILE, StoreAddress};
+use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Destination, Keys, RESTORE_FILE};
 use crate::manifests::secrets;
 use crate::plan::drift::converge;
 use crate::plan::facts::restore::RestoreFacts;
@@ -45,11 +45,7 @@ fn file_of(value: Option<impl Serialize>) -> String {
 /// A change of its file starts the archiver anew, so it gets only what it needs.
 fn for_archiver(destination: &Destination) -> Option<Destination> {
     let keys = Keys { identities: Vec::new(), ..destination.keys.clone() };
-    matches!(destination.place, StoreAddress::S3(_)).then(|| Destination {
-        keys,
-        parameters: Parameters::new(),
-        ..destination.clone()
-    })
+    destination.place.bucket().map(|_| Destination { keys, parameters: Parameters::new(), ..destination.clone() })
 }
 
 /// The Secret may have come with adopted volumes, and then leads to the archive of another Database.

@@ -44,7 +44,7 @@ impl Attempt {
 /// The CronJob must be in force, and not suspended.
 pub fn steps(children: &Children, cluster: &Cluster, backups: &BackupFacts, pod: &BackupPod) -> Vec<Step> {
     let (desired, now) = (pod.desired, cluster.now);
-    let need = settled_primary(cluster).and_then(|primary| need(backups, primary, pod.backup.spec.s3.is_some()));
+    let need = settled_primary(cluster).and_then(|primary| need(backups, primary, pod.backup.spec.bucket().is_some()));
     let (Some(need), Some(live)) = (need, children.cron_jobs.get(&desired.names.backup())) else { return Vec::new() };
     // Whoever changes the store or the Job may have mended the cause of a failure, and needn't wait.
     let store = (children.store_secret().map(|secret| secret.resource_version()), &backups.location);

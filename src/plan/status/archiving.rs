@@ -14,7 +14,7 @@ const REFRESH: TimeDelta = TimeDelta::minutes(5);
 /// Neither, unless logs are to be archived.
 pub fn observe(facts: &Facts, location: Option<&String>) -> (Option<Window>, Option<ConditionValue>) {
     let (snapshot, cluster) = (facts.snapshot, &facts.cluster);
-    if snapshot.database.spec.backup.as_ref().is_none_or(|backup| backup.s3.is_none()) {
+    if snapshot.database.spec.backup.as_ref().is_none_or(|backup| backup.bucket().is_none()) {
         return (None, None);
     }
     let known = facts.stored.recovery_window.filter(|_| facts.stored.backup_location.as_ref() == location);

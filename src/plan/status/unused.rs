@@ -37,8 +37,8 @@ pub fn observe(facts: &Facts, running: Option<&str>) -> Option<ConditionValue> {
 
 fn backup_volume(snapshot: &Snapshot) -> Option<String> {
     let backup = snapshot.database.spec.backup.as_ref()?;
-    (backup.s3.is_some() && backup.volume.is_some())
-        .then(|| "spec.backup.volume: the backups go to spec.backup.s3; remove one of the two".into())
+    let field = backup.bucket().filter(|_| backup.volume.is_some())?.field();
+    Some(format!("spec.backup.volume: the backups go to spec.backup.{field}; remove one of the two"))
 }
 
 fn version(snapshot: &Snapshot, running: &str) -> Option<String> {

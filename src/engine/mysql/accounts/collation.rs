@@ -25,7 +25,7 @@ pub(super) struct Collations {
 impl Session {
     pub(super) async fn collation_of(&mut self, database: &str) -> Result<Option<String>> {
         let default = "SELECT default_collation_name FROM information_schema.schemata WHERE schema_name";
-        Ok(query(&mut self.0, &format!("{default} = {}", literal(database))).await?.pop())
+        Ok(query(&mut self.connection, &format!("{default} = {}", literal(database))).await?.pop())
     }
 
     /// Comes before the database gets the earlier collation, so that a sync which is cut short can't leave it so.
@@ -36,7 +36,9 @@ impl Session {
     /// If this fails the note stays, and the next sync begins with it.
     pub(super) async fn restore_collation(&mut self) -> Result<()> {
         let notes = format!("FROM database_operator.managed WHERE kind = '{BORROWED}'");
-        for (database, note) in query::<(String, String)>(&mut self.0, &format!("SELECT name, note {notes}")).await? {
+        for (database, note) in
+            query::<(String, String)>(&mut self.connection, &format!("SELECT name, note {notes}")).await?
+        {
             let Collations { then, now } =
                 serde_json::from_str(&note).map_err(|error| Error::Unexpected(error.to_string()))?;
             // Otherwise we never changed it, or a user has since.

@@ -11,7 +11,8 @@ use mysql_async::prelude::Queryable;
 use serde::{Deserialize, Serialize};
 
 use super::collation::Collations;
-use super::{GIVE_UP_SOON, LOCK_WAIT_TIMEOUT, SYSTEM_DATABASES, Session, WRITE};
+use super::grants::{self, DUMPER};
+use super::{GIVE_UP_SOON, LOCK_WAIT_TIMEOUT, SYSTEM_DATABASES, Session};
 use crate::engine::accounts::{Rights, Session as _};
 use crate::engine::mysql::client::{self, account, identifier, literal, query};
 use crate::engine::{Error, Result};
@@ -68,9 +69,13 @@ impl Session {
     /// Hands over what would stop working once `user` has only `rights`. Gives what couldn't be.
     pub(super) async fn replace_definer_before(&mut self, user: &str, rights: &Rights) -> Result<Vec<String>> {
         let (all, mut affected) = (self.made().await?, Vec::new());
-        let databases: Vec<String> = query(&mut self.0, "SHOW DATABASES").await?;
-        let lost: Vec<_> = databases.iter().filter(|database| !rights.may_write(database)).collect();
+        let databases: Vec<String> = query(&mut self.connection, "SHOW DATABASES").await?;
+        let lost: Vec<_> = databases.iter().filter(|database| !rights.may_migrate_in(database)).collect();
         for made in all.iter().filter(|made| made.definer == format!("{user}@%")) {
+            // An heir may write, so it gets only what a writer made.
+            if !self.can_write(user, &made.database).await? {
+                continue;
+            }
             let statement = self.definition(made).await?.statement;
             let plain = String::from_utf8_lossy(&statement).replace(['`', '"', ' '], "");
             if lost.iter().any(|database| made.database == **database || plain.contains(&format!("{database}."))) {
@@ -83,7 +88,10 @@ impl Session {
     /// Hands over what is broken already, since its definer is one of `users` and can't write in its database.
     pub(super) async fn replace_powerless_definers(&mut self, users: &[&str]) -> Result<Vec<String>> {
         let (all, mut problems) = (self.made().await?, Vec::new());
-        for user in users {
+        // Such a user may have made a trigger as a reader, which must never come to run as a writer.
+        let dumpers = format!("SELECT name FROM database_operator.managed WHERE kind = '{DUMPER}'");
+        let dumpers: Vec<String> = query(&mut self.connection, &dumpers).await?;
+        for user in users.iter().filter(|user| !dumpers.iter().any(|dumper| dumper == *user)) {
             let mut theirs: Vec<_> = all.iter().filter(|made| made.definer == format!("{user}@%")).collect();
             for database in theirs.iter().map(|made| made.database.clone()).collect::<BTreeSet<_>>() {
                 if self.can_write(user, &database).await? {
@@ -98,7 +106,7 @@ impl Session {
     /// Ends the change that an earlier sync was cut short in, and so brings back what it had dropped.
     pub(super) async fn finish_handing_over(&mut self) -> Result<()> {
         let noted = format!("SELECT note FROM database_operator.managed WHERE kind = '{UNFINISHED}'");
-        let Some(note) = query::<String>(&mut self.0, &noted).await?.pop() else {
+        let Some(note) = query::<String>(&mut self.connection, &noted).await?.pop() else {
             return self.restore_collation().await;
         };
         let change: Change = serde_json::from_str(&note).map_err(|error| Error::Unexpected(error.to_string()))?;
@@ -121,7 +129,9 @@ impl Session {
         ];
         let mut all = Vec::new();
         for kind in kinds {
-            for (kind, database, name, definer, table, clause) in query(&mut self.0, &format!("SELECT {kind}")).await? {
+            for (kind, database, name, definer, table, clause) in
+                query(&mut self.connection, &format!("SELECT {kind}")).await?
+            {
                 all.push(Made { kind, database, name, definer, table, clause });
             }
         }
@@ -135,11 +145,11 @@ impl Session {
     async fn can_write(&mut self, user: &str, database: &str) -> Result<bool> {
         let (user, database) = (literal(user), literal(database));
         let sql = format!(
-            "SELECT 1 FROM mysql.db WHERE user = {user} AND host = '%' AND db = {database} AND insert_priv = 'Y' UNION \
-             SELECT 1 FROM mysql.user WHERE user = {user} AND host = '%' AND insert_priv = 'Y' \
+            "SELECT 1 FROM mysql.db WHERE user = {user} AND host = '%' AND db = {database} AND create_priv = 'Y' UNION \
+             SELECT 1 FROM mysql.user WHERE user = {user} AND host = '%' AND create_priv = 'Y' \
              AND NOT coalesce({database} MEMBER OF (user_attributes->'$.Restrictions[*].Database'), 0)"
         );
-        Ok(!query::<u8>(&mut self.0, &sql).await?.is_empty())
+        Ok(!query::<u8>(&mut self.connection, &sql).await?.is_empty())
     }
 
     async fn give_to_heir(&mut self, user: &str, affected: &[&Made], all: &[Made]) -> Result<Vec<String>> {
@@ -174,8 +184,8 @@ impl Session {
         let (heir, shown) = (heir(user), format!("{}@`%`", identifier(user)));
         self.execute(&format!("CREATE USER IF NOT EXISTS {heir} ACCOUNT LOCK")).await?;
         let exists = format!("SELECT 1 FROM mysql.user WHERE user = {} AND host = '%'", literal(user));
-        if !query::<u8>(&mut self.0, &exists).await?.is_empty() {
-            for grant in query::<String>(&mut self.0, &format!("SHOW GRANTS FOR {}", account(user))).await? {
+        if !query::<u8>(&mut self.connection, &exists).await?.is_empty() {
+            for grant in query::<String>(&mut self.connection, &format!("SHOW GRANTS FOR {}", account(user))).await? {
                 // The grant of a table that is gone can't be repeated, and nothing needs it.
                 let Some((privileges, _)) = grant.rsplit_once(&shown) else { continue };
                 match self.execute(&format!("{privileges}{heir}")).await {
@@ -185,7 +195,7 @@ impl Session {
             }
         }
         for database in databases {
-            self.execute(&format!("GRANT {WRITE} ON {}.* TO {heir}", identifier(database))).await?;
+            self.execute(&format!("GRANT {} ON {}.* TO {heir}", grants::of_writer(), identifier(database))).await?;
         }
         Ok(())
     }
@@ -194,7 +204,8 @@ impl Session {
         let (database, name) = (identifier(&made.database), identifier(&made.name));
         // Without this the server would convert the statement, and spoil any bytes in it that are no text.
         self.execute("SET character_set_results = binary").await?;
-        let shown: Option<Row> = self.0.query_first(format!("SHOW CREATE {} {database}.{name}", made.kind)).await?;
+        let shown: Option<Row> =
+            self.connection.query_first(format!("SHOW CREATE {} {database}.{name}", made.kind)).await?;
         self.execute("SET character_set_results = utf8mb4").await?;
         let column = |names: &[&str]| names.iter().find_map(|name| shown.as_ref()?.get_opt::<Vec<u8>, _>(*name)?.ok());
         let text = |name: &str| column(&[name]).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -225,7 +236,7 @@ impl Session {
             statement,
             settings: format!("SET {}", settings.collect::<Vec<_>>().join(", ")),
             collations,
-            grants: query(&mut self.0, &holders).await?.into_iter().map(grant).collect(),
+            grants: query(&mut self.connection, &holders).await?.into_iter().map(grant).collect(),
         })
     }
 
@@ -320,7 +331,7 @@ impl Session {
             self.execute(&format!("DROP {} IF EXISTS {}", made.kind, identifier(&made.name))).await?;
         }
         self.execute(settings).await?;
-        let result = self.0.query_drop(statement.as_slice()).await;
+        let result = self.connection.query_drop(statement.as_slice()).await;
         self.execute("SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES'").await?;
         result?;
         for grant in grants {

@@ -5,14 +5,18 @@ use std::sync::LazyLock;
 
 use tokio_postgres::Client;
 
+use crate::api::LogicalDatabase;
 use crate::engine::Result;
-use crate::engine::postgres::client::{identifier, literal};
+use crate::engine::postgres::client::literal;
 use crate::util::{short_hash, truncate};
 
 /// Even their comments must be ASCII, since a database may have any encoding.
 const SCRIPTS: &str = concat!(
     include_str!("share.sql"),
+    include_str!("adopt.sql"),
     include_str!("row_security.sql"),
+    include_str!("large_objects.sql"),
+    include_str!("skip_triggers.sql"),
     include_str!("sequences.sql"),
     include_str!("extensions.sql"),
     include_str!("mend.sql"),
@@ -20,6 +24,9 @@ const SCRIPTS: &str = concat!(
 );
 /// A database whose scripts have another version gets these in their place.
 static VERSION: LazyLock<String> = LazyLock::new(|| short_hash(SCRIPTS));
+
+/// A transaction holds the lock of each table that it gives away, and the server has room for only so many.
+const ADOPTED_AT_ONCE: usize = 50;
 
 /// A superuser's connection to one database.
 pub struct Inside {
@@ -36,14 +43,11 @@ impl Inside {
 
     /// Takes over a new or a newly declared database in one transaction, with what `users` have made in it.
     pub async fn prepare(&self, users: &[&str]) -> Result<()> {
-        let (writers, users) = (identifier(&group("write", &self.database)), names(users));
-        let large_objects = "FUNCTION lo_create(oid), lo_creat(integer), lo_from_bytea(oid, bytea)";
+        let users = names(users);
         let sql = format!(
             "{};
              SELECT dbop_mend_privileges();
              REVOKE CREATE ON SCHEMA public FROM PUBLIC;
-             REVOKE EXECUTE ON {large_objects} FROM PUBLIC;
-             GRANT EXECUTE ON {large_objects} TO {writers};
              SELECT dbop_share(oid, oid, true) FROM pg_roles WHERE rolname = ANY ({users});
              SELECT dbop_place(NULL)",
             self.installation()
@@ -51,22 +55,43 @@ impl Inside {
         Ok(self.client.batch_execute(&sql).await?)
     }
 
-    pub async fn mend(&self, extensions: &[String]) -> Result<()> {
+    /// `declared` is `None` for a database that has left the list. Its private schemas stay so.
+    pub async fn mend(&self, declared: Option<&LogicalDatabase>) -> Result<()> {
         let is_current = "SELECT FROM pg_description WHERE objoid = to_regproc('dbop_role') AND description = $1::text";
         // In one transaction with the mending, or whoever next alters something would pass for the maker of it all.
         let update = match self.client.query_opt(is_current, &[&*VERSION]).await? {
             Some(_) => String::new(),
             None => self.installation(),
         };
-        Ok(self.client.batch_execute(&format!("{update}; SELECT dbop_mend({})", names(extensions))).await?)
+        let (extensions, private) = match declared {
+            Some(database) => (extensions(database), names(&database.private_schemas)),
+            None => ("[]".into(), "NULL".into()),
+        };
+        self.client.batch_execute(&format!("{update}; SELECT dbop_mend({}, {private})", literal(&extensions))).await?;
+        self.adopt().await
     }
 
-    pub async fn create_extension(&self, extension: &str) -> Result<()> {
-        Ok(self.client.batch_execute(&format!("SELECT dbop_create_extension({})", literal(extension))).await?)
+    /// Shares what others made while no trigger of ours was there. A routine goes before the tables that it may use.
+    async fn adopt(&self) -> Result<()> {
+        let unshared = "SELECT classid, objid FROM dbop_unshared() WHERE NOT is_joint \
+                        ORDER BY classid <> 'pg_proc'::regclass, classid <> 'pg_namespace'::regclass, objid";
+        for batch in self.client.query_typed(unshared, &[]).await?.chunks(ADOPTED_AT_ONCE) {
+            let mut sql = String::new();
+            for row in batch {
+                sql += &format!("SELECT dbop_adopt({}, {});", row.try_get::<_, u32>(0)?, row.try_get::<_, u32>(1)?);
+            }
+            self.client.batch_execute(&format!("{sql} SELECT dbop_place(NULL)")).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn converge_extension(&self, extension: &str, may_update: bool) -> Result<()> {
+        let sql = format!("SELECT dbop_converge_extension({}, {may_update})", literal(extension));
+        Ok(self.client.batch_execute(&sql).await?)
     }
 
     fn installation(&self) -> String {
-        let roles = ["write", "read", "alter", "enter"]
+        let roles = ["write", "read", "change", "alter", "enter"]
             .map(|kind| format!("WHEN '{kind}' THEN {}::pg_catalog.name", literal(&group(kind, &self.database))));
         let role_of_kind = literal(&format!("SELECT CASE kind {} END", roles.join(" ")));
         format!(
@@ -78,6 +103,15 @@ impl Inside {
             *VERSION
         )
     }
+}
+
+/// As rows of `dbop_extensions`, in JSON.
+fn extensions(database: &LogicalDatabase) -> String {
+    let row = |name: &String| {
+        let options = database.extension_options.get(name).cloned().unwrap_or_default();
+        serde_json::json!({"name": name, "schema": options.schema, "version": options.version})
+    };
+    database.extensions.iter().map(row).collect::<serde_json::Value>().to_string()
 }
 
 fn names(names: &[impl AsRef<str>]) -> String {

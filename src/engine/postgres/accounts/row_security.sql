@@ -118,7 +118,6 @@ DECLARE
     writers regrole := quote_ident(dbop_role('write'));
     holders oid[] := ARRAY(SELECT own FROM dbop_own_roles()) || writers::oid;
     misplaced record;
-    sequence regclass;
 BEGIN
     INSERT INTO dbop_made
     SELECT classid, objid, coalesce(actor, writers) FROM dbop_placeable(holders, writers) ON CONFLICT DO NOTHING;
@@ -137,12 +136,7 @@ BEGIN
     LOOP
         EXECUTE format('ALTER %s %s OWNER TO %s', misplaced.type, misplaced.identity, misplaced.rightful);
         EXECUTE format('GRANT ALL ON %s %s TO %s', misplaced.type, misplaced.identity, writers);
-        FOR sequence IN
-            SELECT oid FROM pg_depend d JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
-            WHERE (refclassid, refobjid) = (misplaced.classid, misplaced.objid) AND relkind = 'S'
-        LOOP
-            EXECUTE format('GRANT ALL ON SEQUENCE %s TO %s', sequence, writers);
-        END LOOP;
+        PERFORM dbop_grant_sequences(misplaced.classid, misplaced.objid);
     END LOOP;
     PERFORM dbop_guard_definers(coalesce(actor, writers));
 END $$;

@@ -25,13 +25,74 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT oid FROM members JOIN pg_roles USING (oid) WHERE NOT rolsuper AND NOT starts_with(rolname, 'dbop_')
 $$;
 
+-- Lets the runtime users, if there are any, change a table's rows or draw from a sequence.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_grant_changes(relation regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    changers regrole := to_regrole(quote_ident(dbop_role('change')));
+BEGIN
+    IF changers IS NULL THEN
+        RETURN;
+    ELSIF (SELECT relkind FROM pg_class WHERE oid = relation) = 'S' THEN
+        EXECUTE format('GRANT USAGE, UPDATE ON SEQUENCE %s TO %s', relation, changers);
+    ELSE
+        EXECUTE format('GRANT INSERT, UPDATE, DELETE ON %s TO %s', relation, changers);
+    END IF;
+END $$;
+
+-- A column's sequence changes owner with its table, and the writers must go on drawing from it.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_grant_sequences(class oid, object oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sequence regclass;
+BEGIN
+    FOR sequence IN
+        SELECT oid FROM pg_depend d JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
+        WHERE (refclassid, refobjid) = (class, object) AND relkind = 'S'
+    LOOP
+        EXECUTE format('GRANT ALL ON SEQUENCE %s TO %I', sequence, dbop_role('write'));
+    END LOOP;
+END $$;
+
+-- Gives one object to `heir`, and each kind of user its privileges on it.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_share_object(class oid, object oid, heir name, made_by oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    writers name := dbop_role('write');
+    made record := pg_identify_object(class, object, 0);
+    kind text := CASE class WHEN 'pg_proc'::regclass THEN 'routine' WHEN 'pg_statistic_ext'::regclass THEN 'statistics'
+                            ELSE made.type END;
+    -- A column's sequence changes owner with its table.
+    follows_table boolean := kind = 'sequence' AND EXISTS (
+        SELECT FROM pg_depend WHERE (classid, objid) = (class, object) AND deptype IN ('a', 'i'));
+BEGIN
+    IF kind = 'schema' THEN
+        EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', made.identity, dbop_role('read'));
+    ELSIF class = 'pg_class'::regclass THEN
+        EXECUTE format('GRANT SELECT ON %s TO %I', made.identity, dbop_role('read'));
+        PERFORM dbop_grant_changes(object);
+    END IF;
+    IF NOT follows_table THEN
+        EXECUTE format('ALTER %s %s OWNER TO %I', kind, made.identity, heir);
+    END IF;
+    IF follows_table OR (NOT starts_with(heir, 'dbop_') AND class IN ('pg_class'::regclass, 'pg_namespace'::regclass)) THEN
+        EXECUTE format('GRANT ALL ON %s %s TO %I', CASE WHEN kind IN ('schema', 'sequence') THEN kind END, made.identity, writers);
+    END IF;
+    IF NOT starts_with(heir, 'dbop_') THEN
+        PERFORM dbop_grant_sequences(class, object);
+    END IF;
+    INSERT INTO dbop_made VALUES (class, object, made_by) ON CONFLICT (classid, objid) DO UPDATE SET maker = made_by;
+EXCEPTION WHEN insufficient_privilege OR wrong_object_type OR feature_not_supported THEN
+    -- The user's own statement must not fail for it.
+    NULL;
+END $$;
+
 -- Shares what `holder` owns, as made by `made_by`. Unless `anywhere`, that leaves out schemas which are not the
 -- writers', such as one that was granted to a single user by hand.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_share(holder oid, made_by oid, anywhere boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     writers name := dbop_role('write');
-    readers name := dbop_role('read');
     made record;
 BEGIN
     FOR made IN
@@ -46,54 +107,33 @@ BEGIN
               AND NOT (classid = 'pg_class'::regclass
                        AND EXISTS (SELECT FROM pg_class WHERE oid = objid AND relpersistence = 't'))
         )
-        SELECT owned.*, replace(object.type, 'statistics object', 'statistics') AS type, object.identity,
-               to_regnamespace(object.schema) AS schema,
-               -- A column's sequence changes owner with its table.
-               object.type = 'sequence' AND EXISTS (
-                   SELECT FROM pg_depend
-                   WHERE classid = owned.classid AND objid = owned.objid AND deptype IN ('a', 'i')
-               ) AS follows_table
+        SELECT owned.*, to_regnamespace(object.schema) AS schema
         FROM owned, pg_identify_object(owned.classid, owned.objid, 0) object
         WHERE NOT starts_with(coalesce(object.schema, ''), 'pg_')
         ORDER BY object.type <> 'schema', object.type <> 'sequence'
     LOOP
         CONTINUE WHEN NOT anywhere AND NOT has_schema_privilege(writers, made.schema, 'CREATE');
-        BEGIN
-            IF made.type = 'schema' THEN
-                EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', made.identity, readers);
-            ELSIF made.classid = 'pg_class'::regclass THEN
-                EXECUTE format('GRANT SELECT ON %s TO %I', made.identity, readers);
-            END IF;
-            IF made.follows_table THEN
-                EXECUTE format('GRANT ALL ON SEQUENCE %s TO %I', made.identity, writers);
-            ELSE
-                EXECUTE format('ALTER %s %s OWNER TO %I', made.type, made.identity, writers);
-            END IF;
-            INSERT INTO dbop_made VALUES (made.classid, made.objid, made_by)
-            ON CONFLICT (classid, objid) DO UPDATE SET maker = made_by;
-        EXCEPTION WHEN insufficient_privilege OR wrong_object_type OR feature_not_supported THEN
-            -- The user's own statement must not fail for it.
-            NULL;
-        END;
+        PERFORM dbop_share_object(made.classid, made.objid, writers, made_by);
     END LOOP;
 END $$;
 
 -- Everybody may run a new routine, and one with SECURITY DEFINER would let a reader write. So each of those is closed
--- to all but the writers, once.
+-- to all but the writers and the runtime users, once.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_guard_definers(actor oid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     writers name := dbop_role('write');
+    callers text := concat_ws(', ', quote_ident(writers), to_regrole(quote_ident(dbop_role('change'))));
     routine regprocedure;
 BEGIN
     FOR routine IN
         SELECT p.oid FROM pg_proc p JOIN pg_roles r ON r.oid = proowner
-        WHERE prosecdef AND NOT rolsuper AND pg_has_role(proowner, writers, 'MEMBER')
-          AND NOT pg_is_other_temp_schema(pronamespace)
+        WHERE prosecdef AND NOT rolsuper AND NOT pg_is_other_temp_schema(pronamespace)
+          AND (pg_has_role(proowner, writers, 'MEMBER') OR dbop_is_shared_schema(pronamespace))
           AND NOT EXISTS (SELECT FROM dbop_made WHERE (classid, objid) = (p.tableoid, p.oid) AND is_guarded)
     LOOP
         EXECUTE format('REVOKE EXECUTE ON ROUTINE %s FROM PUBLIC', routine);
-        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %I', routine, writers);
+        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', routine, callers);
         INSERT INTO dbop_made VALUES ('pg_proc'::regclass, routine, actor, true)
         ON CONFLICT (classid, objid) DO UPDATE SET is_guarded = true;
     END LOOP;
@@ -124,6 +164,11 @@ BEGIN
             EXECUTE format('REASSIGN OWNED BY %I TO %s', borrowed, actor::regrole);
         END IF;
         PERFORM dbop_share(actor, actor, false);
+    ELSE
+        PERFORM dbop_adopt(classid, objid) FROM pg_event_trigger_ddl_commands() WHERE NOT in_extension;
+    END IF;
+    IF tg_tag = 'CREATE EXTENSION' THEN
+        PERFORM dbop_share_extensions();
     END IF;
     -- What a maker's SECURITY DEFINER routine creates belongs to the maker's own role at first.
     PERFORM dbop_share(own, maker, false) FROM dbop_own_roles();
