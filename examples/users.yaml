@@ -21,12 +21,17 @@ spec:
     privileges: readwrite
     databases: [catalog]
     connectionLimit: 50
+  - name: checkout
+    privileges: runtime
+    databases: [catalog]
+    networks: [10.0.0.0/8]
   - name: billing
     privileges: readwrite
     databases: [billing]
     passwordSecretRef: {name: billing-password, key: password}
   - name: analyst
     privileges: readonly
+    allow: [dump]
     secretName: analytics-database
   - name: dba
     privileges: admin

@@ -226,21 +226,19 @@ impl Job<'_> {
                 self.remove_unless_locked(files.clone()).await?;
             }
         }
-        let mut are_all_gone = true;
+        let mut locked = Vec::new();
         for backup in &expired.backups {
             tracing::info!("removing the expired backup {}", backup.name);
             if self.remove_unless_locked([backup.own_file()]).await? {
                 let damage = catalog.after_damage.contains(&backup.name).then(|| backup.damage_file());
                 self.remove_unless_locked(damage.into_iter().chain([backup.data_file()])).await?;
             } else {
-                are_all_gone = false;
+                locked.push(backup.from);
             }
         }
         // A backup that the store keeps stays restorable, with its logs.
-        if are_all_gone {
-            self.remove_unless_locked(expired.pieces.iter().map(|piece| piece.file())).await?;
-        }
-        Ok(())
+        let unneeded = expired.pieces.iter().filter(|piece| locked.iter().all(|from| piece.to < *from));
+        self.remove_unless_locked(unneeded.map(|piece| piece.file())).await.map(drop)
     }
 
     /// Gives whether they are all gone. A later run removes the rest.

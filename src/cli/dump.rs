@@ -20,6 +20,7 @@ use crate::screen::{DIM, bytes, paint};
 use crate::waiting::{self, Ending, Progress, readiness};
 use crate::{Failure, Result};
 
+const CHECK_NAMES: &str = "check --database and --table, and that they existed then";
 const TELL_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -88,14 +89,17 @@ fn for_reading(mut spec: DatabaseSpec) -> DatabaseSpec {
     };
     match spec.engine {
         Engine::Mysql => set("event_scheduler", &|_| "off".into()),
-        // pg_cron would run its jobs.
-        Engine::Postgresql => set("shared_preload_libraries", &|given| {
-            let needed = libraries_to_preload(&spec.databases);
-            let listed =
-                library_names(given.unwrap_or_default()).filter(|name| !needed.iter().any(|known| known == name));
-            let all = needed.iter().map(String::as_str).chain(listed);
-            all.filter(|name| *name != "pg_cron").collect::<Vec<_>>().join(",")
-        }),
+        Engine::Postgresql => {
+            // Without these, a subscription would take changes from the original's slot, and a job could drop old rows.
+            set("max_worker_processes", &|_| "0".into());
+            set("max_logical_replication_workers", &|_| "0".into());
+            set("shared_preload_libraries", &|given| {
+                let needed = libraries_to_preload(&spec.databases);
+                let listed =
+                    library_names(given.unwrap_or_default()).filter(|name| !needed.iter().any(|known| known == name));
+                needed.iter().map(String::as_str).chain(listed).collect::<Vec<_>>().join(",")
+            });
+        }
     }
     if let Some(pod) = &mut spec.pod {
         pod.sidecars.clear();
@@ -114,8 +118,47 @@ fn await_restore(kubectl: &Kubectl, copy: &str, options: &Options, interrupt: &I
     Ok(restored.map_err(|failure| Failure::new(failure.message, see))?.names.pod(0))
 }
 
+/// The tables' partitions and children hold their rows, and pg_dump takes only the tables that it is given.
+fn with_children(
+    kubectl: &Kubectl,
+    pod: &str,
+    Options { database, table: tables, .. }: &Options,
+) -> Result<Vec<String>> {
+    let (database, host) = (format!("PGDATABASE={database}"), format!("--host={RUN}"));
+    let psql = [
+        "exec",
+        pod,
+        "--container",
+        SERVER_CONTAINER,
+        "--",
+        "env",
+        &database,
+        "psql",
+        &host,
+        "-XAt0",
+        "--username=postgres",
+        "-c",
+    ];
+    let mut all = Vec::new();
+    for table in tables {
+        // The table is looked for by the database's own search path, and so nothing else may be.
+        let query = format!(
+            "WITH RECURSIVE tree (id) AS (SELECT {}::pg_catalog.regclass::pg_catalog.oid UNION \
+             SELECT inhrelid FROM tree JOIN pg_catalog.pg_inherits ON inhparent OPERATOR(pg_catalog.=) id) \
+             SELECT (pg_catalog.pg_identify_object(c.tableoid, id, 0)).identity \
+             FROM tree JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) id",
+            postgres_protocol::escape::escape_literal(table)
+        );
+        let found = kubectl.text(&[&psql[..], &[&query]].concat());
+        let found =
+            found.map_err(|failure| Failure::new(format!("the dump failed: {}", failure.message), CHECK_NAMES))?;
+        all.extend(found.split_terminator('\0').map(String::from));
+    }
+    Ok(all)
+}
+
 /// The engine's own program, as the superuser. It leaves out owners and privileges, so that any writer can load it.
-fn command(engine: Engine, Options { database, table: tables, .. }: &Options) -> Vec<String> {
+fn command(engine: Engine, database: &str, tables: &[String]) -> Vec<String> {
     let words = |line: &str| line.split(' ').map(String::from).collect::<Vec<_>>();
     match engine {
         // As a flag, a name with = in it would be a connection string.
@@ -129,7 +172,7 @@ fn command(engine: Engine, Options { database, table: tables, .. }: &Options) ->
             words(&format!("mysqldump --no-defaults --socket={RUN}/mysql.sock --user=root --single-transaction")),
             words("--set-gtid-purged=OFF --no-tablespaces --hex-blob"),
             if tables.is_empty() { words("--routines --events") } else { Vec::new() },
-            ["--".into(), database.clone()].into_iter().chain(tables.iter().cloned()).collect(),
+            ["--".into(), database.into()].into_iter().chain(tables.iter().cloned()).collect(),
         ]
         .concat(),
     }
@@ -144,18 +187,18 @@ fn write_dump(
     file: File,
     interrupt: &Interrupt,
 ) -> Result<usize> {
+    let tables =
+        if engine == Engine::Postgresql { with_children(kubectl, pod, options)? } else { options.table.clone() };
     let mut exec = kubectl.command(&["exec", pod, "--container", SERVER_CONTAINER, "--"]);
-    let mut child = exec.args(command(engine, options)).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut child =
+        exec.args(command(engine, &options.database, &tables)).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let output = child.stdout.take().ok_or_else(|| Failure::new("kubectl gives no output", "try again"))?;
     // If this fails, the closed pipe ends kubectl.
     let copied = copy_dump(BufReader::new(output), &file, engine, interrupt);
     let (status, (size, is_whole)) = (child.wait()?, copied?);
     interrupt.check()?;
     if !status.success() {
-        return Err(Failure::new(
-            "the dump failed, as it says above",
-            "check --database and --table, and that they existed then",
-        ));
+        return Err(Failure::new("the dump failed, as it says above", CHECK_NAMES));
     }
     // A connection that breaks can end an exec as if all were well.
     if !is_whole {

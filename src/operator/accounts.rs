@@ -50,6 +50,7 @@ struct Attempt {
     digest: String,
     /// As it was when the attempt began.
     primary: Primary,
+    has_scripts: bool,
     progress: Arc<Mutex<Progress>>,
     _task: Task,
 }
@@ -79,7 +80,7 @@ impl AccountSyncs {
         })
     }
 
-    /// Replaces the attempt that is running, if one is.
+    /// Replaces the attempt that is running, if one is. One that may be in an `initSQL` ends first, and then queues a pass.
     pub fn start(
         &self,
         names: &Names,
@@ -90,6 +91,15 @@ impl AccountSyncs {
         digest: String,
     ) {
         let mut attempts = lock(&self.attempts);
+        let must_end_first = |running: &Attempt| {
+            running.has_scripts
+                && running.primary.address == primary.address
+                && lock(&running.progress).again_at.is_none()
+        };
+        if attempts.get(names).is_some_and(must_end_first) {
+            return;
+        }
+        let has_scripts = accounts.databases.iter().any(|database| database.init_sql.is_some());
         let former = attempts.remove(names).filter(|attempt| attempt.digest == digest);
         let known = former.map(|attempt| lock(&attempt.progress).clone()).unwrap_or_default();
         let progress = Arc::new(Mutex::new(Progress { again_at: None, ..known }));
@@ -122,8 +132,10 @@ impl AccountSyncs {
                 (Some(outcome.map_err(|error| error.to_string())), Some(Instant::now() + pause));
             queue.add(owner, Lane::Routine);
         };
-        attempts
-            .insert(names.clone(), Attempt { digest, primary, progress, _task: Task::spawn(sync.in_current_span()) });
+        attempts.insert(
+            names.clone(),
+            Attempt { digest, primary, has_scripts, progress, _task: Task::spawn(sync.in_current_span()) },
+        );
     }
 
     pub fn forget(&self, names: &Names) {

@@ -13,6 +13,7 @@ WAGTAIL = ["wagtail", *(f"wagtail.{name}" for name in ["admin", "documents", "im
 settings.configure(
     DATABASES={"default": dj_database_url.parse((pathlib.Path(os.environ["SECRET"]) / "uri").read_text())},
     INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", *([] if sys.argv[1] == "test" else WAGTAIL)],
+    STATIC_URL="/static/",
     SECRET_KEY="test",
     TIME_ZONE="Europe/Paris",
     ROOT_URLCONF="wagtail.urls",

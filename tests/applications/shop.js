@@ -14,6 +14,9 @@ const migrations = {
     table.integer('order_id').unsigned().references('orders.id').onDelete('cascade');
     table.string('item');
   }),
+  // A dump of a table must have its partitions' rows.
+  partition: (db) => isPostgresql ? db.raw(`ALTER TABLE lines RENAME TO all_lines;
+    CREATE TABLE lines (LIKE all_lines) PARTITION BY LIST (order_id); ALTER TABLE lines ATTACH PARTITION all_lines DEFAULT`) : Promise.resolve(),
   rename: (db) => db.schema.alterTable('lines', (table) => table.renameColumn('item', 'article')),
 };
 const migrationSource = {

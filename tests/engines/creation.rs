@@ -125,5 +125,9 @@ pub async fn init_sql_runs_once_as_the_owner(group: &Group) {
     )
     .await;
     assert_eq!((sync("seeded", Ok(&script)).await, rows().await), ("".into(), "é;".into()));
+    // A database that was put to use without its script is no longer new.
+    assert_ne!(sync("unseeded", Ok("wrong")).await, "");
+    group.sync(&basic()).await;
+    assert!(sync("unseeded", Ok(&script)).await.contains("this runs only in a new one"));
     assert!(sync("app", Ok(&script)).await.contains("this runs only in a new one"));
 }

@@ -9,7 +9,7 @@ use database_operator::protocol::{Capability, Parameters, networks_digest};
 use serde_json::{Value, json};
 
 use crate::changes::{condition, configure, configured, edit, judge, orders};
-use crate::world::World;
+use crate::world::{World, put};
 
 fn sidecar(more: Value) -> Value {
     let mut container = json!({"name": "side", "image": "side:1"});
@@ -94,6 +94,20 @@ fn sidecars_go_to_members_and_the_other_additions_to_jobs_too() {
     }
     assert_eq!(member["containers"][1]["securityContext"]["allowPrivilegeEscalation"], false);
     assert!(plan::plan(&world.0).facts.cluster.members[&0].outdated);
+}
+
+#[test]
+fn a_broken_sidecar_holds_up_its_own_rollout_and_not_its_cure() {
+    let mut world = World::healthy(3);
+    edit(&mut world, json!({"pod": sidecar(json!({}))}));
+    world.settle();
+    world.start_pod(2);
+    let waiting = json!({"name": "side", "state": {"waiting": {"reason": "ImagePullBackOff"}}});
+    put(&mut world.0.children.pods, "db-2", json!({"status": {"conditions": [], "containerStatuses": [waiting]}}));
+    assert_eq!(world.steps(), [""; 0]);
+    edit(&mut world, json!({"pod": null}));
+    world.settle();
+    assert_eq!(world.steps(), ["delete Pod db-2"]);
 }
 
 #[test]

@@ -52,7 +52,7 @@ async fn they_work_and_leave_the_operator_at_rest(engine: Engine) {
         let from_a_node = Target { user: "pods".into(), password: secret["password"].clone(), ..subject.at(&pod) };
         refused(from_a_node.run("SELECT 1").await, &["rejects connection", "Access denied"]).unwrap();
     }
-    assert_eq!(db.kubectl("exec db-0 -c database -- printenv GREETING").await, "hello");
+    assert!(db.kubectl("exec db-0 -c database -- env").await.contains("GREETING=hello"));
     assert_eq!(db.kubectl("exec db-0 -c database -- cat /mnt/words/file").await, "filled");
     assert!(db.kubectl("exec db-0 -c side -- ls /mnt/data").await.contains("member.json"));
     let labelled = async || db.kubectl("get pvc,secrets -l team=a -o jsonpath={.items[*].metadata.name}").await;

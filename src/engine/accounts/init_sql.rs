@@ -32,6 +32,18 @@ pub(super) async fn expect(session: &mut impl Session, inventory: &mut Inventory
     Ok(())
 }
 
+/// For a database whose script has left the spec. It is put to use now, so a script that comes later must not run.
+pub(super) async fn give_up(session: &mut impl Session, inventory: &Inventory, database: &str) -> Result<()> {
+    match progress(inventory, database) {
+        Some(Progress::Due | Progress::Stopped { .. }) => session.note(NOTE, database, "").await,
+        Some(Progress::Done) | None => Ok(()),
+    }
+}
+
+fn progress(inventory: &Inventory, database: &str) -> Option<Progress> {
+    serde_json::from_str(inventory.note(NOTE, database)?).ok()
+}
+
 /// Gives why the script hasn't run to its end, if it hasn't.
 pub(super) async fn run(
     session: &mut impl Session,
@@ -43,7 +55,7 @@ pub(super) async fn run(
     let stopped = |why: &str| {
         refuse(&format!("{why}. It runs again, from its start, when its text changes or the database is dropped"))
     };
-    let progress = inventory.note(NOTE, database).and_then(|note| serde_json::from_str(note).ok());
+    let progress = progress(inventory, database);
     let script = match (&progress, wanted.scripts.get(database)) {
         (None, _) => {
             return refuse("the database exists, and this runs only in a new one; remove it, and run the SQL yourself");

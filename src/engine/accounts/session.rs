@@ -75,7 +75,7 @@ pub(in crate::engine) trait Session {
     async fn prepare_database(&mut self, name: &str, users: &[&str]) -> Result<()>;
     /// Brings back what a prepared database has lost, but for its extensions. The users have their rights by now.
     /// `declared` is `None` for one that has left the list.
-    async fn mend_database(&mut self, name: &str, declared: Option<&LogicalDatabase>) -> Result<()>;
+    async fn mend_database(&mut self, name: &str, declared: Option<&LogicalDatabase>, users: &[&str]) -> Result<()>;
     /// Creates it, or brings it to its schema and, if `may_update`, to its version.
     async fn converge_extension(&mut self, database: &str, extension: &str, may_update: bool) -> Result<()>;
     /// Runs a user's script in a session of that user.

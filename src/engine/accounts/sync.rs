@@ -55,9 +55,13 @@ pub(in crate::engine) async fn sync<S: Session>(mut session: S, wanted: &Account
         }
     }
     let mut with_scripts = Vec::new();
+    let logins: Vec<_> = wanted.logins.iter().map(|login| login.user.name.as_str()).collect();
     for name in &managed {
         let declared = wanted.databases.iter().find(|database| database.name == *name);
-        let result = session.mend_database(name, declared).await;
+        if declared.is_none_or(|database| database.init_sql.is_none()) {
+            init_sql::give_up(&mut session, &inventory, name).await?;
+        }
+        let result = session.mend_database(name, declared, &logins).await;
         let mut is_whole = result.is_ok();
         // A database that left the list may have been closed on purpose.
         if declared.is_some() || !result.as_ref().is_err_and(S::is_refusal) {

@@ -33,8 +33,10 @@ pub fn adjust(cluster: &Cluster, record: &Record, primary: &MemberState) -> Opti
 
 /// Whether exactly the members asked for vote and serve, with the full number of acknowledgements.
 pub fn is_complete(cluster: &Cluster, record: &Record) -> bool {
-    let in_place =
-        |ordinal| cluster.serves(record, ordinal) && cluster.members.get(&ordinal).is_some_and(|m| m.pod_ready);
+    // A sidecar that fails keeps the pod of a sound member unready.
+    let has_started =
+        |ordinal| cluster.members.get(&ordinal).is_some_and(|member| member.pod_ready || member.pod_stuck);
+    let in_place = |ordinal| cluster.serves(record, ordinal) && has_started(ordinal);
     is_settled(record)
         && record.acks == cluster.replicas / 2
         && record.voters.len() == usize::from(cluster.replicas)

@@ -134,7 +134,9 @@ fn is_sound(cluster: &Cluster, record: &Record, ordinal: Ordinal) -> bool {
     let member = &cluster.members[&ordinal];
     let is_current = cluster.answering(ordinal).is_some_and(|state| has_caught_up(state, record));
     // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
-    cluster.serves(record, ordinal) && member.pod_ready && is_current && !member.configuring
+    let is_settled = is_current && !member.configuring;
+    // A sidecar that fails keeps its pod unready, and this rollout may be its cure.
+    cluster.serves(record, ordinal) && is_settled && (member.pod_ready || (member.pod_stuck && member.outdated))
 }
 
 fn is_down(cluster: &Cluster, ordinal: Ordinal) -> bool {

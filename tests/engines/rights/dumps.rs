@@ -106,7 +106,12 @@ pub async fn a_reader_calls_only_routines_that_read(group: &Group) {
     let [maker, _, reader] = apply(group, &accounts).await;
     may(&maker, &MADE).await;
     may(&maker, &["CREATE PROCEDURE show_all() SELECT n FROM t; CREATE PROCEDURE report() CALL show_all()"]).await;
+    may(&group.superuser(group.primary()), &["CREATE PROCEDURE called.of_root() SET GLOBAL max_connections = 99"])
+        .await;
+    may(&maker, &["CREATE PROCEDURE run(q text) CALL sys.execute_prepared_stmt(q)"]).await;
     apply(group, &accounts).await;
+    may_not(&reader, &["CALL of_root()"]).await;
+    refused(reader.run("CALL run('DO 1')").await, &["for routine 'called.run'"]).unwrap();
     gives(&reader, "SELECT total(); CALL report()", "7\n1").await;
     may_not(&reader, &["CALL clear()", "CALL tidy()", "DROP TRIGGER g"]).await;
     may(&maker, &["DROP PROCEDURE show_all; CREATE PROCEDURE show_all() DELETE FROM t"]).await;

@@ -1,9 +1,9 @@
 //! PostgreSQL: privileges cover what the superuser and roles made by hand have made, before or after.
 
-use database_operator::api::Privileges::Readwrite;
+use database_operator::api::Privileges::{Readwrite, Runtime};
 
 use super::{apply, gives, team};
-use crate::accounts::{may, may_not};
+use crate::accounts::{login, may, may_not};
 use crate::common::group::Group;
 use crate::common::sql::Target;
 
@@ -115,6 +115,60 @@ pub async fn a_private_schema_and_a_monitors_helpers_are_left_alone(group: &Grou
     for user in [&writer, &reader] {
         may_not(user, &["SELECT monitor.f()", "TABLE audit.t", "TABLE secrets"]).await;
     }
+}
+
+pub async fn no_routine_of_theirs_lends_its_rights_to_a_writer(group: &Group) {
+    let superuser = group.superuser(0).in_database("audited");
+    may(&superuser.in_database("postgres"), &["CREATE DATABASE audited"]).await;
+    let powerful = role_by_hand(group, "powerful", "audited").await;
+    let logs = "LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN INSERT INTO public.log VALUES (current_user)";
+    let audit = format!(
+        "ALTER ROLE powerful CREATEROLE; GRANT ALL ON SCHEMA public TO powerful; CREATE TABLE log (who name); \
+         CREATE TABLE t (n int); CREATE SCHEMA util; CREATE FUNCTION util.row() RETURNS trigger {logs}; RETURN NEW; END'; \
+         CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION util.row(); \
+         CREATE FUNCTION ddl() RETURNS event_trigger {logs}; END'; \
+         CREATE EVENT TRIGGER audit ON ddl_command_end WHEN TAG IN ('COMMENT') EXECUTE FUNCTION ddl()"
+    );
+    may(&superuser, &[&audit]).await;
+    may(&powerful, &["CREATE FUNCTION who() RETURNS name LANGUAGE sql SECURITY DEFINER AS 'SELECT current_user'"])
+        .await;
+    let [writer, ..] = apply(group, &team("audited", Readwrite)).await;
+    may(&writer, &["TRUNCATE log; INSERT INTO t VALUES (1); COMMENT ON TABLE t IS 'c'; INSERT INTO log SELECT who()"])
+        .await;
+    gives(
+        &writer,
+        "SELECT count(*), bool_or(rolsuper OR rolcreaterole) FROM log JOIN pg_roles ON rolname = who",
+        "3|f",
+    )
+    .await;
+    may_not(&writer, &["ALTER FUNCTION ddl SECURITY INVOKER"]).await;
+}
+
+pub async fn a_table_of_theirs_can_be_migrated(group: &Group) {
+    let superuser = group.superuser(0).in_database("legacy");
+    may(&superuser.in_database("postgres"), &["CREATE DATABASE legacy"]).await;
+    let former = role_by_hand(group, "legacy", "legacy").await;
+    may(&superuser, &["CREATE SCHEMA s; GRANT ALL ON SCHEMA s TO legacy"]).await;
+    let made = "CREATE TABLE s.p (id serial PRIMARY KEY); CREATE TABLE s.c (p int REFERENCES s.p); CREATE VIEW s.v AS TABLE s.c; \
+                CREATE TABLE s.bound (id serial); ALTER TABLE s.bound ENABLE ROW LEVEL SECURITY";
+    may(&former, &[made]).await;
+    let mut accounts = team("legacy", Readwrite);
+    let [maker, other, reader] = apply(group, &accounts).await;
+    gives(&superuser, "SELECT * FROM dbop_unshared()", "").await;
+    may(&maker, &["INSERT INTO s.p DEFAULT VALUES; INSERT INTO s.c VALUES (1); ALTER TABLE s.c ADD n serial"]).await;
+    may(&reader, &["TABLE s.c_n_seq"]).await;
+    may(&maker, &["ALTER TABLE s.p ENABLE ROW LEVEL SECURITY", "CREATE POLICY later ON s.p USING (id > 1)"]).await;
+    may(&former, &["INSERT INTO s.p DEFAULT VALUES"]).await;
+    gives(&maker, "TABLE s.p", "1\n2").await;
+    gives(&other, "TABLE s.p", "2").await;
+    if !database_operator::api::is_older(&group.state(0).version, "14") {
+        may(&superuser, &["CREATE SCHEMA built_in; ALTER SCHEMA built_in OWNER TO pg_database_owner"]).await;
+    }
+
+    accounts.logins.push(login("legacy", Runtime, &["legacy"]));
+    apply(group, &accounts).await;
+    may(&former, &["DELETE FROM s.c"]).await;
+    may_not(&former, &["DROP VIEW s.v", "ALTER TABLE s.c ADD m int", "DROP TABLE s.bound"]).await;
 }
 
 pub async fn large_objects_outlast_their_maker(group: &Group) {

@@ -19,7 +19,7 @@ pub async fn a_databases_settings_reach_neither_durability_nor_us(group: &Group)
     may_not(&reader, &["ALTER DATABASE own SET search_path = x"]).await;
     may_not(&maker, &["ALTER DATABASE own RESET lo_compat_privileges"]).await;
 
-    may(&maker, &["ALTER DATABASE own SET synchronous_commit = off"]).await;
+    may(&maker, &["ALTER DATABASE own SET synchronous_commit = off", "ALTER DATABASE own IS_TEMPLATE true"]).await;
     gives(&other, "SHOW synchronous_commit", "on").await;
     let noted =
         "SELECT count(*) FROM pg_db_role_setting WHERE setrole = 0 AND setconfig::text LIKE '%synchronous_commit%'";
@@ -33,7 +33,13 @@ pub async fn a_databases_settings_reach_neither_durability_nor_us(group: &Group)
         "role = maker",
         "local_preload_libraries = absent",
     ];
-    may(&maker, &[&hostile.map(|setting| format!("ALTER DATABASE own SET {setting};")).concat()]).await;
+    gives(&other, "SELECT datistemplate FROM pg_database WHERE datname = 'own'", "f").await;
+    let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
+    for (_, timeout) in timeouts.into_iter().filter(|(since, _)| !is_older(&group.state(0).version, since)) {
+        may(&maker.in_database("app"), &[&format!("ALTER DATABASE own SET {timeout} = 1")]).await;
+    }
+    may(&maker.in_database("app"), &[&hostile.map(|setting| format!("ALTER DATABASE own SET {setting};")).concat()])
+        .await;
     accounts.databases[1].extensions = vec!["earthdistance".into()];
     apply(group, &accounts).await;
     may(&maker.in_database("app"), &["ALTER DATABASE own RESET ALL"]).await;

@@ -49,6 +49,8 @@ pub async fn applications_fit(engine: Engine, version: &str) {
         foreign_objects::they_are_shared_whenever_they_were_made(&group).await;
         foreign_objects::their_row_security_binds_the_writers(&group).await;
         foreign_objects::a_private_schema_and_a_monitors_helpers_are_left_alone(&group).await;
+        foreign_objects::no_routine_of_theirs_lends_its_rights_to_a_writer(&group).await;
+        foreign_objects::a_table_of_theirs_can_be_migrated(&group).await;
         foreign_objects::large_objects_outlast_their_maker(&group).await;
         migrations::a_databases_settings_reach_neither_durability_nor_us(&group).await;
         migrations::extensions_are_shared_and_follow_the_spec(&group).await;

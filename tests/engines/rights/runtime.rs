@@ -37,14 +37,17 @@ pub async fn it_changes_rows_but_not_the_schema(group: &Group) {
         may_not(&runtime, &ddl.map(|statement| statement.replace("{}", table)).each_ref().map(String::as_str)).await;
         may_not(&reader, &[&format!("CALL clear_{table}()")]).await;
     }
-    may(&runtime, &["CREATE TEMPORARY TABLE scratch (n int)"]).await;
+    let temporary = ["CREATE TEMPORARY TABLE scratch (n int)"];
     may_not(&runtime, &["CREATE TABLE mine (n int)", "CREATE SCHEMA mine"]).await;
     if is_postgresql {
         may(&runtime, &["SELECT lo_unlink(lo_from_bytea(0, 'large'))"]).await;
         may_not(&runtime, &["ALTER DATABASE run SET work_mem = '1MB'"]).await;
+        may_not(&runtime, &temporary).await;
+        may(&other, &["GRANT TEMPORARY ON DATABASE run TO dbop_change_run"]).await;
     } else {
         may_not(&runtime, &["CREATE TRIGGER g BEFORE INSERT ON late FOR EACH ROW DO 1"]).await;
     }
+    may(&runtime, &temporary).await;
 
     apply(group, &team("run", Readonly)).await;
     may(&runtime, &["SELECT * FROM late"]).await;

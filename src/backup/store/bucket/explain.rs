@@ -19,6 +19,8 @@ const REFUSED: [&str; 10] = [
     "401 Unauthorized",
     "403 Forbidden",
 ];
+const MAY_BE_ABOUT_CHECKSUMS: [&str; 5] =
+    ["BadDigest", "InvalidArgument", "InvalidPart", "InvalidRequest", "NotImplemented"];
 /// Azure's deletions come in batches, whose parts have only their status as a code.
 const LOCKED: [&str; 4] = ["ObjectLocked", "RetentionPolicyNotMet", "ObjectUnderActiveHold", "409"];
 /// S3 and its lookalikes have no code of their own for this, and only the message tells it from missing rights.
@@ -59,6 +61,9 @@ pub fn explain(error: &object_store::Error, cloud: Cloud, bucket: &Bucket) -> Er
                 "the store refuses the credentials for the {noun} {name} ({code}); check {field}.credentialsSecretRef"
             ),
         },
+        Some(code) if cloud == Cloud::S3 && !bucket.omits_checksums && MAY_BE_ABOUT_CHECKSUMS.contains(&code) => {
+            format!("the store answers {code} for the bucket {name}; check the s3 settings, or try s3.checksums: false")
+        }
         Some(code) => format!("the store answers {code} for the {noun} {name}; check the {field} settings"),
         None => {
             let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());

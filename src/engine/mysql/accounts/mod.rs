@@ -98,7 +98,7 @@ impl accounts::Session for Session {
     }
 
     /// Grants outlast their database, and nothing else of ours is in it.
-    async fn mend_database(&mut self, _: &str, _: Option<&LogicalDatabase>) -> Result<()> {
+    async fn mend_database(&mut self, _: &str, _: Option<&LogicalDatabase>, _: &[&str]) -> Result<()> {
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::Session;
 use crate::engine::Result;
-use crate::engine::accounts::{DATABASE, USER};
-use crate::engine::mysql::client::{self, OPERATOR_USER, account, identifier, query};
+use crate::engine::accounts::{DATABASE, Session as _, USER};
+use crate::engine::mysql::client::{self, account, identifier, query};
 
 /// The words that begin a statement which changes something, or runs text that we can't see.
 const WRITING: &str = "alter analyze create delete drop execute flush grant insert kill load optimize prepare rename repair \
@@ -18,12 +18,21 @@ const ALSO_FUNCTIONS: [&str; 3] = ["insert", "replace", "truncate"];
 /// The routine was dropped meanwhile, or the grant with it.
 const GONE: [u16; 2] = [1305, 1403];
 
+/// The kind of the note that lists the routines which we have shared. Any other's grants were made by hand.
+const SHARED: &str = "routines";
+
 struct Routine {
     kind: String,
     database: String,
     name: String,
     /// In lower case.
     body: String,
+}
+
+impl Routine {
+    fn sql_name(&self) -> String {
+        format!("{} {}.{}", self.kind, identifier(&self.database), identifier(&self.name))
+    }
 }
 
 /// A word in a comment or a string counts too, which errs on the safe side.
@@ -72,44 +81,58 @@ impl Session {
         if readers.is_empty() {
             return Ok(());
         }
-        let all = "SELECT routine_type, routine_schema, routine_name, lower(coalesce(routine_definition, 'execute')) \
-                   FROM information_schema.routines WHERE routine_schema <> 'sys'";
-        let all = query(&mut self.connection, all).await?.into_iter();
+        // We can't tell what the superuser's routines do with its rights, so they count as running unseen text.
+        let all = format!(
+            "SELECT routine_type, routine_schema, routine_name, lower(coalesce(IF(definer LIKE 'dbop\\_of\\_%' \
+             OR CAST(substring_index(definer, '@', 1) AS BINARY) IN {}, routine_definition, NULL), 'execute')) \
+             FROM information_schema.routines",
+            managed(USER)
+        );
+        let all = query(&mut self.connection, &all).await?.into_iter();
         let routines: Vec<_> = all.map(|(kind, database, name, body)| Routine { kind, database, name, body }).collect();
         let writing = writing_names(&routines);
         let granted =
             "SELECT user, CAST(routine_type AS CHAR), db, lower(routine_name) FROM mysql.procs_priv WHERE host = '%'";
         let granted: BTreeSet<(String, String, String, String)> =
             query(&mut self.connection, granted).await?.into_iter().collect();
-        // A routine that was given to an heir was made again, and we repeated its grants, also those made by hand.
-        let ours = format!(
-            "SELECT user, CAST(p.routine_type AS CHAR), db, lower(p.routine_name) FROM mysql.procs_priv p \
-             WHERE host = '%' AND grantor LIKE '{OPERATOR_USER}@%' AND NOT EXISTS (SELECT 1 FROM information_schema.routines \
-             WHERE routine_schema = db AND CAST(lower(routine_name) AS BINARY) = CAST(lower(p.routine_name) AS BINARY) \
-             AND definer LIKE 'dbop_of_%')"
-        );
-        let ours: BTreeSet<(String, String, String, String)> =
-            query(&mut self.connection, &ours).await?.into_iter().collect();
+        let noted = format!("SELECT note FROM database_operator.managed WHERE kind = '{SHARED}'");
+        let noted = query::<String>(&mut self.connection, &noted).await?.pop();
+        let shared: BTreeSet<String> = noted.and_then(|note| serde_json::from_str(&note).ok()).unwrap_or_default();
 
-        for Routine { kind, database, name, .. } in &routines {
-            let grant_of = |user: &String| (user.clone(), kind.clone(), database.clone(), name.to_lowercase());
-            let writes = writing.contains(&name.to_lowercase());
-            let is_wrong = |user: &&String| {
-                if writes { ours.contains(&grant_of(user)) } else { !granted.contains(&grant_of(user)) }
-            };
-            let users = readers.iter().filter(|(_, given)| given == database).map(|(user, _)| user).filter(is_wrong);
-            let users = users.map(|user| account(user)).collect::<Vec<_>>().join(", ");
-            if users.is_empty() {
-                continue;
-            }
-            let (verb, preposition) = if writes { ("REVOKE", "FROM") } else { ("GRANT", "TO") };
-            let routine = format!("{kind} {}.{}", identifier(database), identifier(name));
-            match self.execute(&format!("{verb} EXECUTE ON {routine} {preposition} {users}")).await {
-                Err(error) if client::server_code(&error).is_some_and(|code| GONE.contains(&code)) => {}
-                result => result?,
-            }
+        let (writers, others): (Vec<_>, Vec<_>) =
+            routines.iter().partition(|routine| writing.contains(&routine.name.to_lowercase()));
+        let holds = |user: &String, Routine { kind, database, name, .. }: &Routine| {
+            granted.contains(&(user.clone(), kind.clone(), database.clone(), name.to_lowercase()))
+        };
+        let readers_who = |routine: &Routine, should_hold: bool| {
+            let users = readers
+                .iter()
+                .filter(|(user, given)| *given == routine.database && holds(user, routine) == should_hold);
+            users.map(|(user, _)| account(user)).collect::<Vec<_>>().join(", ")
+        };
+        for routine in writers.into_iter().filter(|routine| shared.contains(&routine.sql_name())) {
+            self.change_grant(&format!("REVOKE EXECUTE ON {} FROM", routine.sql_name()), &readers_who(routine, true))
+                .await?;
+        }
+        let reading: BTreeSet<_> = others.iter().map(|routine| routine.sql_name()).collect();
+        if reading != shared {
+            self.note(SHARED, "", &serde_json::json!(reading).to_string()).await?;
+        }
+        for routine in others {
+            self.change_grant(&format!("GRANT EXECUTE ON {} TO", routine.sql_name()), &readers_who(routine, false))
+                .await?;
         }
         Ok(())
+    }
+
+    async fn change_grant(&mut self, statement: &str, users: &str) -> Result<()> {
+        if users.is_empty() {
+            return Ok(());
+        }
+        match self.execute(&format!("{statement} {users}")).await {
+            Err(error) if client::server_code(&error).is_some_and(|code| GONE.contains(&code)) => Ok(()),
+            result => result,
+        }
     }
 }
 

@@ -25,8 +25,10 @@ BEGIN
         -- An extension trusts what is in a schema of its own.
         EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_namespace'::regclass, schema, 'e'))
         OR EXISTS (SELECT FROM pg_extension WHERE extnamespace = schema AND NOT extrelocatable)
-        -- A monitor or a pooler keeps helpers in such a schema, which need the superuser's rights.
-        OR (EXISTS (SELECT FROM pg_proc WHERE pronamespace = schema AND prosecdef AND oid >= 16384)
+        -- A monitor or a pooler keeps helpers in such a schema, which need the superuser's rights and change nothing.
+        OR ((SELECT coalesce(bool_and(prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
+                                      AND pg_get_functiondef(oid) !~* '\m(insert|update|delete|merge|truncate)\M'), false)
+             FROM pg_proc WHERE pronamespace = schema AND prosecdef AND oid >= 16384)
             AND NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = schema AND relkind IN ('r', 'p'))));
 END $$;
 
@@ -39,9 +41,9 @@ RETURNS TABLE (classid oid, objid oid, holder oid, keeps_holder boolean, is_join
         SELECT tableoid, oid, nspowner, oid, false FROM pg_namespace
         UNION ALL SELECT tableoid, oid, relowner, relnamespace, relrowsecurity OR relkind IN ('v', 'm', 'f')
                   FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
-        -- The owner of a routine in an untrusted language, or of an event trigger's, could act as the superuser.
+        -- The owner of a routine in an untrusted language, or of one that our own statements fire, could act as the superuser.
         UNION ALL SELECT tableoid, oid, proowner, pronamespace, prosecdef FROM pg_proc
-                  WHERE prorettype <> 'event_trigger'::regtype
+                  WHERE (prorettype <> 'event_trigger'::regtype OR prosecdef)
                     AND (prokind = 'a' OR prolang IN (SELECT oid FROM pg_language WHERE lanpltrusted))
         UNION ALL SELECT tableoid, oid, typowner, typnamespace, false FROM pg_type WHERE typtype IN ('c', 'd', 'e', 'r')
         UNION ALL SELECT tableoid, oid, collowner, collnamespace, false FROM pg_collation
@@ -52,57 +54,85 @@ RETURNS TABLE (classid oid, objid oid, holder oid, keeps_holder boolean, is_join
         UNION ALL SELECT tableoid, oid, dictowner, dictnamespace, false FROM pg_ts_dict
     ) made (classid, objid, holder, schema, is_bound) JOIN pg_roles r ON r.oid = holder
     WHERE objid >= 16384 AND CASE
-        WHEN starts_with(rolname, 'dbop_') AND NOT (is_bound AND starts_with(rolname, 'dbop_joint_')) THEN false
+        WHEN starts_with(rolname, 'dbop_') AND NOT starts_with(rolname, 'dbop_joint_') THEN false
+        -- A joint role's table can gain a sequence, or row security.
+        WHEN starts_with(rolname, 'dbop_joint_') THEN classid = 'pg_class'::regclass
+             AND (is_bound OR NOT EXISTS (SELECT FROM dbop_made m WHERE (m.classid, m.objid) = (made.classid, made.objid)))
         -- An extension's member, or a part of another object, such as a table's row type.
         WHEN EXISTS (SELECT FROM pg_depend d WHERE (d.classid, d.objid, d.objsubid) = (made.classid, made.objid, 0)
                        AND (deptype = 'e' OR (deptype = 'i' AND d.classid <> 'pg_class'::regclass))) THEN false
         WHEN NOT rolsuper AND EXISTS (SELECT FROM dbop_made m WHERE (m.classid, m.objid, maker) = (made.classid, made.objid, holder))
-             AND (is_bound OR NOT rolinherit) THEN false
+             AND (is_bound OR NOT rolinherit OR dbop_is_column_sequence(classid, objid)) THEN false
         ELSE dbop_is_shared_schema(schema) END
 $$;
 
-CREATE OR REPLACE FUNCTION pg_catalog.dbop_joint_role(holder oid) RETURNS name
+-- Gives `role`, after creating it with these options unless it exists.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_ensure_role(role name, options text) RETURNS name
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    writers regrole := quote_ident(dbop_role('write'));
-    joint name := format('dbop_joint_%s_%s', writers::oid, holder);
 BEGIN
-    IF to_regrole(joint) IS NULL THEN
+    IF to_regrole(role) IS NULL THEN
         -- Two sessions must not create one role.
         LOCK dbop_made IN SHARE UPDATE EXCLUSIVE MODE;
     END IF;
-    IF to_regrole(joint) IS NULL THEN
-        EXECUTE format('CREATE ROLE %I ROLE %s, %s', joint, holder::regrole, writers);
+    IF to_regrole(role) IS NULL THEN
+        EXECUTE format('CREATE ROLE %I %s', role, options);
     END IF;
-    RETURN joint;
+    RETURN role;
 END $$;
 
--- Does nothing for an object that is shared, or isn't to be. dbop_place() must follow in the same transaction.
-CREATE OR REPLACE FUNCTION pg_catalog.dbop_adopt(class oid, object oid) RETURNS void
+-- Whether a writer who got its own code run as `holder` would gain more than that role's objects.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_is_powerful(holder oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT rolcreaterole OR rolcreatedb OR rolreplication OR rolbypassrls OR EXISTS (
+        SELECT FROM pg_auth_members WHERE member = holder AND NOT starts_with(pg_get_userbyid(roleid), 'dbop_joint_'))
+    FROM pg_roles WHERE oid = holder
+$$;
+
+-- Does nothing for an object that is shared, or isn't to be. `actor` is the writer whose statement this is, if it is
+-- one's. dbop_place() must follow in the same transaction.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_adopt(class oid, object oid, actor oid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    writers name := dbop_role('write');
+    writers regrole := quote_ident(dbop_role('write'));
     made record;
-    former oid;
+    heir name := dbop_role('write');
+    maker oid;
+    former regrole;
 BEGIN
-    SELECT * INTO made FROM dbop_unshared() WHERE (classid, objid) = (class, object);
-    IF NOT FOUND THEN
+    SELECT *, pg_get_userbyid(holder) AS name INTO made FROM dbop_unshared() WHERE (classid, objid) = (class, object);
+    IF NOT FOUND OR (actor IS NOT NULL AND NOT made.is_joint) THEN
         RETURN;
-    ELSIF pg_has_role(made.holder, writers, 'MEMBER') THEN
-        -- A superuser counts as a member of every role.
-        PERFORM dbop_share_object(class, object, writers, made.holder);
+    END IF;
+    maker := made.holder;
+    IF class = 'pg_proc'::regclass AND (SELECT prorettype FROM pg_proc WHERE oid = object) = 'event_trigger'::regtype THEN
+        -- It gets the writers' rights, and no writer can alter it.
+        heir := dbop_ensure_role('dbop_kept_' || writers::oid, 'IN ROLE ' || writers);
+    ELSIF made.is_joint AND NOT made.keeps_holder THEN
+        heir := made.name;
     ELSIF made.is_joint THEN
-        -- The table has got row security, which must bind the writers. A dump turns it on last.
-        former := substring(pg_get_userbyid(made.holder) FROM '[0-9]+$');
-        IF EXISTS (SELECT FROM pg_roles WHERE oid = former) THEN
-            PERFORM dbop_share_object(class, object, pg_get_userbyid(former), former);
-        ELSE
-            PERFORM dbop_share_object(class, object, writers, former);
+        -- The table has got row security, which binds nobody who inherits from its owner. A dump turns it on last.
+        former := (SELECT oid FROM pg_roles WHERE oid::text = substring(made.name FROM '[0-9]+$'));
+        maker := coalesce(actor, former::oid, made.holder);
+        IF actor IS NULL AND former IS NOT NULL THEN
+            heir := pg_get_userbyid(former);
         END IF;
-    ELSIF made.keeps_holder THEN
-        PERFORM dbop_share_object(class, object, pg_get_userbyid(made.holder), made.holder);
+    -- A superuser counts as a member of every role, and a built-in role can't be a member of any.
+    ELSIF pg_has_role(made.holder, writers, 'MEMBER') OR starts_with(made.name, 'pg_') THEN
+        NULL;
+    ELSIF made.keeps_holder AND NOT (class = 'pg_proc'::regclass AND dbop_is_powerful(made.holder)) THEN
+        heir := made.name;
     ELSE
-        PERFORM dbop_share_object(class, object, dbop_joint_role(made.holder), made.holder);
+        heir := dbop_ensure_role(format('dbop_joint_%s_%s', writers::oid, made.holder),
+                                 format('ROLE %s, %s', made.holder::regrole, writers));
+        -- A foreign key is checked as the table's owner.
+        IF class IN ('pg_class'::regclass, 'pg_proc'::regclass) THEN
+            EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', (pg_identify_object(class, object, 0)).schema, heir);
+        END IF;
+    END IF;
+    PERFORM dbop_share_object(class, object, heir, maker);
+    IF actor IS NOT NULL AND former IS NOT NULL THEN
+        EXECUTE format('GRANT ALL ON %s TO %s', object::regclass, former);
+        PERFORM dbop_grant_sequences(class, object, pg_get_userbyid(former));
     END IF;
 END $$;
 

@@ -56,7 +56,7 @@ impl Inside {
     }
 
     /// `declared` is `None` for a database that has left the list. Its private schemas stay so.
-    pub async fn mend(&self, declared: Option<&LogicalDatabase>) -> Result<()> {
+    pub async fn mend(&self, declared: Option<&LogicalDatabase>, users: &[&str]) -> Result<()> {
         let is_current = "SELECT FROM pg_description WHERE objoid = to_regproc('dbop_role') AND description = $1::text";
         // In one transaction with the mending, or whoever next alters something would pass for the maker of it all.
         let update = match self.client.query_opt(is_current, &[&*VERSION]).await? {
@@ -67,18 +67,25 @@ impl Inside {
             Some(database) => (extensions(database), names(&database.private_schemas)),
             None => ("[]".into(), "NULL".into()),
         };
-        self.client.batch_execute(&format!("{update}; SELECT dbop_mend({}, {private})", literal(&extensions))).await?;
+        self.client
+            .batch_execute(&format!(
+                "{update}; SELECT dbop_mend({}, {private}, {})",
+                literal(&extensions),
+                names(users)
+            ))
+            .await?;
         self.adopt().await
     }
 
     /// Shares what others made while no trigger of ours was there. A routine goes before the tables that it may use.
     async fn adopt(&self) -> Result<()> {
-        let unshared = "SELECT classid, objid FROM dbop_unshared() WHERE NOT is_joint \
+        let unshared = "SELECT classid, objid FROM dbop_unshared() \
                         ORDER BY classid <> 'pg_proc'::regclass, classid <> 'pg_namespace'::regclass, objid";
         for batch in self.client.query_typed(unshared, &[]).await?.chunks(ADOPTED_AT_ONCE) {
             let mut sql = String::new();
             for row in batch {
-                sql += &format!("SELECT dbop_adopt({}, {});", row.try_get::<_, u32>(0)?, row.try_get::<_, u32>(1)?);
+                sql +=
+                    &format!("SELECT dbop_adopt({}, {}, NULL);", row.try_get::<_, u32>(0)?, row.try_get::<_, u32>(1)?);
             }
             self.client.batch_execute(&format!("{sql} SELECT dbop_place(NULL)")).await?;
         }

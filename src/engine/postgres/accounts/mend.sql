@@ -37,6 +37,7 @@ BEGIN
 END $$;
 
 -- Gives the runtime users what is there already, when the database gets its first. They inherit from the readers.
+-- They get no temporary tables: a SECURITY DEFINER routine would find those first, and run their triggers as a writer.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_admit_changers() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -47,7 +48,6 @@ BEGIN
     IF changers IS NULL OR EXISTS (SELECT FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclrole = writers AND grantee = changers) THEN
         RETURN;
     END IF;
-    EXECUTE format('GRANT TEMPORARY ON DATABASE %I TO %s', current_database(), changers);
     EXECUTE format('ALTER DEFAULT PRIVILEGES FOR ROLE %s GRANT INSERT, UPDATE, DELETE ON TABLES TO %s', writers, changers);
     EXECUTE format('ALTER DEFAULT PRIVILEGES FOR ROLE %s GRANT USAGE, UPDATE ON SEQUENCES TO %s', writers, changers);
     PERFORM dbop_grant_changes(oid) FROM pg_class
@@ -92,7 +92,7 @@ BEGIN
 END $$;
 
 -- The operator calls this at each sync, once the users have their rights. It writes only if something is amiss.
-CREATE OR REPLACE FUNCTION pg_catalog.dbop_mend(extensions jsonb, private name[]) RETURNS void
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_mend(extensions jsonb, private name[], users name[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM dbop_mend_privileges();
@@ -110,6 +110,11 @@ BEGIN
                                   AND (classid, objid) = (m.classid, m.objid));
     PERFORM dbop_share(writer, writer, false) FROM dbop_writers() writer
     WHERE EXISTS (SELECT FROM pg_shdepend WHERE refclassid = 'pg_authid'::regclass AND refobjid = writer AND deptype = 'o');
+    -- A role that was made by hand and then declared must not keep an owner's rights.
+    PERFORM dbop_share(owner, owner, true)
+    FROM (SELECT DISTINCT refobjid FROM pg_shdepend
+          WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND deptype = 'o') owners (owner)
+    WHERE pg_get_userbyid(owner) = ANY (users);
     PERFORM dbop_place(NULL);
     PERFORM dbop_seat_writers();
 END $$;

@@ -93,8 +93,8 @@ impl accounts::Session for Session {
         self.enter(name).await?.prepare(users).await
     }
 
-    async fn mend_database(&mut self, name: &str, declared: Option<&LogicalDatabase>) -> Result<()> {
-        self.enter(name).await?.mend(declared).await
+    async fn mend_database(&mut self, name: &str, declared: Option<&LogicalDatabase>, users: &[&str]) -> Result<()> {
+        self.enter(name).await?.mend(declared, users).await
     }
 
     async fn converge_extension(&mut self, database: &str, extension: &str, may_update: bool) -> Result<()> {

@@ -136,7 +136,7 @@ BEGIN
     LOOP
         EXECUTE format('ALTER %s %s OWNER TO %s', misplaced.type, misplaced.identity, misplaced.rightful);
         EXECUTE format('GRANT ALL ON %s %s TO %s', misplaced.type, misplaced.identity, writers);
-        PERFORM dbop_grant_sequences(misplaced.classid, misplaced.objid);
+        PERFORM dbop_grant_sequences(misplaced.classid, misplaced.objid, dbop_role('write'));
     END LOOP;
     PERFORM dbop_guard_definers(coalesce(actor, writers));
 END $$;

@@ -40,8 +40,15 @@ BEGIN
     END IF;
 END $$;
 
--- A column's sequence changes owner with its table, and the writers must go on drawing from it.
-CREATE OR REPLACE FUNCTION pg_catalog.dbop_grant_sequences(class oid, object oid) RETURNS void
+-- Such a sequence changes owner with its table.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_is_column_sequence(class oid, object oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_class c JOIN pg_depend ON (classid, objid) = (c.tableoid, c.oid)
+                   WHERE (c.tableoid, c.oid) = (class, object) AND relkind = 'S' AND deptype IN ('a', 'i'))
+$$;
+
+-- Lets a table's former owner go on drawing from its columns' sequences.
+CREATE OR REPLACE FUNCTION pg_catalog.dbop_grant_sequences(class oid, object oid, grantee name) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     sequence regclass;
@@ -50,7 +57,7 @@ BEGIN
         SELECT oid FROM pg_depend d JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
         WHERE (refclassid, refobjid) = (class, object) AND relkind = 'S'
     LOOP
-        EXECUTE format('GRANT ALL ON SEQUENCE %s TO %I', sequence, dbop_role('write'));
+        EXECUTE format('GRANT ALL ON SEQUENCE %s TO %I', sequence, grantee);
     END LOOP;
 END $$;
 
@@ -62,9 +69,7 @@ DECLARE
     made record := pg_identify_object(class, object, 0);
     kind text := CASE class WHEN 'pg_proc'::regclass THEN 'routine' WHEN 'pg_statistic_ext'::regclass THEN 'statistics'
                             ELSE made.type END;
-    -- A column's sequence changes owner with its table.
-    follows_table boolean := kind = 'sequence' AND EXISTS (
-        SELECT FROM pg_depend WHERE (classid, objid) = (class, object) AND deptype IN ('a', 'i'));
+    follows_table boolean := kind = 'sequence' AND dbop_is_column_sequence(class, object);
 BEGIN
     IF kind = 'schema' THEN
         EXECUTE format('GRANT USAGE ON SCHEMA %s TO %I', made.identity, dbop_role('read'));
@@ -79,7 +84,7 @@ BEGIN
         EXECUTE format('GRANT ALL ON %s %s TO %I', CASE WHEN kind IN ('schema', 'sequence') THEN kind END, made.identity, writers);
     END IF;
     IF NOT starts_with(heir, 'dbop_') THEN
-        PERFORM dbop_grant_sequences(class, object);
+        PERFORM dbop_grant_sequences(class, object, writers);
     END IF;
     INSERT INTO dbop_made VALUES (class, object, made_by) ON CONFLICT (classid, objid) DO UPDATE SET maker = made_by;
 EXCEPTION WHEN insufficient_privilege OR wrong_object_type OR feature_not_supported THEN
@@ -87,8 +92,8 @@ EXCEPTION WHEN insufficient_privilege OR wrong_object_type OR feature_not_suppor
     NULL;
 END $$;
 
--- Shares what `holder` owns, as made by `made_by`. Unless `anywhere`, that leaves out schemas which are not the
--- writers', such as one that was granted to a single user by hand.
+-- Shares what `holder` owns, as made by `made_by`. Unless `anywhere`, that leaves out schemas which are not yet
+-- the writers'.
 CREATE OR REPLACE FUNCTION pg_catalog.dbop_share(holder oid, made_by oid, anywhere boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -112,7 +117,8 @@ BEGIN
         WHERE NOT starts_with(coalesce(object.schema, ''), 'pg_')
         ORDER BY object.type <> 'schema', object.type <> 'sequence'
     LOOP
-        CONTINUE WHEN NOT anywhere AND NOT has_schema_privilege(writers, made.schema, 'CREATE');
+        CONTINUE WHEN NOT has_schema_privilege(writers, made.schema, 'CREATE')
+                      AND NOT (anywhere AND dbop_is_shared_schema(made.schema));
         PERFORM dbop_share_object(made.classid, made.objid, writers, made_by);
     END LOOP;
 END $$;
@@ -129,7 +135,7 @@ BEGIN
     FOR routine IN
         SELECT p.oid FROM pg_proc p JOIN pg_roles r ON r.oid = proowner
         WHERE prosecdef AND NOT rolsuper AND NOT pg_is_other_temp_schema(pronamespace)
-          AND (pg_has_role(proowner, writers, 'MEMBER') OR dbop_is_shared_schema(pronamespace))
+          AND (pg_has_role(proowner, writers, 'MEMBER') OR EXISTS (SELECT FROM dbop_made WHERE (classid, objid) = (p.tableoid, p.oid)))
           AND NOT EXISTS (SELECT FROM dbop_made WHERE (classid, objid) = (p.tableoid, p.oid) AND is_guarded)
     LOOP
         EXECUTE format('REVOKE EXECUTE ON ROUTINE %s FROM PUBLIC', routine);
@@ -164,8 +170,9 @@ BEGIN
             EXECUTE format('REASSIGN OWNED BY %I TO %s', borrowed, actor::regrole);
         END IF;
         PERFORM dbop_share(actor, actor, false);
-    ELSE
-        PERFORM dbop_adopt(classid, objid) FROM pg_event_trigger_ddl_commands() WHERE NOT in_extension;
+    END IF;
+    IF actor IS NULL OR EXISTS (SELECT FROM pg_auth_members WHERE member = to_regrole(quote_ident(dbop_role('write')))) THEN
+        PERFORM dbop_adopt(classid, objid, actor) FROM pg_event_trigger_ddl_commands() WHERE NOT in_extension;
     END IF;
     IF tg_tag = 'CREATE EXTENSION' THEN
         PERFORM dbop_share_extensions();

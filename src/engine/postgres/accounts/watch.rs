@@ -4,7 +4,8 @@
 /// managed user made, and ends the sessions that got in meanwhile. It knows the default by its two privileges, so a
 /// later `GRANT CONNECT` or `GRANT ALL` to PUBLIC stays.
 ///
-/// It also takes `synchronous_commit` out of a managed database's settings, where any writer can put it.
+/// It also takes `synchronous_commit` out of a managed database's settings, where any writer can put it, and stops
+/// it being a template, which whoever may create databases could copy.
 ///
 /// It waits for no standby, since the agent must not block. A successor that lacks the change makes it again.
 pub const UNDO_UNSAFE_CHANGES: &str = "DO $$
@@ -26,13 +27,15 @@ BEGIN
         WHERE datid = made.oid AND NOT has_database_privilege(usesysid, datid, 'CONNECT');
     END LOOP;
     FOR made IN
-        SELECT datname FROM pg_db_role_setting JOIN pg_database d ON (d.oid, 0) = (setdatabase, setrole), unnest(setconfig) setting
-        WHERE starts_with(setting, 'synchronous_commit=') AND starts_with(pg_get_userbyid(datdba), 'dbop_write_')
-          AND NOT current_setting('transaction_read_only')::boolean
+        SELECT datname FROM pg_database d
+        WHERE starts_with(pg_get_userbyid(datdba), 'dbop_write_') AND NOT current_setting('transaction_read_only')::boolean
+          AND (datistemplate OR EXISTS (SELECT FROM pg_db_role_setting, unnest(setconfig) setting
+                                        WHERE (setdatabase, setrole) = (d.oid, 0) AND starts_with(setting, 'synchronous_commit=')))
     LOOP
         SET LOCAL synchronous_commit = local;
         SET LOCAL lock_timeout = '100ms';
         EXECUTE format('ALTER DATABASE %I RESET synchronous_commit', made.datname);
+        EXECUTE format('ALTER DATABASE %I IS_TEMPLATE false', made.datname);
     END LOOP;
 EXCEPTION WHEN lock_not_available OR internal_error THEN
     -- Its owner is changing the database just now, and the next call tries again.
