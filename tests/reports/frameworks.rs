@@ -28,7 +28,9 @@ pub async fn as_application(db: &Db, user: &str, command: &[&str]) -> Result<Str
         format!("NODE_PATH={tools}/node_modules"),
         format!("LD_LIBRARY_PATH={tools}/lib"),
     ];
-    let words = [&["run", "env"], &variables.each_ref().map(String::as_str)[..], command].concat();
+    // Java finds its libraries through /proc/self, which the node's /proc doesn't have for a visitor.
+    let words =
+        [&["run", "unshare", "--mount-proc", "env"], &variables.each_ref().map(String::as_str)[..], command].concat();
     Ok(String::from_utf8(program("tests/lab/lab", &words, "").await?).unwrap().trim().into())
 }
 
