@@ -80,7 +80,8 @@ async fn speeds(group: &Group, runs: usize) {
 async fn backup() {
     let debug = Path::new(env!("CARGO_BIN_EXE_database-operator"));
     let binary = Some(debug.ancestors().nth(2).unwrap().join("release/database-operator"));
-    let group = Group::launch(Engine::Postgresql, "17.10", 1, Setup { binary, storage_bytes: 20 << 30, origin: None });
+    let group =
+        Group::launch(Engine::Postgresql, "17.10", 1, Setup { binary, storage_bytes: 20 << 30, ..Setup::default() });
     group.await_whole().await;
     let (s3, keys) = (S3::start(Ipv4Addr::LOCALHOST.into()).await, Keys::parse(&new_identity().await).unwrap());
     let (user, vault) =
