@@ -54,7 +54,7 @@ async fn an_untidy_manifest_means_the_same_or_is_refused_with_its_cause() {
         ("\"8.4\"", "8.0", "spec.version in body must be of type string"),
         ("\"8.4\"", "\"8.4 \"", "spec.version must be an image tag"),
         ("engine: mysql", "engine: MySQL", "supported values: \"postgresql\", \"mysql\""),
-        ("readwrite", "ReadWrite", "supported values: \"readonly\", \"readwrite\""),
+        ("readwrite", "ReadWrite", "supported values: \"readonly\", \"runtime\", \"readwrite\""),
         ("replicas: 3", "replicas: \"3\"", "spec.replicas in body must be of type integer"),
         ("storageSize", "storagesize", "unknown field \"spec.storagesize\""),
         ("Gi", " GiB", "must be a Kubernetes quantity such as 10Gi"),
