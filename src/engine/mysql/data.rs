@@ -43,8 +43,8 @@ GRANT SELECT ON database_operator.marker TO {backup};
 impl Provision for MySql {
     async fn initialise(&mut self, into: &Path, tuning: &Tuning) -> Result<()> {
         let script = self.paths.run_dir.join("bootstrap.sql");
-        if let Some(zones) = time_zones::statements(&self.server).await {
-            write_atomically(&script, format!("{}USE mysql;\n{zones}COMMIT;\n", bootstrap()))?;
+        write_atomically(&script, bootstrap())?;
+        if time_zones::append_statements(&self.server, &script).await? {
             match self.run_initialize(into, Some(&script), &tuning.parameters).await {
                 Ok(()) => return Ok(remove_path(&script)?),
                 Err(error) => tracing::warn!("initialising again, without named time zones: {error}"),
