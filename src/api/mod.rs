@@ -37,7 +37,7 @@ pub use parameters::{LOWER_CASE_NAMES, ParameterValue, is_reserved_parameter, re
 pub use pod::*;
 pub use pod_additions::PodAdditions;
 pub use reason::{Problem, Reason};
-pub use schedule::Schedule;
+pub use schedule::{Schedule, time_zone};
 pub use spec::*;
 pub use status::*;
 pub use users::*;

@@ -19,7 +19,7 @@ use super::users::parse_network;
 use super::{
     AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions,
     PodOptions, Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, User, parameters, quantity,
-    refuse_parameter, size_in_bytes,
+    refuse_parameter, size_in_bytes, time_zone,
 };
 use crate::protocol::{Networks, Parameters};
 
@@ -253,7 +253,7 @@ fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<Res
 
 fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Problem> {
     let zone = spec.time_zone.as_deref().unwrap_or("UTC");
-    let zone = zone.parse().map_err(|_| {
+    let zone = time_zone(zone).ok_or_else(|| {
         Problem::invalid("backup.timeZone", format!("\"{zone}\" is not a time zone; write it like Europe/Berlin"))
     })?;
     let volume_size = spec.volume.as_ref().and_then(|volume| volume.size.as_ref());

@@ -59,7 +59,11 @@ fn a_schedule_fires_at_the_first_minute_that_its_fields_match() {
         let mut times = dates.flat_map(|date| (0..1440).map(move |minute| date + TimeDelta::minutes(minute)));
         let first =
             times.find(|time| *time > start && hours.1.contains(&time.hour()) && minutes.1.contains(&time.minute()));
-        assert_eq!(Schedule::parse(&text, chrono_tz::UTC).unwrap().after(start), first, "{text} after {start}");
+        assert_eq!(
+            Schedule::parse(&text, jiff::tz::TimeZone::UTC).unwrap().after(start),
+            first,
+            "{text} after {start}"
+        );
     }
 }
 
@@ -85,6 +89,6 @@ fn a_size_is_its_number_times_its_unit_and_nothing_with_a_stray_sign_is_one() {
         assert_eq!(quantity::bytes(&format!("{number}{unit}")), Some(number * 1000u64.pow(2 + power as u32)));
         let stray = format!("{number}{unit}{};", awkward(&mut random));
         assert_eq!((quantity::bytes(&stray), size_in_bytes(&stray, 1)), (None, None));
-        assert!(Schedule::parse(&format!("0 0 * * {stray}"), chrono_tz::UTC).is_err());
+        assert!(Schedule::parse(&format!("0 0 * * {stray}"), jiff::tz::TimeZone::UTC).is_err());
     }
 }
