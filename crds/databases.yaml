@@ -2137,6 +2137,16 @@ spec:
                     required:
                     - bucket
                     type: object
+                  image:
+                    description: |-
+                      The image that opens a backup of an earlier major version, which is then upgraded.
+                      Default: the image that made the backup.
+                    maxLength: 512
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an image reference, without spaces
+                      rule: self.matches('^[^[:space:]]+$')
                   s3:
                     description: The S3 bucket that holds the backups.
                     nullable: true
@@ -2447,6 +2457,30 @@ spec:
                     must not have both secretName and dnsNames; put the names into your own
                     certificate
                   rule: "!has(self.secretName) || !has(self.dnsNames) || size(self.dnsNames) == 0"
+              upgrade:
+                description: Where a major upgrade holds, and when it gives up.
+                nullable: true
+                properties:
+                  deadlineSeconds:
+                    description: |-
+                      It goes back to the old version if all members are stopped for this long, or one of several MySQL members
+                      takes this long. Default: three times the rehearsal's time, plus 120 in the first case and 600 in the second.
+                    format: int32
+                    maximum: 604800.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  holdAt:
+                    description: |-
+                      Rehearsed stops before any member is touched. On MySQL, Switched stops while the old version can still be
+                      gone back to without loss. Remove it to go on.
+                    enum:
+                    - Rehearsed
+                    - Switched
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               users:
                 description: >-
                   The users to create, each with a Secret. A user who leaves the list can't log
@@ -2579,7 +2613,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               version:
-                description: "The tag of the engine's Docker Official image, in quotes: PostgreSQL 13 to 18, MySQL 8.0.26 and later."
+                description: |-
+                  The tag of the engine's Docker Official image, in quotes: PostgreSQL 13 to 18, MySQL 8.0.26 and later.
+                  A higher major version starts an upgrade.
                 maxLength: 128
                 type: string
             required:
@@ -2624,6 +2660,10 @@ spec:
               rule: >-
                 self.engine != 'mysql' || !has(self.users) || self.users.all(u,
                 !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))
+            - message: "spec.upgrade.holdAt: only MySQL can hold after the switch; use Rehearsed"
+              rule: >-
+                self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) ||
+                self.upgrade.holdAt != 'Switched'
           status:
             default:
               observedGeneration: -1
@@ -2905,6 +2945,10 @@ spec:
                     description: The backup that was chosen.
                     nullable: true
                     type: string
+                  image:
+                    description: The image that opens it, if it is of an earlier major version.
+                    nullable: true
+                    type: string
                   message:
                     description: What is going on, or why it failed.
                     type: string
@@ -2935,6 +2979,84 @@ spec:
                   spec.storageSize.
                 nullable: true
                 type: string
+              upgrade:
+                description: How the latest major upgrade is doing.
+                nullable: true
+                properties:
+                  committedAt:
+                    description: When it passed its point of no return.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  from:
+                    description: The version that it began with.
+                    type: string
+                  message:
+                    description: What is going on, or why it failed.
+                    type: string
+                  rehearsal:
+                    description: What the rehearsal found.
+                    nullable: true
+                    properties:
+                      attention:
+                        description: What to know about extensions, collations, parameters and accounts.
+                        items:
+                          type: string
+                        type: array
+                      needsBytes:
+                        description: The free space that each member needs.
+                        format: int64
+                        type: integer
+                      seconds:
+                        description: |-
+                          How long the copy took to convert, with its indexes. PostgreSQL takes no writes for about so long, plus a
+                          restart of its containers.
+                        format: int32
+                        type: integer
+                    required:
+                    - needsBytes
+                    - seconds
+                    type: object
+                  request:
+                    description: The operator's own note of what was asked for. No part of the API.
+                    nullable: true
+                    type: string
+                  since:
+                    description: When that step began.
+                    format: date-time
+                    type: string
+                  step:
+                    description: How far it has got. Completed, Reverted and Failed are its ends.
+                    enum:
+                    - Waiting
+                    - Rehearsing
+                    - Rehearsed
+                    - Preparing
+                    - Stopping
+                    - Converting
+                    - Committed
+                    - Starting
+                    - Rolling
+                    - Switching
+                    - Switched
+                    - Finishing
+                    - Reverting
+                    - Completed
+                    - Reverted
+                    - Failed
+                    type: string
+                  to:
+                    description: >-
+                      The version that it goes to. Until the rehearsal has ended, this is
+                      spec.version.
+                    type: string
+                required:
+                - from
+                - message
+                - since
+                - step
+                - to
+                type: object
               users:
                 description: The declared users and their Secrets.
                 items:

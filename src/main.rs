@@ -43,6 +43,10 @@ enum Command {
     Agent(agent::Options),
     /// Take one backup (in a backup Job)
     Backup(backup::job::Options),
+    /// Take a backup, and keep its copy for a rehearsal (in an upgrade's Job, on the old image)
+    PrepareRehearsal(backup::rehearsal::CopyOptions),
+    /// Upgrade that copy (in the same Job, on the new image)
+    Rehearse(backup::rehearsal::Options),
     /// Copy a primary's log into the store (started by its agent)
     Archive(backup::Options),
     /// Build a first member's data from a backup (started by its agent)
@@ -102,6 +106,8 @@ fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
         Command::Operator(options) => runtime.block_on(operator::run(options))?,
         Command::Agent(options) => runtime.block_on(agent::run(options))?,
         Command::Backup(options) => runtime.block_on(backup::job::run(options))?,
+        Command::PrepareRehearsal(options) => runtime.block_on(backup::rehearsal::prepare(options))?,
+        Command::Rehearse(options) => runtime.block_on(backup::rehearsal::run(options))?,
         Command::Archive(options) => runtime.block_on(backup::archiver::run(options))?,
         Command::Restore(options) => runtime.block_on(backup::restore::run(options))?,
         Command::ServeClaim(options) => runtime.block_on(backup::store::served::run(options))?,

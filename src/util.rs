@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -41,6 +41,17 @@ pub fn truncate(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
 }
 
+/// The first few of `items` for a message, and how many more there are. `None` if there is none.
+pub fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(5).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        _ if shown.is_empty() => None,
+        0 => Some(shown),
+        more => Some(format!("{shown} and {more} more")),
+    }
+}
+
 /// Replaces a file so that a crash leaves either the old contents or the new. Only its owner can read it.
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let draft = path.with_added_extension("tmp");
@@ -62,6 +73,23 @@ pub fn remove_path(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,
     }
+}
+
+/// Returns once all that was written to the file system of `path` is on disk.
+pub fn sync_file_system(path: &Path) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(File::open(path)?)?)
+}
+
+/// Every file and directory below `directory`, each directory before its contents.
+pub fn files_in_tree(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    walkdir::WalkDir::new(directory).min_depth(1).into_iter().map(|entry| Ok(entry?.into_path())).collect()
+}
+
+pub fn size_of_tree(directory: &Path) -> io::Result<u64> {
+    let files = walkdir::WalkDir::new(directory)
+        .into_iter()
+        .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()));
+    files.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
 /// Whether a path stays inside the directory that it is joined to.

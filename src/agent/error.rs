@@ -1,7 +1,6 @@
 //! Why the agent, or one of its actions, failed.
 
 use super::machine::{Failure, FailureKind};
-use crate::api::names::ACCEPT_COLLATION_ANNOTATION;
 use crate::engine;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,11 +27,6 @@ pub enum Error {
     OtherSeries { data: String, image: String },
     #[error("version {data} has opened the data, and {image} can't follow it; set spec.version and spec.image back")]
     Downgrade { data: String, image: String },
-    #[error(
-        "this image may sort text differently: {0}; set spec.version and spec.image back, or annotate the Database \
-         with {ACCEPT_COLLATION_ANNOTATION}=true and then rebuild the indexes"
-    )]
-    Collation(String),
 }
 
 impl From<Error> for Failure {

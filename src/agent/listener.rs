@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::routing::get;
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
@@ -26,15 +27,21 @@ pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
         };
         let shared = Arc::clone(&shared);
         tokio::spawn(async move {
-            let Err(error) = serve_peer(socket, &shared).await;
-            tracing::debug!("the connection from {peer} ended: {}", describe(&error));
+            if let Err(error) = serve_peer(socket, &shared).await {
+                tracing::debug!("the connection from {peer} ended: {}", describe(&error));
+            }
             drop(slot);
         });
     }
 }
 
-async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::convert::Infallible> {
-    let (stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
+async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<()> {
+    let (mut stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
+    if wire::asks_for_conversion(&stream) {
+        let parcel = tokio::fs::File::open(shared.paths.parcel()).await?;
+        tokio::io::copy_buf(&mut BufReader::with_capacity(1 << 18, parcel), &mut stream).await?;
+        return stream.shutdown().await;
+    }
     let (connection, mut leads) = (rand::random(), false);
     let hung = || io::Error::other("the volume hangs");
     if watchdog::hangs(shared) {
@@ -60,7 +67,7 @@ async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<std::conve
     })
     .await;
     lock(&shared.inbox).lost_listener(connection);
-    ended
+    ended.map(drop)
 }
 
 pub async fn serve_http(listener: TcpListener, shared: Arc<Shared>, options: Options) {

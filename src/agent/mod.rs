@@ -43,9 +43,10 @@ pub async fn run(options: Options) -> Result<(), Error> {
 async fn drive<S: Server>(server: S, options: Options) -> Result<(), Error> {
     let terminated = termination()?;
     let volume = Volume::open(&options.paths, options.pod_parts().ok_or(Error::PodName)?.1)?;
-    let (Stored { id, assignment, gaps, set_aside, .. }, has_data) = (volume.stored.clone(), volume.has_data());
+    let (Stored { id, ordinal, assignment, gaps, set_aside, .. }, has_data) =
+        (volume.stored.clone(), volume.has_data());
     tracing::info!(member = %id, has_data, version = server.version(), "agent started");
-    let remembered = Remembered { id, has_data, assignment, gaps, set_aside };
+    let remembered = Remembered { id, ordinal, has_data, format: volume.format(), assignment, gaps, set_aside };
     let machine = MemberMachine::new(options.engine, server.version().into(), remembered);
     let shared = Arc::new(Shared::new(options.paths.clone(), machine.state(&Surroundings::default())));
     let signalled = Arc::clone(&shared);

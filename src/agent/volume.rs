@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::machine::{Conversion, DataFormat};
 use crate::engine::Paths;
 use crate::engine::process::kill_strays;
-use crate::protocol::{Assignment, Disk, Gap, MemberId, Ordinal, UnknownFields};
-use crate::util::{remove_path, rename_durably, write_atomically};
+use crate::protocol::{Assignment, Attempt, Disk, Gap, MemberId, Ordinal, UnknownFields};
+use crate::util::{remove_path, rename_durably, size_of_tree, write_atomically};
 
 const FORMAT: u32 = 1;
 
@@ -34,6 +35,11 @@ pub struct Stored {
     /// `data` is being rewound or removed, and is worth nothing if that is cut short.
     #[serde(default)]
     pub spoiled: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversion: Option<Conversion>,
+    /// That of the converted data, once it is whole. When `series` is the same, it is taking the old data's place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub converted_series: Option<String>,
     /// See `protocol::Gap`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
@@ -90,6 +96,8 @@ impl Volume {
             version: None,
             collator: None,
             spoiled: false,
+            conversion: None,
+            converted_series: None,
             gaps: Vec::new(),
             set_aside: false,
             assignment: None,
@@ -104,6 +112,7 @@ impl Volume {
             return Err(Error::NewerFormat(stored.format));
         }
         let mut volume = Self { paths: paths.clone(), stored, _lock: lock };
+        volume.finish_adoption()?;
         // A copy of another pod's volume must not answer for that member, nor a volume whose data was removed.
         if volume.stored.ordinal != ordinal || (volume.stored.series.is_some() && !data_may_exist(paths)) {
             volume.stored = Stored { id: fresh.id, ordinal, ..volume.stored };
@@ -114,7 +123,12 @@ impl Volume {
     }
 
     pub fn has_data(&self) -> bool {
-        !self.stored.spoiled && data_may_exist(&self.paths)
+        !self.stored.spoiled && (data_may_exist(&self.paths) || self.is_adopting())
+    }
+
+    pub fn format(&self) -> DataFormat {
+        let series = self.stored.series.as_ref().and_then(|series| series.rsplit(' ').next()).map(String::from);
+        DataFormat { series, conversion: self.stored.conversion }
     }
 
     pub fn save(&mut self, edit: impl FnOnce(&mut Stored)) -> io::Result<()> {
@@ -168,9 +182,52 @@ impl Volume {
         rename_durably(&self.paths.staging(), &self.paths.data())
     }
 
+    /// The note comes first: from then on, the old data may need `Convert::undo_conversion`.
+    pub fn begin_conversion(&mut self, attempt: Attempt) -> io::Result<()> {
+        self.save(|stored| stored.conversion = Some(Conversion { attempt, is_whole: false }))?;
+        remove_path(&self.paths.upgrade())?;
+        fs::create_dir(self.paths.upgrade())
+    }
+
+    pub fn drop_converted(&mut self) -> io::Result<()> {
+        self.finish_adoption()?;
+        remove_path(&self.paths.upgrade())?;
+        self.save(|stored| (stored.conversion, stored.converted_series) = (None, None))
+    }
+
+    pub fn adopt_converted(&mut self) -> io::Result<()> {
+        self.save(|stored| (stored.series, stored.version) = (stored.converted_series.clone(), None))?;
+        self.finish_adoption()
+    }
+
+    fn is_adopting(&self) -> bool {
+        self.stored.converted_series.is_some() && self.stored.converted_series == self.stored.series
+    }
+
+    /// It takes two renames, and a crash may come between them.
+    fn finish_adoption(&mut self) -> io::Result<()> {
+        let (data, converted, upgrade) = (self.paths.data(), self.paths.converted(), self.paths.upgrade());
+        if self.is_adopting() {
+            if converted.try_exists()? && data.try_exists()? {
+                rename_durably(&data, &upgrade.join("old"))?;
+            }
+            if converted.try_exists()? {
+                rename_durably(&converted, &data)?;
+            }
+            self.save(|stored| (stored.conversion, stored.converted_series) = (None, None))?;
+        }
+        // Clients are waiting, and the old data has as many files as the new.
+        if self.stored.conversion.is_none() && upgrade.try_exists()? {
+            std::thread::spawn(move || {
+                remove_path(&upgrade).inspect_err(|error| tracing::warn!("can't remove the old data: {error}"))
+            });
+        }
+        Ok(())
+    }
+
     /// Whether a second copy of the data would fit, with room to spare.
     pub fn fits_second_copy(&self) -> io::Result<bool> {
-        Ok(Space::of(&self.paths)?.free > size(&self.paths.data())?.saturating_mul(2))
+        Ok(Space::of(&self.paths)?.free > size_of_tree(&self.paths.data())?.saturating_mul(2))
     }
 
     fn handover(&self) -> PathBuf {
@@ -213,11 +270,4 @@ fn data_may_exist(paths: &Paths) -> bool {
 
 fn file(paths: &Paths) -> PathBuf {
     paths.volume.join("member.json")
-}
-
-fn size(path: &Path) -> io::Result<u64> {
-    match fs::symlink_metadata(path)? {
-        metadata if metadata.is_dir() => fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum(),
-        metadata => Ok(metadata.len()),
-    }
 }

@@ -103,6 +103,11 @@ pub struct Restore {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub time: Option<String>,
+    /// The image that opens a backup of an earlier major version, which is then upgraded.
+    /// Default: the image that made the backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub image: Option<String>,
 }
 
 /// Names a directory of backups.

@@ -90,6 +90,12 @@ const RULES: &[Rule] = &[
         "must not be public; move such objects to another schema",
     ),
     ("spec.image", "self.matches('^[^[:space:]]+$')", "must be an image reference, without spaces"),
+    ("spec.restore.image", "self.matches('^[^[:space:]]+$')", "must be an image reference, without spaces"),
+    (
+        "spec",
+        "self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) || self.upgrade.holdAt != 'Switched'",
+        "spec.upgrade.holdAt: only MySQL can hold after the switch; use Rehearsed",
+    ),
     ("spec.imagePullSecrets.*.name", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.storageSize", SIZE, SIZE_CURE),
     ("spec.storageClassName", OBJECT_NAME, OBJECT_NAME_CURE),

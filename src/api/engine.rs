@@ -37,10 +37,25 @@ pub struct Profile {
     pub dialling_blocks_fence: bool,
     /// The parameter that sizes the server's cache, and the bytes that a bare number in it counts.
     pub cache_parameter: (&'static str, u64),
+    /// A replica can't follow a primary of another major version, so all members stop to be upgraded.
+    pub upgrades_offline: bool,
+    /// The series that no upgrade may skip.
+    long_term_series: &'static [&'static str],
     /// Releases before this one can't open data that a later release of their series has opened.
     downgrades_from: &'static str,
     /// How many leading numbers of a version name the format of its data.
     series_numbers: usize,
+}
+
+/// What an image tag asks of data that exists.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum VersionChange {
+    /// A tag that moves, such as MySQL's `9`, never asks for more than this.
+    WithinSeries,
+    Upgrade,
+    Downgrade,
+    /// It must be upgraded to this series first.
+    Skips(&'static str),
 }
 
 impl Engine {
@@ -59,6 +74,8 @@ impl Engine {
                 waiting_commits_block_replicas: false,
                 dialling_blocks_fence: false,
                 cache_parameter: ("shared_buffers", 8192),
+                upgrades_offline: true,
+                long_term_series: &[],
                 downgrades_from: "0",
                 series_numbers: 1,
             },
@@ -75,6 +92,8 @@ impl Engine {
                 waiting_commits_block_replicas: true,
                 dialling_blocks_fence: true,
                 cache_parameter: ("innodb_buffer_pool_size", 1),
+                upgrades_offline: false,
+                long_term_series: &["8.4", "9.7"],
                 downgrades_from: "8.0.35",
                 series_numbers: 2,
             },
@@ -86,9 +105,16 @@ impl Engine {
         version_numbers(version).take(self.profile().series_numbers).collect::<Vec<_>>().join(".")
     }
 
-    /// Whether a server of version `running` belongs to the major version that the image tag `tag` asks for.
-    pub fn tag_covers(self, tag: &str, running: &str) -> bool {
-        version_numbers(tag).zip(version_numbers(running)).take(self.profile().series_numbers).all(|(a, b)| a == b)
+    /// What the image tag `tag` means for data that a server of version `data` has made.
+    pub fn version_change(self, tag: &str, data: &str) -> VersionChange {
+        let (wanted, held) = (self.series(tag), self.series(data));
+        let lies_between = |series: &&&str| is_older(&held, series) && is_older(series, &wanted);
+        match self.profile().long_term_series.iter().find(lies_between) {
+            Some(series) => VersionChange::Skips(series),
+            None if is_older(&held, &wanted) => VersionChange::Upgrade,
+            None if is_older(&wanted, &held) => VersionChange::Downgrade,
+            None => VersionChange::WithinSeries,
+        }
     }
 
     /// Whether a server of `version` can start on data of its series that a server of `data` has opened.
@@ -111,6 +137,7 @@ fn version_numbers(version: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::Engine::*;
+    use super::VersionChange::*;
 
     #[test]
     fn a_series_is_the_part_of_a_version_that_names_the_data_format() {
@@ -128,11 +155,21 @@ mod tests {
     }
 
     #[test]
-    fn a_tag_covers_the_servers_of_its_series() {
-        assert!(Postgresql.tag_covers("13.4", "13.5"));
-        assert!(Postgresql.tag_covers("17-alpine", "17.6"));
-        assert!(!Postgresql.tag_covers("16", "17.6"));
-        assert!(Mysql.tag_covers("9", "9.6.0"));
-        assert!(!Mysql.tag_covers("8.4", "8.0.33"));
+    fn only_a_tag_of_a_later_series_is_an_upgrade() {
+        for (engine, tag, data, change) in [
+            (Postgresql, "13.4", "13.5", WithinSeries),
+            (Postgresql, "17-alpine", "17.6", WithinSeries),
+            (Postgresql, "16", "17.6", Downgrade),
+            (Postgresql, "18.1-bookworm", "13.5", Upgrade),
+            (Mysql, "9", "9.5.0", WithinSeries),
+            (Mysql, "8.4", "8.0.33", Upgrade),
+            (Mysql, "9", "8.4.2", Upgrade),
+            (Mysql, "9.10", "9.7.0", Upgrade),
+            (Mysql, "8.0", "8.4.2", Downgrade),
+            (Mysql, "9.6", "8.0.33", Skips("8.4")),
+            (Mysql, "26.7", "9.6.0", Skips("9.7")),
+        ] {
+            assert_eq!(engine.version_change(tag, data), change, "{data} to {tag}");
+        }
     }
 }

@@ -28,6 +28,8 @@ pub enum Operation {
     Scaling,
     /// Pods are being replaced. It lasts until the last new one serves.
     RollingOut,
+    /// The record has a major upgrade, and the steps of that are stored there.
+    Upgrading,
     Hibernating,
     Hibernated,
     Waking,

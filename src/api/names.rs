@@ -13,8 +13,14 @@ pub const ROLE_LABEL: &str = "db.example.com/role";
 
 pub const SWITCHOVER_ANNOTATION: &str = "db.example.com/switchover-to";
 pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
-/// With `true`, members serve although their image sorts text differently from the one that built the indexes.
+/// With `true`, no index is rebuilt for an image that sorts text differently, and members serve all the same.
 pub const ACCEPT_COLLATION_ANNOTATION: &str = "db.example.com/accept-collation-change";
+/// A new value has a major upgrade that failed tried again.
+pub const RETRY_UPGRADE_ANNOTATION: &str = "db.example.com/retry-upgrade";
+/// On an upgrade's Job: what it was made for.
+pub const PURPOSE_ANNOTATION: &str = "db.example.com/purpose";
+/// On a rehearsal's pod: what its programs are to try, as JSON.
+pub const REHEARSAL_ANNOTATION: &str = "db.example.com/rehearsal";
 /// On a Database, and copied to its members' template: a new time replaces their pods.
 pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
 /// On a claim that is larger than the spec asked for: the size that it did ask for.
@@ -42,6 +48,7 @@ pub const MEMBER: &str = "member";
 pub const BACKUP: &str = "backup";
 pub const RESTORE: &str = "restore";
 pub const STORE: &str = "store";
+pub const UPGRADE: &str = "upgrade";
 pub const USER: &str = "user";
 pub const TLS: &str = "tls";
 
@@ -109,6 +116,15 @@ impl Names {
     /// The Job and its Service.
     pub fn restore_job(&self) -> String {
         self.suffixed(RESTORE)
+    }
+
+    pub fn rehearsal_job(&self) -> String {
+        self.suffixed(UPGRADE)
+    }
+
+    /// The Job that brings an upgrade's image to a member's node.
+    pub fn pull_job(&self, ordinal: Ordinal) -> String {
+        self.suffixed(format!("pull-{ordinal}"))
     }
 
     pub fn store_secret(&self) -> String {

@@ -13,6 +13,7 @@ pub enum Reason {
     NothingInProgress,
     NothingRefused,
     NotDegraded,
+    UpgradeHeld,
 
     // A change is under way.
     ApplyingAccounts,
@@ -20,6 +21,7 @@ pub enum Reason {
     Hibernated,
     Hibernating,
     Initializing,
+    Rehearsing,
     Reloading,
     ReplicasLag,
     Restoring,
@@ -28,6 +30,7 @@ pub enum Reason {
     Scaling,
     Terminating,
     Updating,
+    Upgrading,
     Waking,
 
     // There is no working primary.
@@ -38,6 +41,7 @@ pub enum Reason {
     MembersLost,
     NoSynchronousCopy,
     PrimaryStarting,
+    RebuildingIndexes,
     SwitchingOver,
     TooFewVoters,
     WaitingForMembers,
@@ -52,6 +56,7 @@ pub enum Reason {
     RestoreFailed,
     SecretMissing,
     Undecodable,
+    UpgradeFailed,
 
     // A member, its pod or its volume is in trouble.
     ClaimDeleted,

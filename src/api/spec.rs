@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::quantity::Amount;
 use super::{
     Backup, DatabaseStatus, Engine, LogicalDatabase, Metadata, ParameterValue, PodOptions, Resources, Restore,
-    SecretName, Services, Tls, User,
+    SecretName, Services, Tls, UpgradeOptions, User,
 };
 
 /// The database that you want.
@@ -42,6 +42,7 @@ pub struct DatabaseSpec {
     /// postgresql or mysql. It can't be changed.
     pub engine: Engine,
     /// The tag of the engine's Docker Official image, in quotes: PostgreSQL 13 to 18, MySQL 8.0.26 and later.
+    /// A higher major version starts an upgrade.
     #[schemars(length(max = 128))]
     pub version: String,
     /// Another image of that version, such as a mirror, PostGIS or pgvector. Begin its name with its registry.
@@ -49,6 +50,9 @@ pub struct DatabaseSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub image: Option<String>,
+    /// Where a major upgrade holds, and when it gives up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeOptions>,
     /// Secrets for pulling the database's image and the operator's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Lifecycle, Problem, Reason};
+use super::{Lifecycle, Problem, Reason, UpgradeStatus};
 use crate::protocol::{Parameters, Record, Window};
 
 /// The database as it was last observed.
@@ -59,6 +59,9 @@ pub struct DatabaseStatus {
     /// How the restore is doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<RestoreStatus>,
+    /// How the latest major upgrade is doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeStatus>,
     /// The members.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
@@ -179,6 +182,9 @@ pub struct RestoreStatus {
     /// The backup that was chosen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<String>,
+    /// The image that opens it, if it is of an earlier major version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// How much of the backup and the logs has been read.
     pub percent: i32,
     /// What is going on, or why it failed.

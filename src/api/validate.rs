@@ -12,14 +12,15 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use super::names::{
-    ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION, STOCK_IMAGES,
+    ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION,
+    RETRY_UPGRADE_ANNOTATION, STOCK_IMAGES,
 };
 use super::quantity::Amount;
 use super::users::parse_network;
 use super::{
-    AutoGrow, Backup, Database, DatabaseSpec, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions,
-    PodOptions, Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, User, parameters, quantity,
-    refuse_parameter, size_in_bytes, time_zone,
+    AutoGrow, Backup, Database, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions, PodOptions,
+    Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, UpgradeOptions, User, parameters,
+    quantity, refuse_parameter, size_in_bytes, time_zone,
 };
 use crate::protocol::{Networks, Parameters};
 
@@ -38,7 +39,14 @@ pub struct Desired {
     pub paused: bool,
     pub hibernate: bool,
     pub accepts_collation_change: bool,
-    pub image: Field<String>,
+    /// The tag. Whether the data can take it is not yet known.
+    pub version: String,
+    pub image: String,
+    /// Where the engine's stock images are. `None` if the spec names an image.
+    pub stock_repository: Option<String>,
+    pub upgrade: UpgradeOptions,
+    /// The value of `RETRY_UPGRADE_ANNOTATION`.
+    pub upgrade_retry: Option<String>,
     pub image_pull_secrets: Vec<String>,
     pub pod: PodOptions,
     pub pod_additions: Field<PodAdditions>,
@@ -95,8 +103,9 @@ pub struct DesiredGrowth {
 pub fn validate(database: &Database, repository: &str) -> Desired {
     let (spec, names) = (&database.spec, Names::of(&database.metadata));
     let mut problems = Vec::new();
-    let running = database.status.as_ref().and_then(|status| status.version.as_deref());
-    let image = Field::checked(Some(image(spec, running, repository)), &mut problems);
+    // CRI-O refuses a name without its registry, and `helm upgrade --reuse-values` keeps these two from an old chart.
+    let registry = if ["postgres", "mysql"].contains(&repository) { STOCK_IMAGES } else { "" };
+    let repository = format!("{registry}{repository}");
     let memory = spec.engine.profile().memory_request;
     let (resources, parameters) = server_settings(database, &mut problems);
     let storage_size = Field::checked(Some(size("storageSize", &spec.storage_size, SMALLEST_VOLUME)), &mut problems);
@@ -129,7 +138,11 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         hibernate: spec.hibernate,
         accepts_collation_change: (database.annotations().get(ACCEPT_COLLATION_ANNOTATION))
             .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
-        image,
+        version: spec.version.clone(),
+        image: spec.image.clone().unwrap_or_else(|| format!("{repository}:{}", spec.version)),
+        stock_repository: spec.image.is_none().then_some(repository),
+        upgrade: spec.upgrade.clone().unwrap_or_default(),
+        upgrade_retry: database.annotations().get(RETRY_UPGRADE_ANNOTATION).cloned(),
         image_pull_secrets: spec.image_pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
         pod,
         pod_additions,
@@ -152,22 +165,6 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         restore: spec.restore.clone(),
         problems,
     }
-}
-
-fn image(spec: &DatabaseSpec, running: Option<&str>, repository: &str) -> Result<String, Problem> {
-    if let Some(running) = running.filter(|running| !spec.engine.tag_covers(&spec.version, running)) {
-        let series = spec.engine.series(running);
-        let problem =
-            format!("the data is of major version {series}, which can't change in place; use a tag of {series}");
-        return Err(Problem::invalid("version", problem));
-    }
-    if let Some(running) = running.filter(|running| !spec.engine.can_open(&spec.version, running)) {
-        let problem = format!("{} can't start on the data of {running}; use {running} or later", spec.version);
-        return Err(Problem::invalid("version", problem));
-    }
-    // CRI-O refuses a name without its registry, and `helm upgrade --reuse-values` keeps these two from an old chart.
-    let registry = if ["postgres", "mysql"].contains(&repository) { STOCK_IMAGES } else { "" };
-    Ok(spec.image.clone().unwrap_or_else(|| format!("{registry}{repository}:{}", spec.version)))
 }
 
 /// `resources` and `parameters`. If the server would be killed at its limit, the change of either is refused.

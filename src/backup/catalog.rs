@@ -26,6 +26,9 @@ pub struct Manifest {
     pub name: String,
     pub engine: Engine,
     pub version: String,
+    /// The image that made it, and so can open it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The host that was copied.
     pub member: String,
     pub started: DateTime<Utc>,

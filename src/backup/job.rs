@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::access::{self, Destination};
 use super::catalog::{BACKUPS, Catalog, FORMAT, Manifest};
 use super::codec::{self, Encoder};
+use super::log_check::{self, LogCheck};
 use super::output::tell;
-use super::rehearsal::{self, Rehearsal};
 use super::report::{self, Report, Stage};
 use super::store::Store;
 use super::unpack::Unpacker;
@@ -58,6 +58,9 @@ pub struct Options {
     /// Give up when no data has moved for so long
     #[arg(long, default_value = "900")]
     pub stall_seconds: u32,
+    /// The name of this image, which a restore into a later major version begins with
+    #[arg(long)]
+    pub image: Option<String>,
     /// The file that gets the outcome, as JSON
     #[arg(long)]
     pub report: PathBuf,
@@ -66,8 +69,17 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
+    run_to(&options, access::require(&options.access).map_err(Error::from), None).await
+}
+
+/// With `keep_as`, the verified copy stays in that directory.
+pub(super) async fn run_to(
+    options: &Options,
+    destination: Result<Destination>,
+    keep_as: Option<PathBuf>,
+) -> Result<()> {
     let mut report = Report::default();
-    let result = run_and_list(&options, &mut report).await;
+    let result = async { run_and_list(options, destination?, keep_as, &mut report).await }.await;
     if let Err(error) = clear_scratch(&options.paths) {
         tracing::warn!("can't remove the copy of the data from the scratch volume: {error}");
     }
@@ -84,12 +96,16 @@ fn clear_scratch(paths: &Paths) -> std::io::Result<()> {
     })
 }
 
-async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
-    let destination: Destination = access::require(&options.access)?;
+async fn run_and_list(
+    options: &Options,
+    destination: Destination,
+    keep_as: Option<PathBuf>,
+    report: &mut Report,
+) -> Result<()> {
     report.location = destination.location();
     let store = Store::open(&destination.place, destination.root(), &options.paths.tls_dir)?;
     let lock = store.lock()?;
-    let job = Job { options, store, destination };
+    let job = Job { options, store, destination, keep_as };
     // Pruning first as well lets a lower retention cure a full claim. Only earlier backups count for it.
     if let Err(error) = job.prune(lock.is_some(), report).await {
         report.listed.ok_or(error)?;
@@ -114,7 +130,7 @@ async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
         && let Err(error) = watched(options, job.verify_logs(&manifest)).await
     {
         tracing::warn!("the logs before this backup can't be replayed: {error}");
-        if rehearsal::is_damage(&error) {
+        if log_check::is_damage(&error) {
             report.unsound_logs = Some(truncate(&error.to_string(), report::LONGEST_ERROR).into());
             job.store.put(&manifest.damage_file(), Vec::new()).await?;
         }
@@ -123,7 +139,7 @@ async fn run_and_list(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 /// Ends `work` if it hangs, or if the pod is told to stop.
-async fn watched<T>(options: &Options, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn watched<T>(options: &Options, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         result = work => result,
         () = termination()? => Err(Error::Interrupted),
@@ -135,6 +151,7 @@ struct Job<'a> {
     options: &'a Options,
     store: Store,
     destination: Destination,
+    keep_as: Option<PathBuf>,
 }
 
 impl Job<'_> {
@@ -171,6 +188,7 @@ impl Job<'_> {
             name: name.into(),
             engine: self.options.engine,
             version: server.version().into(),
+            image: self.options.image.clone(),
             member: host.into(),
             started,
             ended,
@@ -191,14 +209,14 @@ impl Job<'_> {
         remove_path(&copy)?;
         self.unpacker().backup(manifest, &copy).await?;
         server.verify(&copy, manifest.from, &self.destination.parameters).await?;
-        Ok(remove_path(&copy)?)
+        Ok(self.keep_as.as_ref().map_or_else(|| remove_path(&copy), |kept| std::fs::rename(&copy, kept))?)
     }
 
     async fn verify_logs(&self, manifest: &Manifest) -> Result<()> {
         let (options, parameters) = (self.options, &self.destination.parameters);
         let patience = Duration::from_secs(options.archive_seconds.into());
-        let rehearsal = Rehearsal { unpacker: self.unpacker(), parameters, paths: &options.paths, patience };
-        on_engine!(options.engine, &options.paths, |server| rehearsal.run(&mut { server }, manifest).await)
+        let check = LogCheck { unpacker: self.unpacker(), parameters, paths: &options.paths, patience };
+        on_engine!(options.engine, &options.paths, |server| check.run(&mut { server }, manifest).await)
     }
 
     fn unpacker(&self) -> Unpacker {
@@ -281,7 +299,8 @@ async fn choose_member<'a>(
         return Err(engine::Error::Unexpected(format!("no primary answers{}", failure.unwrap_or_default())));
     };
     let deadline = Instant::now() + CATCH_UP;
-    let mut replicas: Vec<_> = current().filter(|(_, probe)| !probe.is_primary).map(|(replica, _)| replica).collect();
+    let replicas = current().filter(|(_, probe)| !probe.is_primary && probe.is_of_our_series);
+    let mut replicas: Vec<_> = replicas.map(|(replica, _)| replica).collect();
     while !replicas.is_empty() && Instant::now() < deadline {
         for replica in std::mem::take(&mut replicas) {
             let (_, Ok(now)) = probe(replica, Some(host)).await else { continue };
@@ -291,6 +310,9 @@ async fn choose_member<'a>(
             replicas.push(replica);
         }
         sleep(Duration::from_millis(100)).await;
+    }
+    if !primary.is_of_our_series {
+        return Err(engine::Error::Unexpected("no member of this image's major version has caught up".into()));
     }
     Ok((host, None, primary))
 }

@@ -33,12 +33,16 @@ impl Report {
         serde_json::from_str(Self::end_of(pod)?.message.as_ref()?).ok()
     }
 
-    /// The container is found by its name, since others may have been injected before it.
     pub fn end_of(pod: &Pod) -> Option<&ContainerStateTerminated> {
-        let container =
-            pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == BACKUP)?;
-        container.state.as_ref()?.terminated.as_ref()
+        end_of_container(pod, BACKUP)
     }
+}
+
+/// The container is found by its name, since others may have been injected before it.
+pub fn end_of_container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStateTerminated> {
+    let status = pod.status.as_ref()?;
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    containers.find(|container| container.name == name)?.state.as_ref()?.terminated.as_ref()
 }
 
 /// What a backup Job is doing. It is a line of JSON on the standard output, which `kubectl db backup` shows.

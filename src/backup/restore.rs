@@ -3,7 +3,6 @@
 //! Its agent starts it, hears how it is doing, and renames the data into place.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -20,7 +19,7 @@ use crate::api::{Engine, LOWER_CASE_NAMES};
 use crate::engine::recovery::{Recoverable, Replay};
 use crate::engine::{Paths, on_engine};
 use crate::protocol::{Parameters, RestoreState};
-use crate::util::remove_path;
+use crate::util::{remove_path, sync_file_system};
 
 pub async fn run(options: Options) -> Result<()> {
     let mut state = RestoreState::default();
@@ -41,6 +40,10 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
         find_archive(&Store::open(&origin.place, origin.database.clone(), &options.paths.tls_dir)?, &origin).await?;
     let catalog = Catalog::load(&store).await?;
     let run = History::of(&catalog).choose(&origin.target).map_err(Error::Refused)?;
+    // The operator learns from these that a backup of an earlier version needs another image.
+    if run.backup.engine == options.engine {
+        (state.version, state.image) = (Some(run.backup.version.clone()), run.backup.image.clone());
+    }
     check_engine(run.backup, options.engine, server.version())?;
     check_creation_parameters(run.backup, &origin.parameters)?;
     state.backup = Some(run.backup.name.clone());
@@ -70,7 +73,7 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
     state.percent = percent();
     result?;
     // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
-    Ok(nix::unistd::syncfs(File::open(options.paths.staging())?).map_err(std::io::Error::from)?)
+    Ok(sync_file_system(&options.paths.staging())?)
 }
 
 /// Leaves the data in the staging directory.

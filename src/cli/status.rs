@@ -3,10 +3,11 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use chrono::Utc;
 use database_operator::api::ConditionType;
 use database_operator::api::Reason;
 use database_operator::api::names::METRICS_PORT;
-use database_operator::api::{DatabaseStatus, MemberStatus, Phase, Truth};
+use database_operator::api::{DatabaseStatus, MemberStatus, Phase, Truth, UpgradeStatus, UpgradeStep};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -213,10 +214,30 @@ fn summary(found: &Found) -> String {
             "Restorable",
             status.recovery_window.map(|window| format!("from {} to {}", moment(window.from), moment(window.to))),
         ),
+        ("Upgrade", status.upgrade.as_ref().map(upgrade_line)),
         ("Last action", status.last_action.as_ref().map(|action| format!("{}: {}", ago(action.time), action.message))),
     ];
     let rows = rows.into_iter().filter_map(|(label, text)| Some(vec![paint(DIM, label), text?]));
+    let rehearsal = status
+        .upgrade
+        .iter()
+        .filter(|upgrade| upgrade.step != UpgradeStep::Reverted)
+        .flat_map(|upgrade| &upgrade.rehearsal);
+    let is_recent = status
+        .upgrade
+        .as_ref()
+        .is_some_and(|upgrade| upgrade.committed_at.is_none_or(|at| (Utc::now() - at).num_days() < 7));
+    let notes = rehearsal.filter(|_| is_recent).flat_map(|rehearsal| &rehearsal.attention);
+    let rows = rows.chain(notes.map(|note| vec![paint(DOUBTFUL, "Attention"), note.clone()]));
     format!("{title}\n{}", screen::table(&[], rows))
+}
+
+fn upgrade_line(UpgradeStatus { from, to, step, since, message, rehearsal, .. }: &UpgradeStatus) -> String {
+    let took =
+        rehearsal.as_ref().map(|rehearsal| format!(", rehearsed in {} s", rehearsal.seconds)).unwrap_or_default();
+    // A failure's message is among the problems.
+    let message = if *step == UpgradeStep::Failed { String::new() } else { format!(": {message}") };
+    format!("{from} to {to}{took}; {step:?} {}{message}", ago(*since))
 }
 
 fn problems(found: &Found, members: &[Member]) -> Vec<Advice> {
@@ -300,6 +321,8 @@ fn next_step(found: &Found, members: &[Member], reason: Option<Reason>) -> Strin
         Reason::Electing
         | Reason::SwitchingOver
         | Reason::PrimaryStarting
+        | Reason::RebuildingIndexes
+        | Reason::Upgrading
         | Reason::Waking
         | Reason::WaitingForMembers => {
             format!("it goes on by itself: {}", found.command("status", "--watch"))

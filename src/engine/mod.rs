@@ -12,6 +12,7 @@ pub(crate) mod recovery;
 mod server;
 pub(crate) mod statistics;
 mod tuning;
+pub(crate) mod upgrade;
 mod waiting;
 
 use std::net::IpAddr;

@@ -20,6 +20,8 @@ pub struct Observation {
     pub acknowledgers: u8,
     /// It is applying log that it has received. Only if that can keep it from receiving more.
     pub has_backlog: bool,
+    /// It grows when a primary begins and when it ends to rebuild indexes in another order.
+    pub index_rebuilds: u32,
 }
 
 /// Where the data of a server ends that has stopped receiving.

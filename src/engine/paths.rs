@@ -32,6 +32,21 @@ impl Paths {
         self.volume.join("scratch")
     }
 
+    /// All that a major upgrade builds beside `data`.
+    pub fn upgrade(&self) -> PathBuf {
+        self.volume.join("upgrade")
+    }
+
+    /// The data in the new version's format. It takes the place of `data` after the point of no return.
+    pub fn converted(&self) -> PathBuf {
+        self.upgrade().join("data")
+    }
+
+    /// What a replica needs from the primary to build `converted`.
+    pub fn parcel(&self) -> PathBuf {
+        self.upgrade().join("parcel.tar")
+    }
+
     /// The private copy of `tls_dir` that the engines' programs read.
     pub fn private_tls(&self) -> PathBuf {
         self.run_dir.join(PRIVATE_TLS)

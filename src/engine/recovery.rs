@@ -15,6 +15,8 @@ use crate::protocol::{Epoch, Parameters, Position};
 /// Where a member's data ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
+    /// Whether its server is of this image's major version. No other can be copied.
+    pub is_of_our_series: bool,
     pub is_primary: bool,
     /// The marker's.
     pub epoch: Epoch,

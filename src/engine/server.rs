@@ -5,12 +5,13 @@ use std::path::Path;
 use futures::future::{BoxFuture, LocalBoxFuture};
 
 use super::process::Process;
+use super::upgrade::Convert;
 use super::{Archiving, Delay, Fence, Observation, Result, Tuned, Tuning};
 use crate::protocol::{MemberId, Objection, Parameters, Quorum, Record, Stamp};
 
-pub(crate) trait Server: Provision + Supervise + Replicate + Admit + Configure {}
+pub(crate) trait Server: Provision + Supervise + Replicate + Admit + Configure + Convert {}
 
-impl<S: Provision + Supervise + Replicate + Admit + Configure> Server for S {}
+impl<S: Provision + Supervise + Replicate + Admit + Configure + Convert> Server for S {}
 
 /// Makes a data directory. The server is stopped.
 pub(crate) trait Provision {
@@ -69,6 +70,15 @@ pub(crate) trait Admit {
     /// `collator` is what `keep_collations` last gave on this volume.
     async fn changed_collations(&mut self, _collator: Option<&str>) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+    /// On a replica: fails if rebuilding the indexes of those collations wouldn't be enough. It may read whole tables.
+    fn check_rebuild(&self, _collator: Option<String>) -> BoxFuture<'static, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+    /// On a primary that is closed: rebuilds the indexes of those collations. It may take hours, so it runs beside the
+    /// other calls.
+    fn rebuild_indexes(&self, _collator: Option<String>) -> BoxFuture<'static, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
     }
     /// Makes this image the data's last, and gives a name for how it sorts. `None` if the engine brings its own collations.
     async fn keep_collations(&mut self) -> Result<Option<String>> {

@@ -94,28 +94,39 @@ impl BackupPod<'_> {
     }
 
     fn flags(&self, is_after_gap: bool) -> Vec<String> {
-        let (desired, names) = (self.desired, &self.desired.names);
-        let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
-        let mut flags = vec![
-            format!("--engine={}", desired.engine.profile().name),
-            format!("--hosts={}", (0..desired.replicas).map(host).collect::<Vec<_>>().join(",")),
-            format!("--access={}/{BACKUP_FILE}", pod::STORE),
-            format!("--retention-days={}", self.backup.spec.retention),
-            format!("--volume-bytes={}", self.data_bytes),
-            format!("--report={}", pod::TERMINATION_LOG),
-        ];
+        let mut flags = backup_flags(self.desired, &self.members.image, self.backup.spec.retention, self.data_bytes);
         flags.extend((!self.backup.spec.verify).then(|| "--no-verify".into()));
-        flags.extend(pod::path_flags());
         flags.extend(is_after_gap.then(|| "--after-gap".into()));
         flags
     }
 
     fn scratch_volume(&self) -> Volume {
         let needs_room = self.backup.spec.verify || engine::backup_needs_scratch(self.desired.engine);
-        match &self.scratch {
-            _ if !needs_room => volumes::on_node_disk("scratch", None),
-            Scratch::Volume(class) => volumes::ephemeral("scratch", claims::spec(self.data_bytes, class.as_deref())),
-            Scratch::NodeDisk => volumes::on_node_disk("scratch", Some(claims::quantity(self.data_bytes))),
+        if needs_room { self.scratch.volume(self.data_bytes) } else { volumes::on_node_disk("scratch", None) }
+    }
+}
+
+/// Those that every backup needs.
+pub(super) fn backup_flags(desired: &Desired, image: &str, retention_days: i32, data_bytes: u64) -> Vec<String> {
+    let names = &desired.names;
+    let host = |ordinal| names.host(&format!("{}.{}", names.pod(ordinal), names.members_service()));
+    let own = [
+        format!("--engine={}", desired.engine.profile().name),
+        format!("--image={image}"),
+        format!("--hosts={}", (0..desired.replicas).map(host).collect::<Vec<_>>().join(",")),
+        format!("--access={}/{BACKUP_FILE}", pod::STORE),
+        format!("--retention-days={retention_days}"),
+        format!("--volume-bytes={data_bytes}"),
+        format!("--report={}", pod::TERMINATION_LOG),
+    ];
+    own.into_iter().chain(pod::path_flags()).collect()
+}
+
+impl Scratch {
+    pub(super) fn volume(&self, bytes: u64) -> Volume {
+        match self {
+            Self::Volume(class) => volumes::ephemeral("scratch", claims::spec(bytes, class.as_deref())),
+            Self::NodeDisk => volumes::on_node_disk("scratch", Some(claims::quantity(bytes))),
         }
     }
 }

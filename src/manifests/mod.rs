@@ -10,6 +10,7 @@ pub mod restore_job;
 pub mod secrets;
 pub mod services;
 pub mod stateful_set;
+pub mod upgrade_jobs;
 mod volumes;
 
 pub use metadata::{Labels, add_from_spec, annotate};

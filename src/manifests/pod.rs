@@ -1,8 +1,9 @@
 //! What member pods and Job pods share: our binary on the engine's image, at the `restricted` level.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ContainerPort, LocalObjectReference, PodAffinityTerm, PodSecurityContext, PodSpec,
-    SeccompProfile, SecurityContext, Volume, VolumeMount, WeightedPodAffinityTerm,
+    Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, LocalObjectReference, ObjectFieldSelector,
+    PodAffinityTerm, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
+    WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
@@ -46,6 +47,13 @@ pub fn container(name: &str, subcommand: &str, flags: impl IntoIterator<Item = S
 
 pub fn port(name: &str, number: u16) -> ContainerPort {
     ContainerPort { name: Some(name.into()), container_port: number.into(), ..Default::default() }
+}
+
+/// A variable with the value of one of the pod's own fields.
+pub fn variable(name: &str, field: &str) -> EnvVar {
+    let field = ObjectFieldSelector { api_version: None, field_path: field.into() };
+    let source = EnvVarSource { field_ref: Some(field), ..Default::default() };
+    EnvVar { name: name.into(), value: None, value_from: Some(source) }
 }
 
 /// The flags that say where `spec` mounts things.

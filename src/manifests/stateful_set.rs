@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector, PersistentVolumeClaim,
-    PersistentVolumeClaimSpec, PodAntiAffinity, PodSpec, PodTemplateSpec, Probe,
+    Affinity, Container, HTTPGetAction, PersistentVolumeClaim, PersistentVolumeClaimSpec, PodAntiAffinity, PodSpec,
+    PodTemplateSpec, Probe,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
@@ -99,7 +99,10 @@ fn container(desired: &Desired, settings: &PodSettings) -> Container {
         vec![pod::port("database", profile.port), pod::port("agent", AGENT_PORT), pod::port("metrics", METRICS_PORT)];
     ports.extend(profile.admin_port.map(|number| pod::port("admin", number)));
     Container {
-        env: Some(vec![from_pod("POD_NAME", "metadata.name"), from_pod(POD_ADDRESS_VARIABLE, "status.podIP")]),
+        env: Some(vec![
+            pod::variable("POD_NAME", "metadata.name"),
+            pod::variable(POD_ADDRESS_VARIABLE, "status.podIP"),
+        ]),
         ports: Some(ports),
         readiness_probe: Some(Probe {
             period_seconds: Some(1),
@@ -116,12 +119,6 @@ fn container(desired: &Desired, settings: &PodSettings) -> Container {
         }),
         ..pod::container(SERVER_CONTAINER, "agent", flags)
     }
-}
-
-fn from_pod(name: &str, field: &str) -> EnvVar {
-    let field = ObjectFieldSelector { api_version: None, field_path: field.into() };
-    let source = EnvVarSource { field_ref: Some(field), ..Default::default() };
-    EnvVar { name: name.into(), value: None, value_from: Some(source) }
 }
 
 fn http_probe(path: &str) -> Probe {

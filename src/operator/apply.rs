@@ -111,6 +111,10 @@ impl<'a> Writer<'a> {
                 let body = Patch::Merge(Step::route_patch(resource_version.as_deref(), pod));
                 self.call_to_end(true, self.api_of(Kind::Service).patch(service, &patch(), &body)).await.map(drop)
             }
+            Step::SetImage { pod, image, settings_hash } => {
+                let body = Patch::Strategic(Step::image_patch(image, settings_hash));
+                self.call_to_end(true, self.api_of(Kind::Pod).patch(pod, &patch(), &body)).await.map(drop)
+            }
             Step::Delete { kind, name, uid } => self.delete(*kind, name, uid.clone()).await,
             Step::Send(_) | Step::SyncAccounts { .. } => return Ok(()),
         };

@@ -16,6 +16,9 @@ const MEMBERS: Metric = Metric("database_members", "The members that the spec as
 const READY_MEMBERS: Metric = Metric("database_ready_members", "The members that serve in their role");
 const LAST_BACKUP: Metric = Metric("database_last_backup_timestamp_seconds", "When the last good backup ended");
 const LAST_BACKUP_SIZE: Metric = Metric("database_last_backup_size_bytes", "Its size as stored");
+const UPGRADE_STEP: Metric = Metric("database_upgrade_step", "1 for the step of the latest major upgrade");
+const REHEARSAL: Metric =
+    Metric("database_upgrade_rehearsal_seconds", "How long its rehearsal took to convert the data");
 const EXPIRY: Metric = Metric("database_certificate_expiry_timestamp_seconds", "When each certificate in use ends");
 const FAILOVERS: Metric = Metric("database_failovers_total", "Failovers and forced promotions that this pod finished");
 const SWITCHOVERS: Metric = Metric("database_switchovers_total", "Switchovers that this pod finished");
@@ -59,6 +62,14 @@ fn add_status(samples: &mut Samples, database: &Database) {
     for condition in &status.conditions {
         let truth = format!("{:?}", condition.status);
         samples.add(CONDITION, &[("type", &condition.kind), ("status", &truth), ("reason", &condition.reason)], 1);
+    }
+    if let Some(upgrade) = &status.upgrade {
+        samples.add(
+            UPGRADE_STEP,
+            &[("step", &format!("{:?}", upgrade.step)), ("from", &upgrade.from), ("to", &upgrade.to)],
+            1,
+        );
+        upgrade.rehearsal.iter().for_each(|rehearsal| samples.add(REHEARSAL, &[], rehearsal.seconds));
     }
     if let Some(backup) = status.backups.first() {
         samples.add(LAST_BACKUP, &[], backup.time.timestamp() as f64);

@@ -18,6 +18,8 @@ pub enum Cause {
     SizeReached,
     PodsOutdated,
     PodsReplaced,
+    UpgradeBegun,
+    UpgradeEnded,
     HibernationAsked,
     PodsStopped,
     Resumed,
@@ -30,7 +32,8 @@ pub enum Cause {
 }
 
 /// The operations during which members may run.
-const AWAKE: &[Operation] = &[Pending, Initializing, Restoring, Idle, Recovering, Scaling, RollingOut, Waking];
+const AWAKE: &[Operation] =
+    &[Pending, Initializing, Restoring, Idle, Recovering, Scaling, RollingOut, Upgrading, Waking];
 
 /// Every legal transition: from any of these, for this cause, to that.
 pub const TRANSITIONS: &[(&[Operation], Cause, Operation)] = &[
@@ -39,11 +42,13 @@ pub const TRANSITIONS: &[(&[Operation], Cause, Operation)] = &[
     (&[Restoring], RestoreEnded, Initializing),
     (&[Initializing, Recovering], Completed, Idle),
     // Clients depend on a Database that has served, so it is never again said to be initializing.
-    (&[Idle, Scaling, RollingOut], RecordLost, Recovering),
+    (&[Idle, Scaling, RollingOut, Upgrading], RecordLost, Recovering),
     (&[Idle, RollingOut], SizeChanged, Scaling),
     (&[Scaling], SizeReached, Idle),
     (&[Idle], PodsOutdated, RollingOut),
     (&[RollingOut], PodsReplaced, Idle),
+    (&[Idle, Scaling, RollingOut], UpgradeBegun, Upgrading),
+    (&[Upgrading], UpgradeEnded, Idle),
     (AWAKE, HibernationAsked, Hibernating),
     // Somebody has started pods although the spec still asks for none.
     (&[Hibernated], HibernationAsked, Hibernating),
@@ -74,6 +79,8 @@ pub struct Observed {
     pub has_had_accounts: bool,
     pub has_other_size: bool,
     pub has_outdated_pods: bool,
+    /// The record has one.
+    pub has_upgrade: bool,
     pub is_degraded: bool,
     /// The primary serves, or has had its time to start.
     pub is_awake: bool,
@@ -118,6 +125,8 @@ pub fn cause(operation: Operation, seen: &Observed) -> Option<Cause> {
 
         Recovering => seen.was_complete.then_some(Completed),
         _ if !seen.was_complete => Some(RecordLost),
+        Upgrading => (!seen.has_upgrade).then_some(UpgradeEnded),
+        _ if seen.has_upgrade => Some(UpgradeBegun),
         Scaling => (!seen.has_other_size).then_some(SizeReached),
         _ if seen.has_other_size => Some(SizeChanged),
         Idle => seen.has_outdated_pods.then_some(PodsOutdated),

@@ -1,12 +1,15 @@
 //! The stages of one plan, in their order.
 
 use super::facts::Facts;
-use super::features::{accounts, backups, pods, restore_job, secrets, services, storage, stores, workloads};
+use super::features::prerequisites::Prerequisites;
+use super::features::{
+    accounts, backups, pods, restore_job, secrets, services, storage, stores, upgrade_jobs, workloads,
+};
 use super::replication::{self, Blocked, Decision};
 use super::step::Contribution;
 use super::{Snapshot, Step};
 use crate::api::Problem;
-use crate::protocol::{Assignment, Orders};
+use crate::protocol::{Assignment, Orders, Record};
 
 pub struct Plan<'a> {
     pub facts: Facts<'a>,
@@ -49,42 +52,60 @@ pub fn plan_for(facts: Facts, decision: Decision) -> Plan {
     let is_paused = facts.snapshot.desired.paused;
     let is_held = is_paused && steps.iter().any(|step| !matches!(step, Step::SyncAccounts { .. }));
     if is_paused {
-        steps.retain(|step| matches!(step, Step::Route { .. }));
+        let goes_on = facts.cluster.trusted_record().is_some_and(Record::is_in_transition);
+        steps.retain(|step| matches!(step, Step::Route { .. }) || (goes_on && matches!(step, Step::SetImage { .. })));
     }
     steps.insert(0, Step::Send(orders(&facts, &decision).into()));
     let problems = facts.problems.iter().cloned().chain(problems).collect();
     Plan { facts, decision, steps, problems, is_held }
 }
 
-/// The steps are carried out in this order, so the Services come first: clients may be waiting for them.
-fn contributions(facts: &Facts) -> [Contribution; 9] {
+/// The steps are carried out in this order, so the Services and the images come first: clients may be waiting for them.
+fn contributions(facts: &Facts) -> [Contribution; 11] {
     let Snapshot { desired, children, certificates, passwords, agent_image, storage_classes, .. } = facts.snapshot;
     let (cluster, template) = (&facts.cluster, facts.template.as_ref());
-    let for_backups = backups::Prerequisites {
+    let upgrade = facts.stored.upgrade.as_ref();
+    let for_jobs = Prerequisites {
         template,
         agent_image,
         storage_classes,
         is_store_ready: facts.stores.is_ready(),
         has_tried_accounts: facts.accounts.has_tried,
         is_asleep: facts.is_asleep(),
+        upgraded_at: upgrade.and_then(|upgrade| upgrade.committed_at),
     };
     [
         services::plan(desired, children, cluster),
-        secrets::plan(desired, children, certificates, passwords, facts.tls),
+        pods::change_images(&facts.image_changes),
+        secrets::plan(
+            desired,
+            children,
+            certificates,
+            passwords,
+            facts.tls,
+            facts.rehearsal.job.is_some() || !facts.rehearsal.pulls.is_empty(),
+        ),
         stores::plan(desired, children, cluster, &facts.stores, &facts.restore),
         restore_job::plan(desired, children, template, agent_image, facts.restore.claim.as_deref()),
         storage::plan(desired, children, cluster, facts.restore.source_bytes),
         workloads::plan(desired, children, cluster, template, agent_image),
         pods::plan(children, cluster),
         accounts::plan(desired, children, cluster, &facts.accounts),
-        backups::plan(desired, children, cluster, &facts.backups, &for_backups),
+        backups::plan(desired, children, cluster, &facts.backups, &for_jobs),
+        upgrade_jobs::plan(
+            desired,
+            children,
+            cluster,
+            (&facts.rehearsal, upgrade.map(|upgrade| upgrade.step)),
+            &for_jobs,
+        ),
     ]
 }
 
 fn orders(facts: &Facts, decision: &Decision) -> Orders {
     let (cluster, is_paused) = (&facts.cluster, facts.snapshot.desired.paused);
     let record = cluster.trusted_record();
-    let to_send = record.filter(|record| !is_paused || record.change.is_some());
+    let to_send = record.filter(|record| !is_paused || record.is_in_transition());
     Orders {
         assignment: to_send.map(|record| Assignment { record: record.clone(), settings: cluster.settings.clone() }),
         addresses: facts.snapshot.children.addresses(),

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::Problem;
+use crate::api::names::{POD_SETTINGS_ANNOTATION, SERVER_CONTAINER};
 use crate::engine::accounts::Accounts;
 use crate::manifests::services::POD_NAME_LABEL;
 use crate::protocol::Orders;
@@ -81,6 +82,12 @@ pub enum Step {
         resource_version: Option<String>,
         pod: String,
     },
+    /// Restarts a member's container with another image. Clients may be waiting for this too.
+    SetImage {
+        pod: String,
+        image: String,
+        settings_hash: String,
+    },
     Create(Kind, Value),
     /// Conditional on the resourceVersion in the object.
     Replace(Kind, Value),
@@ -122,6 +129,14 @@ impl Step {
         json!({"metadata": {"resourceVersion": resource_version}, "spec": {"selector": {POD_NAME_LABEL: pod}}})
     }
 
+    /// The strategic merge patch that carries out a `SetImage`.
+    pub fn image_patch(image: &str, settings_hash: &str) -> Value {
+        json!({
+            "metadata": {"annotations": {POD_SETTINGS_ANNOTATION: settings_hash}},
+            "spec": {"containers": [{"name": SERVER_CONTAINER, "image": image}]},
+        })
+    }
+
     pub(super) fn delete_by_metadata(kind: Kind, metadata: &ObjectMeta) -> Option<Self> {
         let (name, uid) = (metadata.name.clone()?, metadata.uid.clone());
         metadata.deletion_timestamp.is_none().then_some(Self::Delete { kind, name, uid })
@@ -135,6 +150,7 @@ impl fmt::Debug for Step {
         match self {
             Self::Send(_) => write!(f, "send assignments"),
             Self::Route { service, .. } => write!(f, "patch Service {service}"),
+            Self::SetImage { pod, image, .. } => write!(f, "give Pod {pod} the image {image}"),
             Self::Create(kind, object) => write!(f, "create {kind:?} {}", name(object)),
             Self::Replace(kind, object) => write!(f, "update {kind:?} {}", name(object)),
             Self::Patch { kind, name, .. } => write!(f, "patch {kind:?} {name}"),

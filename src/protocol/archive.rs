@@ -36,6 +36,9 @@ pub struct Window {
 pub struct RestoreState {
     /// The name of the backup that was chosen.
     pub backup: Option<String>,
+    /// The version of the server that it is a copy of, and that server's image if the backup names it.
+    pub version: Option<String>,
+    pub image: Option<String>,
     /// What was asked for, in words. A correction of the spec can come too late.
     pub target: Option<String>,
     /// Of the bytes to read, the backup's and the logs'.

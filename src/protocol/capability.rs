@@ -23,6 +23,8 @@ pub enum Capability {
     Networks,
     /// It archives to Google Cloud Storage and Azure Blob Storage.
     OtherClouds,
+    /// It carries out `Record::upgrade`, and heeds `Record::series`.
+    Upgrades,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -30,6 +32,6 @@ pub enum Capability {
 impl Capability {
     /// What an agent of this release can do.
     pub fn all() -> Capabilities {
-        [Self::AdoptedArchive, Self::Libraries, Self::Networks, Self::OtherClouds].into()
+        [Self::AdoptedArchive, Self::Libraries, Self::Networks, Self::OtherClouds, Self::Upgrades].into()
     }
 }

@@ -1,84 +1,14 @@
 //! The record: who holds the data, and whose acknowledgements a commit needs. See docs/protocol.md.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Beat, Capabilities, GtidSet, UnknownFields};
-
-/// A member pod's number in the StatefulSet.
-pub type Ordinal = u8;
-
-/// Names one line of data, from its initialisation or restore on. Members of different histories never mix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HistoryId(pub String);
-
-/// Names a data directory, not a pod. It is new whenever the directory is emptied, cloned or rewound.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct MemberId(pub u64);
-
-impl fmt::Display for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl fmt::Debug for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "#{:x}", self.0)
-    }
-}
-
-impl From<MemberId> for String {
-    fn from(id: MemberId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for MemberId {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).map(Self)
-    }
-}
-
-/// Counts primaries: no two share an epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Epoch(pub u32);
-
-impl Epoch {
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-}
-
-impl fmt::Display for Epoch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// Names one write of the record. The marker row carries the one that the primary enforced when it committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stamp {
-    pub epoch: Epoch,
-    pub revision: u32,
-}
-
-/// How much of one primary's log a member has: PostgreSQL's LSN, or the number of MySQL's GTIDs that aren't strays.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position(pub u64);
-
-/// Where a member's data ends. The order is that of elections: the marker's epoch first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Head {
-    pub epoch: Epoch,
-    pub position: Position,
-}
+use super::{
+    Attempt, Beat, Capabilities, Epoch, GtidSet, Head, HistoryId, MemberId, Ordinal, Position, Stamp, Step,
+    UnknownFields, Upgrade,
+};
 
 /// An epoch whose primary was elected with its data ending at `from`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,6 +146,14 @@ pub struct Record {
     /// Members whose volumes turned out to be older copies. They count as lost, and are cloned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub rolled_back: BTreeSet<MemberId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+    /// The data's major version, from the first upgrade on. Data of another is a leftover, and is replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<String>,
+    /// The last upgrade that passed its point of no return. What a member has converted in any other is dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgraded_in: Option<Attempt>,
     /// An agent that lacks one of these would misread the rest.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub requires: Capabilities,
@@ -270,6 +208,13 @@ impl Record {
     /// Whether the primary is to step down for a switchover that has no epoch yet.
     pub fn handing_over(&self) -> bool {
         self.primary.is_some() && self.change.as_ref().is_some_and(|change| change.target.is_some())
+    }
+
+    /// Whether something has begun that may keep clients out, and so is finished even while the Database is paused.
+    pub fn is_in_transition(&self) -> bool {
+        let stops_all =
+            |upgrade: &Upgrade| upgrade.step.is_offline() || matches!(upgrade.step, Step::Starting | Step::Reverting);
+        self.change.is_some() || self.upgrade.as_ref().is_some_and(stops_all)
     }
 
     /// Whether data that ends at `head` is a beginning of the primary's. If not, or not known, it has diverged.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveState, Beat, Capabilities, Configuration, Disk, Gap, GtidSet, Head, MemberId, Record, RestoreState, Stamp,
+    ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GtidSet, Head, MemberId, Record,
+    RestoreState, Stamp, UpgradeProgress,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +63,10 @@ pub struct MemberState {
     /// A replica admits no clients because its rows are too old.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stale: bool,
+    #[serde(default)]
+    pub data: DataState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeProgress>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

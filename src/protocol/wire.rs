@@ -30,6 +30,7 @@ pub const OPERATOR_HEARTBEAT: Duration = Duration::from_secs(1);
 const DEAD_AFTER: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_MESSAGE: usize = 1 << 20;
+const CONVERSION: &[u8] = b"database-operator-conversion";
 
 /// Connects to the agent at `address`.
 pub async fn connect(address: IpAddr, tls: Arc<ClientConfig>) -> io::Result<TlsStream<TcpStream>> {
@@ -41,6 +42,17 @@ pub async fn connect(address: IpAddr, tls: Arc<ClientConfig>) -> io::Result<TlsS
     timeout(CONNECT_TIMEOUT, connecting).await?
 }
 
+/// Connects to the primary's agent for its converted data, which then comes in place of its state.
+pub async fn connect_for_conversion(address: IpAddr, tls: Arc<ClientConfig>) -> io::Result<TlsStream<TcpStream>> {
+    let mut tls = Arc::unwrap_or_clone(tls);
+    tls.alpn_protocols = vec![CONVERSION.into()];
+    connect(address, Arc::new(tls)).await
+}
+
+pub fn asks_for_conversion(stream: &tokio_rustls::server::TlsStream<TcpStream>) -> bool {
+    stream.get_ref().1.alpn_protocol() == Some(CONVERSION)
+}
+
 /// Takes a connection from one of `holders`, and says which. The certificate in `tls_dir` is read each time, so that
 /// one which has expired can be replaced.
 pub async fn accept(
@@ -50,7 +62,9 @@ pub async fn accept(
 ) -> io::Result<(tokio_rustls::server::TlsStream<TcpStream>, Holder)> {
     socket.set_nodelay(true)?;
     let config = Identity::read(tls_dir).and_then(|identity| identity.server_config()).map_err(io::Error::other)?;
-    let stream = timeout(Duration::from_secs(3), TlsAcceptor::from(config).accept(socket)).await??;
+    let mut config = Arc::unwrap_or_clone(config);
+    config.alpn_protocols = vec![CONVERSION.into()];
+    let stream = timeout(Duration::from_secs(3), TlsAcceptor::from(Arc::new(config)).accept(socket)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let holder = holders.iter().find(|holder| certificate.is_some_and(|certificate| holder.holds(certificate)));
     let holder = *holder.ok_or(io::ErrorKind::PermissionDenied)?;

@@ -9,6 +9,7 @@ mod outage;
 mod patroni;
 mod setup;
 mod throughput;
+mod upgrade;
 
 fn median<T: PartialOrd + Copy>(values: &[T]) -> T {
     let mut sorted = values.to_vec();

@@ -34,7 +34,7 @@ async fn an_upgrade_switches_over_once_and_a_bad_one_stops_at_one_replica(engine
     let spared = if status.primary_instance.as_deref() == Some("db-2") { [0, 2] } else { [0, 1] };
     let pods = subject.incarnations().await;
     db.patch(json!({"version": other_major})).await;
-    db.await_stalled("InvalidSpec", "can't change in place").await;
+    db.await_stalled("InvalidSpec", "can't be lowered").await;
     for (bad, reason, saying, cure) in [
         (
             json!({"version": version(engine), "image": "nothing:1"}),

@@ -155,7 +155,7 @@ async fn what_keeps_a_database_from_running_shows_and_mending_it_heals(engine: E
     no_image.patch(json!({"image": image(engine)})).await;
     too_big.patch(json!({"resources": null})).await;
 
-    let other_major = if engine == Engine::Mysql { "9.6" } else { "18" };
+    let earlier_major = if engine == Engine::Mysql { "8.0" } else { "16" };
     let pod = good.members().await.remove(0).metadata.uid;
     for (wrong, message) in [
         (json!({"backup": {"schedule": "61 2 * * *"}}), "spec.backup.schedule: the minute field has \"61\""),
@@ -163,7 +163,7 @@ async fn what_keeps_a_database_from_running_shows_and_mending_it_heals(engine: E
             json!({"backup": {"schedule": "@daily", "timeZone": "Europe/Berln"}}),
             "spec.backup.timeZone: \"Europe/Berln\" is not a time zone",
         ),
-        (json!({"version": other_major}), "spec.version: the data is of major version"),
+        (json!({"version": earlier_major}), "spec.version: the data is of major version"),
         (
             json!({"resources": {"limits": {"memory": "1GB"}}}),
             "spec.resources.limits.memory: \"1GB\" is not a quantity",

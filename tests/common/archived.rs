@@ -24,7 +24,7 @@ pub struct ArchivedBank {
     pub bank: Bank,
     pub subject: Subject,
     /// The fields of the spec that a restored copy has too.
-    basis: Value,
+    pub basis: Value,
     /// As of the last `account_for`.
     standing: Mutex<Standing>,
 }

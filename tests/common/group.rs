@@ -72,6 +72,7 @@ impl Group {
         let cluster = Arc::new(Mutex::new(Cluster {
             names: Names { namespace: "test".into(), name: "m".into() },
             uid: "uid".into(),
+            engine,
             now: chrono::Utc::now(),
             replicas,
             durability: Durability::Required,
@@ -89,6 +90,8 @@ impl Group {
             force_promote: None,
             suspended: false,
             may_replace_pods: false,
+            upgrade: None,
+            has_recorded_images: false,
         }));
         let authority = Authority::generate(SystemTime::now()).unwrap();
         let (proposal, stands_by) = (Arc::default(), Arc::default());
@@ -132,7 +135,9 @@ impl Group {
         }
         local::forbid_huge_pages();
         let mut command = local::unprivileged(self.workspace.path().join("database-operator"));
-        command.args([subcommand, "--engine", self.engine.profile().name]).env_clear().env("PATH", &self.programs);
+        command.args([subcommand, "--engine", self.engine.profile().name]).env_clear();
+        // pg_upgrade runs cp.
+        command.env("PATH", format!("{}:/bin", self.programs.display()));
         for (flag, directory) in [("--volume", "volume"), ("--run-dir", "run"), ("--tls-dir", "tls")] {
             command.arg(flag).arg(home.join(directory));
         }

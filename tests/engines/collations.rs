@@ -1,4 +1,4 @@
-//! A PostgreSQL member admits no client under an image that sorts its text differently.
+//! A PostgreSQL member admits no client while its image sorts text differently than its indexes are sorted.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -9,7 +9,7 @@ use database_operator::api::Engine;
 
 use crate::accounts;
 use crate::common::group::Group;
-use crate::common::{eventually, refused};
+use crate::common::{eventually, refused, same};
 
 /// As in the C library of Debian 11, the characters above U+FFFF don't come last.
 const OLD_ORDER: &str = "\
@@ -63,7 +63,7 @@ async fn restart(group: &mut Group, member: u8, programs: &PathBuf, meanwhile: i
 }
 
 async fn await_refusal(group: &Group, member: u8, said: &str) {
-    let problem = || group.cluster.lock().unwrap().members[&member].state.as_ref()?.problem.clone();
+    let problem = || group.cluster.lock().unwrap().members[&member].state.as_ref()?.data.changed_collations.clone();
     eventually("the agent says why", 30, async || problem().filter(|problem| problem.contains(said)).ok_or(problem()))
         .await;
     refused(group.user("AppUser").at(group.addresses[&member]).run("SELECT 1").await, &["rejects connection"]).unwrap();
@@ -111,4 +111,52 @@ async fn postgresql_serves_no_index_under_another_order() {
     group.cluster.lock().unwrap().settings.accepts_collation_change = false;
     restart(&mut group, member, &other, |_| {}).await;
     group.await_whole().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn postgresql_rebuilds_indexes_for_another_order() {
+    // From 17 on, no index's function can count on the search path.
+    let mut group = Group::start(Engine::Postgresql, "13.23", 3).await;
+    group.sync(&accounts::basic()).await;
+    let tables = "CREATE TABLE words (w text PRIMARY KEY, j jsonb UNIQUE, n int UNIQUE); \
+                  INSERT INTO words SELECT chr(n), to_jsonb(chr(n)), n FROM generate_series(33, 2000) n; \
+                  CREATE FUNCTION folded(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)'; \
+                  CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN folded($1); END'; \
+                  CREATE INDEX ON words (key(w)); \
+                  CREATE TABLE split (w text) PARTITION BY RANGE (w); \
+                  CREATE TABLE early PARTITION OF split FOR VALUES FROM (MINVALUE) TO ('m'); \
+                  CREATE TABLE late PARTITION OF split FOR VALUES FROM ('m') TO (MAXVALUE); \
+                  INSERT INTO split VALUES ('a'), ('z'), (chr(2000))";
+    group.user("AppUser").run(tables).await.unwrap();
+    let files = "SELECT relfilenode FROM pg_class WHERE relname ~ '^words_.*key$' ORDER BY relname";
+    group.superuser(0).run("CREATE EXTENSION amcheck").await.unwrap();
+    let (before, other) = (group.superuser(0).run(files).await.unwrap(), with_another_order(&group));
+    let check = "SELECT bt_index_check(indexrelid, true) FROM pg_index WHERE indrelid = 'words'::regclass";
+
+    // As in a rollout, but the old image's replica is still open when the primary changes.
+    restart(&mut group, 1, &other, |_| {}).await;
+    await_refusal(&group, 1, "gives another order").await;
+    refused(group.superuser(1).run(check).await, &["invariant violated"]).unwrap();
+    let names_it = |problem: &String| problem.contains("rows of the partition public.late");
+    eventually("it finds the row", 30, async || group.state(1).problem.filter(names_it).ok_or(group.state(1))).await;
+    assert!(!group.state(1).data.could_rebuild);
+    group.user("AppUser").run("DELETE FROM late WHERE w <> 'z'").await.unwrap();
+    eventually("it is content", 30, async || {
+        same(group.state(1).data.could_rebuild && group.state(1).problem.is_none(), true)
+    })
+    .await;
+    group.cluster.lock().unwrap().members.get_mut(&0).unwrap().outdated = true;
+    group.switch_over(1).await;
+    group.superuser(1).run(check).await.unwrap();
+    let after = group.superuser(1).run(files).await.unwrap();
+    assert_eq!(before.lines().zip(after.lines()).map(|(old, new)| old != new).collect::<Vec<_>>(), [true, false, true]);
+
+    for member in [0, 2] {
+        await_refusal(&group, member, "gives another order").await;
+    }
+    for member in [0, 2] {
+        restart(&mut group, member, &other, |_| {}).await;
+    }
+    group.await_whole().await;
+    group.superuser(2).run(check).await.unwrap();
 }

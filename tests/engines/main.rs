@@ -24,6 +24,7 @@ mod rights;
 mod s3;
 mod strays;
 mod text;
+mod upgrades;
 
 use common::group::Group;
 use database_operator::api::Engine::{self, Mysql, Postgresql};
@@ -46,7 +47,7 @@ async fn works(engine: Engine, version: &str) {
 }
 
 macro_rules! tests {
-    ($check:path: $($name:ident = $engine:ident $version:literal),* $(,)?) => {$(
+    ($check:path: $($name:ident = $engine:ident $version:expr),* $(,)?) => {$(
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $name() {
             $check($engine, $version).await;
@@ -148,4 +149,15 @@ async fn write_fixtures() {
 tests!(patience::replicas_keep_up_with_a_table_without_a_key:
     mysql_8_0_keeps_up_with_a_table_without_a_key = Mysql "8.0.33",
     mysql_9_keeps_up_with_a_table_without_a_key = Mysql "9.6.0",
+);
+tests!(upgrades::it_keeps_rows_rights_and_backups:
+    postgresql_13_upgrades_to_18 = Postgresql ["13.23", "18.6"],
+    postgresql_13_upgrades_to_14 = Postgresql ["13.23", "14.23"],
+    postgresql_15_upgrades_to_17 = Postgresql ["15.18", "17.10"],
+    mysql_8_0_upgrades_to_8_4 = Mysql ["8.0.33", "8.4.2"],
+    mysql_8_4_upgrades_to_9 = Mysql ["8.4.2", "9.6.0"],
+);
+tests!(upgrades::a_lone_member_is_refused_goes_back_and_goes_on:
+    postgresql_upgrades_a_lone_member = Postgresql ["13.23", "18.6"],
+    mysql_upgrades_a_lone_member = Mysql ["8.0.33", "8.4.2"],
 );

@@ -48,7 +48,15 @@ impl Group {
     pub fn start(addresses: [IpAddr; 3], identity: &Identity) -> Shared {
         let member = |address| {
             let (id, gaps) = (MemberId(rand::random()), Vec::new());
-            let machine = new_machine(Remembered { id, has_data: false, assignment: None, gaps, set_aside: false });
+            let machine = new_machine(Remembered {
+                ordinal: 0,
+                format: Default::default(),
+                id,
+                has_data: false,
+                assignment: None,
+                gaps,
+                set_aside: false,
+            });
             Member {
                 state: watch::Sender::new(machine.state(&Surroundings::default())),
                 is_alive: watch::Sender::new(true),
@@ -210,6 +218,10 @@ impl Member {
             _ => {}
         }
         let has_server = !action.replaces_data() && *action != Action::Kill;
-        self.machine.end(action, Ended { result: Ok(outcome), id, has_data: true, has_server }, around);
+        self.machine.end(
+            action,
+            Ended { format: Default::default(), result: Ok(outcome), id, has_data: true, has_server },
+            around,
+        );
     }
 }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 
-use crate::common::kube::{Db, OPERATOR, kubectl, leader, program};
+use crate::common::kube::{Db, OPERATOR, image, kubectl, leader, program, version};
 use crate::common::lab::{CLIENT_NODE, OUR_PROGRAM, SERVERS, Subject, processes, signal};
 use crate::common::relay::Network;
 use crate::common::s3::{BUCKET, KEY_ID, S3, SECRET_KEY};
@@ -42,6 +42,7 @@ async fn prometheus_sees_both_engines_and_their_faults() {
         watched.a_failover_shows().await;
         watched.the_dashboard_has_data().await;
         watched.lost_replicas_show().await;
+        watched.a_failed_upgrade_shows().await;
         watched.a_bad_spec_and_a_full_disk_show().await;
         watched
     };
@@ -219,6 +220,15 @@ impl Watched<'_> {
         signal(&[first, second].concat(), SIGCONT);
         db.await_ready().await;
         self.await_only(&["DatabaseFailedOver"]).await;
+    }
+
+    /// The image is the old one under another name.
+    async fn a_failed_upgrade_shows(&self) {
+        let db = &self.subject.db;
+        db.patch(json!({"version": if db.engine == Mysql { "9" } else { "18" }, "image": image(db.engine)})).await;
+        db.await_status("the rehearsal fails", 400, |status| status.is("Stalled")).await;
+        self.await_alert("DatabaseUpgradeFailed", "/db stays on").await;
+        db.patch(json!({"version": version(db.engine), "image": null})).await;
     }
 
     async fn a_bad_spec_and_a_full_disk_show(&self) {

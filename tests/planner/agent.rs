@@ -29,7 +29,9 @@ impl Member {
             Assignment { record: record(3), settings: Settings { failover_timeout_ms: 3000, ..Settings::default() } };
         let volume = Remembered {
             id: id(ordinal),
+            ordinal,
             has_data: true,
+            format: Default::default(),
             assignment: Some(assignment),
             gaps: Vec::new(),
             set_aside: false,
@@ -78,7 +80,13 @@ impl Member {
         self.machine.begin(&action, self.around.now);
         let failed_to_start = matches!(action, Action::Start { .. }) && result.is_err();
         let has_server = !(action.replaces_data() || failed_to_start || matches!(action, Action::Stop | Action::Kill));
-        let ended = Ended { result, id: self.machine.volume.id, has_data: action != Action::Discard, has_server };
+        let ended = Ended {
+            format: Default::default(),
+            result,
+            id: self.machine.volume.id,
+            has_data: action != Action::Discard,
+            has_server,
+        };
         self.machine.end(&action, ended, &self.around);
     }
 
@@ -199,7 +207,13 @@ fn a_primary_is_not_stalled_while_its_long_action_runs_but_is_once_that_has_fail
     member.around.now += Duration::from_secs(60);
     member.machine.hear(&member.around);
     assert!(!member.machine.state(&member.around).is_stalled());
-    let ended = Ended { result: Err(Failure::other("it fails")), id: id(0), has_data: true, has_server: true };
+    let ended = Ended {
+        format: Default::default(),
+        result: Err(Failure::other("it fails")),
+        id: id(0),
+        has_data: true,
+        has_server: true,
+    };
     member.machine.end(&open, ended, &member.around);
     assert!(member.machine.state(&member.around).is_stalled());
 }

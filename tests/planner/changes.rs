@@ -1,7 +1,6 @@
 //! Changes of a running Database: parameters, rollouts, storage, hibernation and pause.
 
-use database_operator::api::Field;
-use database_operator::api::{Phase, validate};
+use database_operator::api::Phase;
 use database_operator::plan::{self, Step};
 use database_operator::protocol::{Configuration, Disk, Objection, Orders, ParameterVerdict, Parameters, digest};
 use serde_json::{Value, json};
@@ -87,10 +86,9 @@ fn what_needs_no_server_to_be_refused_names_its_field() {
 fn a_downgrade_that_the_engine_cannot_do_is_refused() {
     let mut world = World::new(1);
     world.edit(json!({"spec": {"engine": "mysql", "version": "8.0.32"}, "status": {"version": "8.0.33"}}));
-    let desired = validate(&world.0.database, "mysql");
-    assert_eq!(desired.image, Field::Refused);
+    let facts = database_operator::plan::Facts::of(&world.0);
     assert_eq!(
-        desired.problems[0].message,
+        facts.problems[0].message,
         "spec.version: 8.0.32 can't start on the data of 8.0.33; use 8.0.33 or later"
     );
 }

@@ -74,10 +74,10 @@ fn a_stock_image_has_its_full_name_and_any_other_is_used_as_typed() {
     for (repository, image) in
         [("postgres", FULL_NAME), ("docker.io/library/postgres", FULL_NAME), ("mirror:5000/pg", "mirror:5000/pg:17.6")]
     {
-        assert_eq!(validate(&world.0.database, repository).image.get().cloned().unwrap(), image);
+        assert_eq!(validate(&world.0.database, repository).image, image);
     }
     world.edit(json!({"spec": {"image": "own:1"}}));
-    assert_eq!(world.0.desired.image.get().cloned().unwrap(), "own:1");
+    assert_eq!(world.0.desired.image, "own:1");
 }
 
 #[test]

@@ -100,3 +100,23 @@ fn a_data_directory_that_cannot_be_read_is_not_taken_for_an_empty_one() {
     std::os::unix::fs::symlink(paths.data(), paths.data()).unwrap();
     assert!(Volume::open(&paths, 0).unwrap().has_data());
 }
+
+/// The old data has a file `old`, and the new a file `new`.
+#[test]
+fn a_crash_at_any_point_of_adopting_converted_data_leaves_the_same_member_with_the_new() {
+    let mut stored: Value = serde_json::from_str(include_str!("../fixtures/member-1.json")).unwrap();
+    stored["conversion"] = json!({"attempt": {"epoch": 1, "revision": 9}, "isWhole": true});
+    (stored["series"], stored["convertedSeries"]) = (json!("postgresql 18"), json!("postgresql 18"));
+    for (old, new) in [("data", "upgrade/data"), ("upgrade/old", "upgrade/data"), ("upgrade/old", "data")] {
+        let directory = tempfile::tempdir().unwrap();
+        let paths = Paths { volume: directory.path().into(), run_dir: "unused".into(), tls_dir: "unused".into() };
+        fs::write(paths.volume.join("member.json"), stored.to_string()).unwrap();
+        for (place, file) in [(old, "old"), (new, "new")] {
+            fs::create_dir_all(paths.volume.join(place)).unwrap();
+            fs::write(paths.volume.join(place).join(file), "").unwrap();
+        }
+        let volume = Volume::open(&paths, 1).unwrap();
+        assert!(paths.data().join("new").exists() && !paths.data().join("old").exists(), "{old} {new}");
+        assert_eq!((json!(volume.stored.id), volume.format().conversion), (stored["id"].clone(), None));
+    }
+}

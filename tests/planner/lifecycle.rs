@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::world::World;
 
-const ALL: [Operation; 11] = [
+const ALL: [Operation; 12] = [
     Pending,
     Initializing,
     Restoring,
@@ -15,6 +15,7 @@ const ALL: [Operation; 11] = [
     Recovering,
     Scaling,
     RollingOut,
+    Upgrading,
     Hibernating,
     Hibernated,
     Waking,
@@ -22,7 +23,7 @@ const ALL: [Operation; 11] = [
 ];
 
 fn every_observation() -> impl Iterator<Item = Observed> {
-    (0..1 << 11).map(|bits: u32| {
+    (0..1 << 12).map(|bits: u32| {
         let bit = |place: u32| bits >> place & 1 == 1;
         Observed {
             is_deleted: bit(0),
@@ -36,6 +37,7 @@ fn every_observation() -> impl Iterator<Item = Observed> {
             has_outdated_pods: bit(8),
             is_degraded: bit(9),
             is_awake: bit(10),
+            has_upgrade: bit(11),
         }
     })
 }

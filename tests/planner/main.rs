@@ -19,4 +19,5 @@ mod recovery;
 mod replication;
 #[path = "../common/text.rs"]
 mod text;
+mod upgrades;
 mod world;

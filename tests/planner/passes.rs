@@ -99,7 +99,7 @@ fn each_change_gets_its_steps_and_no_others() {
             |w| w.edit(json!({"spec": {"users": []}})),
             &["sync accounts"],
         ),
-        ("the major version changes", |w| w.edit(json!({"spec": {"version": "18.1"}})), &[]),
+        ("the major version is lowered", |w| w.edit(json!({"spec": {"version": "16.1"}})), &[]),
         (
             "a member is added, claim first",
             add_member,

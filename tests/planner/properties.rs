@@ -74,7 +74,8 @@ fn versions_are_ordered_by_their_numbers_whatever_follows_them() {
         let [own, other] = [0; 2].map(|_| [8..10, 0..2, 8..12].map(|range| random.random_range::<u32, _>(range)));
         let [tag, running] = [own, other].map(|[a, b, c]| format!("{a}.{b}.{c}-{}", awkward(&mut random)));
         assert_eq!(is_older(&tag, &running), own < other, "{tag} {running}");
-        assert_eq!(Engine::Mysql.tag_covers(&tag, &running), own[..2] == other[..2], "{tag} {running}");
+        let stays = Engine::Mysql.version_change(&tag, &running) == database_operator::api::VersionChange::WithinSeries;
+        assert_eq!(stays, own[..2] == other[..2], "{tag} {running}");
     }
 }
 

@@ -49,6 +49,9 @@ pub fn record(size: u8) -> Record {
         strays: Default::default(),
         former_primaries: Vec::new(),
         rolled_back: Default::default(),
+        upgrade: None,
+        series: None,
+        upgraded_in: None,
         requires: Default::default(),
         unknown: Default::default(),
     }
@@ -78,6 +81,8 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         beat: None,
         gaps: Vec::new(),
         stale: false,
+        data: Default::default(),
+        upgrade: None,
     }
 }
 
@@ -195,6 +200,9 @@ impl World {
                 }
                 Step::Patch { kind, name, patch } => (kind, name, patch, false),
                 Step::Route { service, pod, .. } => (Kind::Service, service, Step::route_patch(None, &pod), false),
+                Step::SetImage { pod, image, settings_hash } => {
+                    (Kind::Pod, pod, Step::image_patch(&image, &settings_hash), false)
+                }
                 Step::SyncAccounts { digest, .. } => {
                     self.0.accounts =
                         AccountsProgress { digest: Some(digest), outcome: Some(Ok(Default::default())), due: false };

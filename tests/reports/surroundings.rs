@@ -98,28 +98,30 @@ async fn a_parallel_query_gets_more_shared_memory_than_a_runtime_gives() {
 
 /// The two images differ in their ICU.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn another_collation_version_is_reported_before_it_serves() {
+async fn another_collation_version_has_its_indexes_rebuilt_before_it_serves() {
     let subject = Subject::start(Postgresql, "collation", json!({"replicas": 3})).await;
     let db = &subject.db;
     subject.user.run("CREATE TABLE words (w text COLLATE \"de-x-icu\" PRIMARY KEY)").await.unwrap();
-    let (ledger, pods) = (subject.ledger().await, subject.incarnations().await);
-    let upgrade_stops = async || {
-        db.patch(json!({"version": "17.10"})).await;
-        db.await_stalled("MemberFailing", "the collation de-x-icu of the database app was").await;
-        refused(subject.at(&db.members().await[2]).run("SELECT 1").await, &["rejects connection"]).unwrap();
-        assert_eq!(subject.incarnations().await[..2], pods[..2]);
+    let ledger = subject.ledger().await;
+    let index = async || {
+        let sql = "SELECT relfilenode FROM pg_class WHERE relname = 'words_pkey'";
+        eventually("the primary answers", 30, async || subject.user.run(sql).await).await
     };
-    upgrade_stops().await;
-    assert_eq!(subject.change(json!({"version": "17.6"})).await, 0);
-    upgrade_stops().await;
-
-    db.kubectl("annotate db db db.example.com/accept-collation-change=true").await;
-    let primary = db.await_ready().await.primary_instance.unwrap();
-    let exec = ["-n", &db.namespace, "exec", &primary, "--", "psql", "-h", "/run/database", "-U", "postgres", "app"];
-    let cure = ["-c", "REINDEX DATABASE app", "-c", "ALTER COLLATION \"de-x-icu\" REFRESH VERSION"];
-    crate::common::kube::try_kubectl(&[&exec[..], &cure].concat(), "").await.unwrap();
-    db.kubectl("annotate db db db.example.com/accept-collation-change-").await;
-    subject.change(json!({"resources": {"requests": {"cpu": "50m"}}})).await;
+    let first = index().await;
+    db.patch(json!({"version": "17.10"})).await;
+    let names_it = |member: &database_operator::api::MemberStatus| {
+        member.message.as_ref().is_some_and(|why| why.contains("the collation de-x-icu of the database app was"))
+    };
+    db.await_status("a replica says why it doesn't serve", 120, |status| names_it(&status.members[2])).await;
+    refused(subject.at(&db.members().await[2]).run("SELECT 1").await, &["rejects connection"]).unwrap();
+    db.await_ready().await;
     eventually("all run it", 30, async || same(subject.variable("server_version").await?, ["17.10"; 3])).await;
+    let second = index().await;
+    assert_ne!(second, first);
+
+    // Whoever annotates it rebuilds the indexes at a time of their own choosing.
+    db.kubectl("annotate db db db.example.com/accept-collation-change=true").await;
+    assert_eq!(subject.change(json!({"version": "17.6"})).await, 1);
+    assert_eq!(index().await, second);
     subject.verify(ledger).await;
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use database_operator::agent::machine::{
-    Action, Ended, Failure, FailureKind, Inbox, MemberMachine, Outcome, Remembered, Surroundings,
+    Action, Conversion, Ended, Failure, FailureKind, Inbox, MemberMachine, Outcome, Remembered, Surroundings,
 };
 use database_operator::api::Engine;
 use database_operator::protocol::{Epoch, MemberId, MemberState, Ordinal};
@@ -13,6 +13,7 @@ use database_operator::tls::Holder;
 use crate::check::Checked;
 use crate::rules::BrokenRule;
 use crate::server::Server;
+use crate::upgrade::version_of;
 use crate::world::{World, note};
 
 /// A connection that has been silent for this long is given up.
@@ -29,6 +30,7 @@ pub struct Agent {
     watch: Option<(Epoch, MemberId, Ordinal)>,
     last_heard: Duration,
     has_process: bool,
+    has_side_task: bool,
     /// It takes more than one turn.
     build: Option<Action>,
 }
@@ -63,8 +65,17 @@ impl World {
         let volume = self.volume(pod).clone();
         note!(self, "pod {pod} starts as {:?}", volume.id);
         let (id, has_data, set_aside) = (volume.id, volume.data.is_some(), volume.set_aside);
-        let remembered = Remembered { id, has_data, assignment: volume.assignment, gaps: volume.gaps, set_aside };
-        let machine = MemberMachine::new(self.engine, "17".into(), remembered);
+        let remembered = Remembered {
+            id,
+            ordinal: pod as Ordinal,
+            format: volume.format,
+            has_data,
+            assignment: volume.assignment,
+            gaps: volume.gaps,
+            set_aside,
+        };
+        let machine =
+            MemberMachine::new(self.engine, version_of(self.pods[pod].image.as_ref().unwrap()).into(), remembered);
         let published = Arc::new(machine.state(&Surroundings::default()));
         self.pods[pod].agent = Some(Agent {
             machine,
@@ -75,6 +86,7 @@ impl World {
             watch: None,
             last_heard: self.now,
             has_process: false,
+            has_side_task: false,
             build: None,
         });
     }
@@ -93,12 +105,12 @@ impl World {
     pub fn run_agent(&mut self, pod: usize) -> Checked {
         let Some(agent) = self.awake(pod) else { return Ok(()) };
         let (build, has_process, now) = (agent.build.clone(), agent.has_process, self.now);
-        if self.pods[pod].told_to_stop {
+        if self.pods[pod].told_to_stop || self.pods[pod].restarts {
             self.agent(pod).inbox.tell_to_stop();
         }
         if let Some(build) = build {
             self.watch_primary(pod);
-            self.finish_build(pod, &build);
+            self.finish_build(pod, &build)?;
         } else if has_process {
             self.look_at_server(pod);
         }
@@ -164,6 +176,10 @@ impl World {
         if pod.server.as_mut().is_some_and(|server| std::mem::take(&mut server.mark_ended)) {
             agent.machine.mark_ended(Ok(()), around.now);
         }
+        if std::mem::take(&mut agent.has_side_task) {
+            let result = if pod.until.failing > self.round { Err("it fails".into()) } else { Ok(()) };
+            agent.machine.side_task_ended(result, around.now);
+        }
         if agent.has_process && pod.server.is_none() {
             agent.has_process = false;
             agent.machine.server_exited("it crashed", around.now);
@@ -204,11 +220,25 @@ impl World {
             self.begin_build(pod, action);
             return Ok(());
         }
+        if let Action::Convert { attempt, .. } = *action {
+            self.volume(pod).format.conversion = Some(Conversion { attempt, is_whole: false });
+            self.agent(pod).build = Some(action.clone());
+            return Ok(());
+        }
         let fails = self.pods[pod].until.failing > self.round && self.dice.one_in(2);
         let failure = || Err(Failure::other("it fails"));
         let result = match action {
-            Action::Start { .. } if fails => failure(),
+            Action::Start { .. } if fails || !self.can_open_data(pod) => failure(),
+            Action::StopForUpgrade { as_primary } => self.stop_for_upgrade(pod, *as_primary)?,
+            Action::AdoptConverted | Action::DropConverted | Action::AllowConversion => {
+                self.change_format(pod, action).map(|()| Ok(Outcome::Done))?
+            }
+            Action::Begin(_) => {
+                self.agent(pod).has_side_task = true;
+                Ok(Outcome::Done)
+            }
             Action::Start { .. } | Action::RestartAsPrimary => {
+                self.volume(pod).is_clean = false;
                 (self.pods[pod].server, self.pods[pod].until.server_frozen) = (Some(Server::default()), 0);
                 Ok(Outcome::Done)
             }
@@ -253,9 +283,9 @@ impl World {
     fn end_action(&mut self, pod: usize, action: &Action, result: Result<Outcome, Failure>) {
         let (id, has_data, has_server) =
             (self.volume(pod).id, self.data(pod).is_some(), self.pods[pod].server.is_some());
-        let (now, agent) = (self.now, self.agent(pod));
+        let (format, now, agent) = (self.volume(pod).format.clone(), self.now, self.agent(pod));
         agent.has_process = has_server;
-        agent.machine.end(action, Ended { result, id, has_data, has_server }, &agent.around(now));
+        agent.machine.end(action, Ended { result, id, format, has_data, has_server }, &agent.around(now));
     }
 
     fn begin_build(&mut self, pod: usize, action: &Action) {
@@ -281,9 +311,19 @@ impl World {
         self.agent(pod).build = Some(action.clone());
     }
 
-    fn finish_build(&mut self, pod: usize, action: &Action) {
+    fn finish_build(&mut self, pod: usize, action: &Action) -> Checked {
         let (now, agent) = (self.now, self.agent(pod));
-        let made = match (agent.machine.reason_to_cancel(action, &agent.around(now)), action) {
+        let cancelled = agent.machine.reason_to_cancel(action, &agent.around(now));
+        agent.build = None;
+        if matches!(action, Action::Convert { .. }) {
+            let result = match cancelled {
+                Some(reason) => Err(Failure::other(reason)),
+                None => self.finish_conversion(pod, action)?,
+            };
+            self.end_action(pod, action, result);
+            return Ok(());
+        }
+        let made = match (cancelled, action) {
             (Some(reason), _) => Err(reason),
             (None, Action::Clone { from } | Action::Rewind { from }) => {
                 self.copy_from(pod, *from).ok_or("it has no source")
@@ -296,13 +336,14 @@ impl World {
                 self.spoil(pod);
             }
             self.set_data(pod, log);
+            self.volume(pod).format.series = Some(self.running_version(pod));
             if let Action::Clone { from } = action {
                 self.pass_on_strays(self.dial(pod, *from).unwrap(), pod);
             }
         }
         let (id, data) = (self.volume(pod).id, self.data(pod));
         note!(self, "pod {pod} ends its build as {id:?}, with {:?}", data.map(|log| self.history.head(log)));
-        self.agent(pod).build = None;
         self.end_action(pod, action, made.map(|_| Outcome::Done).map_err(Failure::other));
+        Ok(())
     }
 }

@@ -28,6 +28,14 @@ pub enum Violation {
     DivergedReplica {
         pod: usize,
     },
+    /// It gave the primary's new catalogs table files that aren't the primary's.
+    LinkedOtherData {
+        pod: usize,
+    },
+    /// It gave up its old data although the record may yet go back to that.
+    ConvertedBeforeItsTime {
+        pod: usize,
+    },
     /// The faults ended, and the Database neither healed nor had a reason to ask for a person.
     Stuck(Option<Box<Decision>>),
     IllegalTransition,
@@ -110,6 +118,7 @@ impl World {
             primary: None,
             previous: record.primary.or(record.previous),
             change: None,
+            upgrade: None,
             ..Record::clone(record)
         };
         let mut cluster = self.operators[0].cluster.clone();
@@ -153,6 +162,8 @@ impl World {
             beat: None,
             gaps: Vec::new(),
             stale: false,
+            data: Default::default(),
+            upgrade: None,
         };
         Member { state: Some(state), ..Member::default() }
     }

@@ -94,8 +94,8 @@ impl Api {
     }
 
     /// Merges `patch` into a child, or into nothing if it is to be `whole`.
-    fn put(&mut self, kind: Kind, name: &str, patch: &Value, is_whole: bool) {
-        assert!(!matches!(kind, Kind::CronJob | Kind::Job), "the Database has no backups");
+    pub fn put(&mut self, kind: Kind, name: &str, patch: &Value, is_whole: bool) {
+        assert_ne!(kind, Kind::CronJob, "the Database has no backups");
         self.children_version += 1;
         write_child(&mut self.children, kind, name, is_whole.then(|| json!({})), patch);
     }
@@ -120,12 +120,24 @@ impl World {
             Step::Route { service, pod, .. } => {
                 self.api.put(Kind::Service, service, &Step::route_patch(None, pod), false)
             }
+            Step::SetImage { pod, image, settings_hash } => {
+                self.api.put(Kind::Pod, pod, &Step::image_patch(image, settings_hash), false);
+                let number = usize::from(names.ordinal_of_pod(pod).unwrap());
+                note!(self, "pod {number} gets the image {image}");
+                let pod = &mut self.pods[number];
+                (pod.image, pod.restarts) = (Some(image.clone()), pod.agent.is_some());
+            }
             Step::Delete { .. } if !is_current => {}
             Step::Delete { kind: Kind::Pod, name, .. } => self.replace_pod(names.ordinal_of_pod(name).unwrap().into()),
             Step::Delete { kind: Kind::PersistentVolumeClaim, name, .. } => {
                 note!(self, "the operator deletes the claim {name}");
                 self.counts.add("claims scaled away", 1);
                 self.delete_claim(names.ordinal_of_claim(name).unwrap().into());
+            }
+            Step::Delete { kind: Kind::Job, name, .. } => {
+                self.api.children.jobs.remove(name);
+                self.api.children.pods.remove(name);
+                self.api.children_version += 1;
             }
             Step::Delete { .. } | Step::Send(_) | Step::SyncAccounts { .. } => unreachable!("{step:?}"),
         }
@@ -165,7 +177,7 @@ impl World {
     pub fn end_container(&mut self, number: usize) {
         self.pods.iter_mut().filter_map(|other| other.agent.as_mut()).for_each(|agent| agent.lose_listener(number));
         let pod = &mut self.pods[number];
-        (pod.agent, pod.server) = (None, None);
+        (pod.agent, pod.server, pod.restarts) = (None, None, false);
         if std::mem::take(&mut pod.told_to_stop) {
             (pod.generation, pod.image, pod.is_ready) = (pod.generation.wrapping_add(1), None, false);
             self.api.children.pods.remove(&self.api.children.names.pod(number as Ordinal));
@@ -178,6 +190,7 @@ impl World {
             Arc::make_mut(set).status = Some(Default::default());
             self.api.children_version += 1;
         }
+        self.run_jobs();
         let size = self.api.set_size();
         for number in 0..PODS {
             let pod = &self.pods[number];

@@ -16,6 +16,7 @@ mod server;
 mod settle;
 mod stories;
 mod strays;
+mod upgrade;
 mod world;
 
 use check::Violation;
@@ -49,6 +50,21 @@ fn keeps_every_acknowledged_commit_and_heals() {
     assert!(counts.get(NEEDED_A_PERSON) <= 3 + seeds / 20, "too many runs are excused from healing by themselves");
     if seeds >= 500 {
         assert_every_way_to_change_the_primary_and_to_rejoin_is_taken(&counts);
+    }
+}
+
+#[test]
+fn an_upgrade_ends_on_one_version_with_every_commit() {
+    let (first, seeds) = (setting("SIM_FIRST_SEED", 0), setting("SIM_SEEDS", 500).div_ceil(4));
+    let counts = search(first..first + seeds, Scenario::upgrading, None, |_| true).unwrap_or_else(|failure| {
+        let seed = failure.seed;
+        panic!("{failure}\nTo run it again: SIM_FIRST_SEED={seed} SIM_SEEDS=1 cargo test --test simulation an_upgrade")
+    });
+    println!("{seeds} seeds: {:#?}", counts.0);
+    for (what, share) in
+        [("faults in the midst of an upgrade", 2), ("upgrades completed", 2), ("upgrades taken back", 5)]
+    {
+        assert!(seeds < 100 || counts.get(what) >= seeds / share, "too few {what}");
     }
 }
 

@@ -110,7 +110,7 @@ impl World {
         let untried = || Link { state: None, is_news: true, connected: false, at: now };
         let mut links = self.operators[number].links.take().unwrap_or_else(|| std::array::from_fn(|_| untried()));
         // What agents said before a hibernation is forgotten, and their silence counts from its end.
-        let is_asleep = self.api.database.spec.hibernate && self.api.children.pods.is_empty();
+        let is_asleep = self.api.database.spec.hibernate && self.api.children.member_pods().next().is_none();
         for (pod, link) in links.iter_mut().enumerate() {
             if self.pods[pod].volume.is_none() || is_asleep {
                 *link = Link { is_news: link.is_news || link.state.is_some(), ..untried() };
@@ -274,6 +274,11 @@ impl World {
             };
             self.counts.add(what, 1);
         }
+        if let Some(ended) =
+            self.api.record().and_then(|last| last.upgrade.as_ref()).filter(|_| record.upgrade.is_none())
+        {
+            self.counts.add(if ended.step.is_past_return() { "upgrades completed" } else { "upgrades taken back" }, 1);
+        }
         // With the record and all data gone, nothing tells this Database from a new one.
         let had_record = self.api.record().is_some_and(|old| old.uid == record.uid);
         if !had_record && record.is_creating() && (0..PODS).all(|pod| self.data(pod).is_none()) {
@@ -287,9 +292,11 @@ impl World {
 pub fn describe(record: &Record) -> String {
     let Record { history, epoch, revision, primary, previous, voters, acks, enforce, size, .. } = record;
     let change = record.change.as_ref().map(|change| format!(": {}", change.cause)).unwrap_or_default();
+    let upgrade =
+        record.upgrade.as_ref().map(|it| format!("; {:?} {:?} {:?}", it.step, it.pods, it.failure)).unwrap_or_default();
     format!(
         "{epoch}.{revision} of {}, primary {primary:?}, previous {previous:?}, voters {voters:?}, acks {acks}, \
-         enforce {} of {:?}, size {size}{change}",
+         enforce {} of {:?}, size {size}{change}{upgrade}",
         history.0, enforce.acks, enforce.members
     )
 }

@@ -3,6 +3,7 @@
 //! No event depends on another, so a scenario stays valid when some are left out.
 
 use database_operator::api::{Durability, Engine};
+use database_operator::protocol::Step;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
@@ -55,6 +56,8 @@ pub struct Scenario {
 pub enum Event {
     /// Time passes, and nearly everybody gets a turn, in an order that the seed decides.
     Round(u64),
+    /// Rounds pass until an upgrade has come to that step, if it soon does.
+    Until(Step, u64),
     /// `rounds` is how long it lasts, if it is of a kind that lasts.
     Fault { fault: Fault, who: Who, rounds: u32 },
 }
@@ -112,6 +115,11 @@ pub enum Fault {
     },
     Hibernate,
     Pause,
+    /// A person asks for the next major version, and perhaps for a hold after the switch.
+    Upgrade {
+        holds: bool,
+    },
+    TakeBackUpgrade,
 }
 
 pub const EVERYBODY: u8 = (1 << (PODS + OPERATORS)) - 1;
@@ -148,6 +156,29 @@ impl Scenario {
             events.extend((0..pause).map(|_| dice.round()));
         }
         Self { setup, starts_healthy: !dice.one_in(10), operator_dies_after_each_write: dice.one_in(6), events }
+    }
+
+    /// The same faults, beginning at some step of a major upgrade.
+    pub fn upgrading(seed: u64) -> Self {
+        let (mut scenario, mut dice) = (Self::new(seed), Dice::new(!seed));
+        let by_person = |fault| Event::Fault { fault, who: Who::Primary, rounds: 0 };
+        // With pods that don't start, an upgrade rightly waits until a person has taken both changes back.
+        scenario.events.retain(|event| !matches!(event, Event::Fault { fault: Fault::Roll { is_bad: true }, .. }));
+        if dice.one_in(3) {
+            let place = dice.pick(&[0, 1, 5, usize::MAX]).min(dice.below(scenario.events.len() + 1));
+            scenario.events.insert(place, by_person(Fault::TakeBackUpgrade));
+        }
+        let step = dice.pick(match scenario.setup.engine {
+            Engine::Postgresql => {
+                &[Step::Preparing, Step::Stopping, Step::Converting, Step::Committed, Step::Starting, Step::Finishing]
+            }
+            Engine::Mysql => &[Step::Preparing, Step::Rolling, Step::Switching, Step::Switched, Step::Finishing],
+        });
+        let holds = scenario.setup.engine == Engine::Mysql && step != Step::Finishing && dice.one_in(2);
+        let mut start = vec![by_person(Fault::Upgrade { holds }), Event::Until(step, dice.0.next_u64())];
+        start.extend((0..dice.pick(&[0, 0, 1, 2, 4, 8])).map(|_| dice.round()));
+        scenario.events.splice(0..0, start);
+        scenario
     }
 }
 

@@ -77,7 +77,7 @@ impl World {
         self.pods[pod].server.as_mut().expect("the server runs")
     }
 
-    fn append(&mut self, pod: usize, marker: Option<Stamp>) -> Log {
+    pub fn append(&mut self, pod: usize, marker: Option<Stamp>) -> Log {
         let log = self.history.append(self.data(pod).expect("a server has data"), marker);
         self.set_data(pod, log);
         log
@@ -116,6 +116,7 @@ impl World {
         let applied = self.backlog_from(pod).or(self.data(pod))?;
         Some(Observation {
             received: 0,
+            index_rebuilds: 0,
             marker: Some(self.history.marker(applied)),
             beat: self.history.beat(applied),
             clock: self.history.clock(),
@@ -130,7 +131,8 @@ impl World {
     /// What a clone or a rewind from `address` would get now.
     pub fn copy_from(&self, pod: usize, address: IpAddr) -> Option<Log> {
         let source = self.dial(pod, address).filter(|source| !self.is_blocked_by(*source, |_| true))?;
-        self.running(source).and(self.data(source))
+        let is_alike = self.pods[source].volume.as_ref()?.format.series == Some(self.running_version(pod));
+        self.running(source).and(self.data(source)).filter(|_| is_alike)
     }
 
     /// Carries out an action on a server that runs.
@@ -197,6 +199,11 @@ impl World {
         let source = self.dial(pod, address).filter(|source| !broken && self.admits(*source, pod, id));
         self.server(pod).streaming = false;
         let Some(source) = source else { return Ok(()) };
+        if self.engine == Engine::Postgresql
+            && self.volume(pod).format.series.clone() != self.volume(source).format.series
+        {
+            return Ok(());
+        }
         let (Some(own), Some(mut sent)) = (self.data(pod), self.data(source)) else { return Ok(()) };
         if !self.history.holds(sent, own) {
             // Both engines turn away a replica that has more of the source's own log than the source.

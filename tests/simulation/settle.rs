@@ -23,6 +23,7 @@ impl World {
         let (mut asking, mut commits) = (0, None);
         for _ in 0..ROUNDS_TO_HEAL {
             self.run_next_round()?;
+            self.attend_to_upgrade();
             if self.is_whole() {
                 // The planner may have one more thing to do once it has heard the latest.
                 self.listen(0);
@@ -65,7 +66,10 @@ impl World {
             let (Some(agent), Some(volume), Some(_)) = (&pod.agent, &pod.volume, &pod.server) else { return false };
             let state = &agent.published;
             let has_all = |log| self.history.holds(primary, log) && self.history.marker(log) == record.stamp();
-            let is_staying = !pod.told_to_stop && !volume.is_deleted && pod.image == database.spec.image;
+            let is_staying = !pod.told_to_stop
+                && !volume.is_deleted
+                && pod.image == database.spec.image
+                && state.version == database.spec.version;
             let works = if state.leads(record) { !state.is_stalled() } else { state.is_streaming() };
             let is_told = state.record.as_ref().is_some_and(|stored| stored.epoch == record.epoch);
             let serves = works && is_told && state.open && !state.primary_silent;
@@ -76,6 +80,7 @@ impl World {
             && status.is(ConditionType::Ready)
             && Some(&record.uid) == database.metadata.uid.as_ref()
             && record.change.is_none()
+            && record.upgrade.is_none()
             && (record.size, record.voters.len()) == (replicas, replicas.into())
             && (record.acks, record.enforce.acks) == (replicas / 2, replicas / 2)
             && (0..PODS).all(is_in_place)

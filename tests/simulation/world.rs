@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
+use database_operator::agent::machine::DataFormat;
 use database_operator::api::names::SWITCHOVER_ANNOTATION;
 use database_operator::api::{DatabaseStatus, Durability, Engine};
 use database_operator::plan::replication::Request;
@@ -18,6 +19,7 @@ use crate::rules::BrokenRule;
 use crate::scenario::{Dice, Event, Fault, OPERATORS, PODS, Setup, Who};
 use crate::server::Server;
 use crate::strays::Strays;
+use crate::upgrade::{NEW, OLD};
 
 /// Adds a line to the trace, if one is kept.
 macro_rules! note {
@@ -41,6 +43,11 @@ pub struct Volume {
     pub strays: Strays,
     /// It was rolled back, so the member of this id is lost although it answers.
     pub is_old_copy: bool,
+    pub format: DataFormat,
+    /// What its log will be if it adopts its conversion.
+    pub converted: Option<Log>,
+    /// Its server was shut down for an upgrade, and hasn't started since.
+    pub is_clean: bool,
 }
 
 #[derive(Clone, Default)]
@@ -51,6 +58,8 @@ pub struct Pod {
     /// Counts the pods of this name, each of which has another address.
     pub generation: u8,
     pub told_to_stop: bool,
+    /// Its container is to start again with another image.
+    pub restarts: bool,
     /// `None` while there is no pod of this name.
     pub image: Option<String>,
     pub is_ready: bool,
@@ -161,6 +170,7 @@ impl World {
     pub fn apply(&mut self, event: Event) -> Checked {
         match event {
             Event::Round(seed) => self.run_round(seed),
+            Event::Until(step, seed) => self.run_until(step, seed),
             Event::Fault { fault, who, rounds } => {
                 self.strike(fault, who, rounds);
                 self.check()
@@ -175,6 +185,9 @@ impl World {
         self.operators.iter_mut().for_each(|operator| (operator.down_until, operator.stale_until) = (0, 0));
         (self.operators[1].leads_until, self.api.refuses_until) = (0, 0);
         self.take_back_requests(u32::MAX);
+        if self.api.database.spec.upgrade.is_some() {
+            self.api.edit().spec.upgrade = None;
+        }
         let is_bad = |image: &Option<String>| image.as_ref().is_some_and(|image| image.starts_with(BAD_IMAGE));
         if is_bad(&self.api.database.spec.image) {
             let stopped = self.pods.iter().filter(|pod| is_bad(&pod.image)).count();
@@ -265,6 +278,9 @@ impl World {
             set_aside: false,
             strays: Strays::default(),
             is_old_copy: false,
+            format: DataFormat::default(),
+            converted: None,
+            is_clean: false,
         });
     }
 
@@ -274,7 +290,7 @@ impl World {
         let id = MemberId(self.last_id);
         let volume = self.volume(pod);
         let former = (std::mem::replace(&mut volume.id, id), volume.data.take());
-        (volume.strays, volume.is_old_copy) = (Strays::default(), false);
+        (volume.strays, volume.is_old_copy, volume.format.series) = (Strays::default(), false, None);
         self.departed.extend(former.1.map(|log| (former.0, log)));
         self.is_unchecked = true;
     }
@@ -385,8 +401,10 @@ impl World {
             Fault::Scale(replicas) => self.api.edit().spec.replicas = replicas.into(),
             Fault::Roll { is_bad } => {
                 let image = format!("{}:{}", if is_bad { BAD_IMAGE } else { "good" }, self.api.version);
-                self.api.edit().spec.image = Some(image);
+                self.set_image(&image);
             }
+            Fault::Upgrade { holds } => self.ask_for_version(NEW, holds),
+            Fault::TakeBackUpgrade => self.ask_for_version(OLD, false),
             Fault::Hibernate => (self.api.hibernate_until, self.api.edit().spec.hibernate) = (Some(until), true),
             Fault::Pause => (self.api.paused_until, self.api.edit().spec.paused) = (Some(until), true),
             Fault::AskForSwitchover => {

@@ -26,6 +26,12 @@ groups:
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.database }} waits for a person, because of {{ $labels.reason }}."
       runbook_url: docs/runbooks.md#databasestalled
+  - alert: DatabaseUpgradeFailed
+    expr: max by (namespace, database, from, to) (database_operator_database_upgrade_step{step="Failed"})
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.database }} stays on {{ $labels.from }}, since its upgrade to {{ $labels.to }} failed."
+      runbook_url: docs/runbooks.md#databaseupgradefailed
   - alert: DatabaseDegraded
     expr: max by (namespace, database) (database_operator_database_condition{type="Degraded", status="True"})
     for: 10m

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use crate::agent::machine::{Action, Ended, Failure, MemberMachine, Outcome, Remembered, Surroundings};
+use crate::agent::machine::{Action, Ended, Failure, MemberMachine, Outcome, Remembered, SideTask, Surroundings};
 use crate::agent::volume::Volume;
 use crate::agent::{Error, Options, Shared};
 use crate::engine::process::{Process, kill_strays};
@@ -25,6 +25,7 @@ pub struct Executor<S> {
     pub shared: Arc<Shared>,
     pub process: Option<Process>,
     pub marking: Option<Task<engine::Result<()>>>,
+    pub side_task: Option<Task<engine::Result<()>>>,
     /// The certificate that the server has loaded.
     pub identity: Identity,
 }
@@ -41,7 +42,7 @@ impl<S: Server> Executor<S> {
     pub fn new(server: S, volume: Volume, options: Options, shared: Arc<Shared>) -> Result<Self, Error> {
         let identity = Identity::read(&options.paths.tls_dir)?;
         identity.write(&options.paths.private_tls())?;
-        Ok(Self { server, volume, options, shared, process: None, marking: None, identity })
+        Ok(Self { server, volume, options, shared, process: None, marking: None, side_task: None, identity })
     }
 
     pub fn tuning(&self, settings: Option<&Settings>) -> Tuning {
@@ -97,11 +98,26 @@ impl<S: Server> Executor<S> {
             }
             Action::Enforce(quorum) => self.server.enforce(quorum).await?,
             Action::Mark(stamp) => self.marking = Some(Task::spawn(self.server.mark(*stamp))),
-            Action::Open { writable } => self.open(*writable, &assignment()?.settings).await?,
+            Action::Open { writable } => return self.open(*writable, &assignment()?.settings).await,
             Action::Close => self.server.close().await?,
             Action::StepDown { gently } => self.step_down(*gently).await,
             Action::Stop => self.stop().await,
             Action::Kill => self.kill().await,
+            Action::Begin(task) => {
+                self.side_task = Some(Task::spawn(match task {
+                    SideTask::Prepare(_) => self.prepare_upgrade(context)?,
+                    SideTask::CheckRebuild => self.server.check_rebuild(self.volume.stored.collator.clone()),
+                    SideTask::RebuildIndexes => self.server.rebuild_indexes(self.volume.stored.collator.clone()),
+                    SideTask::Analyse => self.server.analyse(),
+                }));
+            }
+            Action::StopForUpgrade { as_primary } => return self.stop_for_upgrade(*as_primary).await,
+            Action::Convert { attempt, checkpoint, like } => {
+                self.convert(*attempt, *checkpoint, *like, context).await?
+            }
+            Action::AdoptConverted => self.adopt_converted()?,
+            Action::DropConverted => self.drop_converted()?,
+            Action::AllowConversion => self.allow_conversion()?,
         }
         Ok(Outcome::Done)
     }
@@ -115,7 +131,13 @@ impl<S: Server> Executor<S> {
             result = result.and_then(|outcome| tidied.map(|()| outcome));
         }
         let has_server = self.process.is_some();
-        Ended { result, id: self.volume.stored.id, has_data: self.volume.has_data(), has_server }
+        Ended {
+            result,
+            id: self.volume.stored.id,
+            has_data: self.volume.has_data(),
+            format: self.volume.format(),
+            has_server,
+        }
     }
 
     async fn fence(&mut self, record: &Record) -> Result<Outcome, Error> {
@@ -126,18 +148,19 @@ impl<S: Server> Executor<S> {
     }
 
     /// Under another order of text, an index would hide rows and let duplicates in.
-    async fn open(&mut self, writable: bool, settings: &Settings) -> Result<(), Error> {
+    async fn open(&mut self, writable: bool, settings: &Settings) -> Result<Outcome, Error> {
         if !settings.accepts_collation_change {
             let changes = self.server.changed_collations(self.volume.stored.collator.as_deref()).await?;
             if !changes.is_empty() {
-                return Err(Error::Collation(truncate(&changes.join("; "), 600).into()));
+                return Ok(Outcome::SortsDifferently(truncate(&changes.join("; "), 600).into()));
             }
         }
         let collator = self.server.keep_collations().await?;
         if collator != self.volume.stored.collator {
             self.volume.save(|stored| stored.collator = collator)?;
         }
-        Ok(self.server.open(writable).await?)
+        self.server.open(writable).await?;
+        Ok(Outcome::Done)
     }
 
     pub(super) fn series_of(&self, version: &str) -> String {
@@ -186,7 +209,7 @@ impl<S: Server> Executor<S> {
         Ok(())
     }
 
-    fn refresh_certificate(&mut self) -> Result<(), Error> {
+    pub(super) fn refresh_certificate(&mut self) -> Result<(), Error> {
         self.identity = Identity::read(&self.options.paths.tls_dir)?;
         Ok(self.identity.write(&self.options.paths.private_tls())?)
     }
@@ -224,7 +247,7 @@ impl<S: Server> Executor<S> {
     }
 
     pub fn server_gone(&mut self) {
-        (self.process, self.marking) = (None, None);
+        (self.process, self.marking, self.side_task) = (None, None, None);
         kill_strays(&self.options.paths.data());
     }
 }

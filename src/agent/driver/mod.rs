@@ -7,5 +7,6 @@ mod executor;
 mod maintenance;
 mod reporter;
 mod run;
+mod upgrade;
 
 pub use run::Driver;

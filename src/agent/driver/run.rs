@@ -80,6 +80,9 @@ impl<S: Server> Driver<S> {
         if let Some(ended) = self.executor.marking.as_mut().and_then(|task| task.outcome().now_or_never()) {
             self.mark_ended(ended);
         }
+        if let Some(ended) = self.executor.side_task.as_mut().and_then(|task| task.outcome().now_or_never()) {
+            self.side_task_ended(ended);
+        }
         if self.executor.process.as_ref().is_some_and(Process::take_broken) {
             self.machine.complained(now);
         }
@@ -133,6 +136,14 @@ impl<S: Server> Driver<S> {
         self.machine.mark_ended(result, self.shared.now());
     }
 
+    fn side_task_ended(&mut self, result: Result<(), String>) {
+        self.executor.side_task = None;
+        if let Err(error) = &result {
+            tracing::warn!("the work on the server failed: {error}");
+        }
+        self.machine.side_task_ended(result, self.shared.now());
+    }
+
     /// No assignment is stored meanwhile, so an action begins and ends under one record.
     async fn act(&mut self, action: Action) {
         if !matches!(action, Action::Mark(_) | Action::Fence) {
@@ -143,6 +154,9 @@ impl<S: Server> Driver<S> {
         machine.begin(&action, shared.now());
         if matches!(action, Action::StepDown { .. }) {
             maintenance.stop_archiving();
+        }
+        if action == (Action::StopForUpgrade { as_primary: true }) {
+            maintenance.archive_the_rest(&mut executor.server).await;
         }
         if action.replaces_data() {
             reporter.publish(machine, maintenance);
@@ -179,11 +193,12 @@ impl<S: Server> Driver<S> {
     /// Waits for news, and then looks at the server.
     async fn rest(&mut self) {
         let tick = self.tick();
-        let Executor { process, marking, .. } = &mut self.executor;
+        let Executor { process, marking, side_task, .. } = &mut self.executor;
         tokio::select! {
             () = self.shared.wake.notified() => return,
             Some(()) = OptionFuture::from(process.as_mut().map(Process::exit)) => return,
             Some(ended) = OptionFuture::from(marking.as_mut().map(Task::outcome)) => return self.mark_ended(ended),
+            Some(ended) = OptionFuture::from(side_task.as_mut().map(Task::outcome)) => return self.side_task_ended(ended),
             () = sleep(tick) => {}
         }
         if self.executor.process.is_some() {
@@ -208,7 +223,9 @@ impl<S: Server> Driver<S> {
     }
 
     async fn look_at_server(&mut self) {
-        let seen = timeout(OBSERVE_TIMEOUT, self.executor.server.observe()).await.ok().and_then(Result::ok);
+        let seen = timeout(OBSERVE_TIMEOUT, self.executor.server.observe()).await.ok();
+        let seen =
+            seen.and_then(|seen| seen.inspect_err(|error| tracing::debug!("the server doesn't answer: {error}")).ok());
         let (answers, around) = (seen.is_some(), self.shared.surroundings(&self.machine));
         self.machine.observed(seen, around.now);
         if !answers {

@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::{DataFormat, SideTask};
 use crate::engine::{Fence, Observation};
-use crate::protocol::{Epoch, MemberId, Quorum, Stamp};
+use crate::protocol::{Attempt, Epoch, MemberId, Position, Quorum, Stamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -45,6 +46,22 @@ pub enum Action {
     /// Stops a server that is no primary.
     Stop,
     Kill,
+    /// Its result comes later. It is given up when the server stops.
+    Begin(SideTask),
+    /// Shuts the server down cleanly, and says where its log ends. A primary first archives the rest of that.
+    StopForUpgrade {
+        as_primary: bool,
+    },
+    /// Builds the new version's data beside the old: on the primary by itself, and elsewhere `like` the primary's.
+    Convert {
+        attempt: Attempt,
+        checkpoint: Position,
+        like: Option<IpAddr>,
+    },
+    AdoptConverted,
+    DropConverted,
+    /// Lets the image's server convert the data at its next start.
+    AllowConversion,
 }
 
 impl Action {
@@ -58,7 +75,9 @@ impl Action {
         match self {
             Self::Initialise | Self::Restore => "initialise the database",
             Self::Clone { .. } | Self::Rewind { .. } => "copy the primary",
-            Self::Discard | Self::Disown => "write to the volume",
+            Self::Discard | Self::Disown | Self::AdoptConverted | Self::DropConverted | Self::AllowConversion => {
+                "write to the volume"
+            }
             Self::Start { .. } => "start the server",
             Self::Fence => "stop receiving",
             Self::Follow { .. } => "follow the primary",
@@ -67,7 +86,9 @@ impl Action {
             Self::Mark(_) => "commit the marker",
             Self::Open { .. } => "admit clients",
             Self::Close => "end the clients' sessions",
-            Self::StepDown { .. } | Self::Stop | Self::Kill => "stop the server",
+            Self::StepDown { .. } | Self::Stop | Self::Kill | Self::StopForUpgrade { .. } => "stop the server",
+            Self::Begin(_) => "begin to work on the server",
+            Self::Convert { .. } => "convert the data",
         }
     }
 }
@@ -78,6 +99,7 @@ pub struct Ended {
     pub result: Result<Outcome, Failure>,
     pub id: MemberId,
     pub has_data: bool,
+    pub format: DataFormat,
     pub has_server: bool,
 }
 
@@ -95,6 +117,9 @@ pub enum Outcome {
     HeldBack,
     /// No clone was begun, since it wouldn't fit beside the old data.
     NoRoom,
+    /// No client was admitted, since the image sorts these collations differently than their indexes are sorted.
+    SortsDifferently(String),
+    StoppedAt(Position),
 }
 
 #[derive(Debug)]

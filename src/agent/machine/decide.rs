@@ -1,13 +1,14 @@
 //! The machine's choices. None of them changes it.
 
 use std::net::IpAddr;
+use std::ops::ControlFlow::Break;
 use std::time::Duration;
 
 use super::member::{FollowUp, MARK_EVERY, Stage};
-use super::{Action, MemberMachine, Surroundings};
+use super::{Action, MemberMachine, SideTask, Surroundings};
 use crate::protocol::{
     Assignment, Capability, Epoch, Head, MemberId, MemberState, Ordinal, Origin, Quorum, Record, Role, ServerState,
-    Settings,
+    Settings, Step,
 };
 
 /// A server that has answered nothing for this long is restarted.
@@ -39,6 +40,10 @@ impl MemberMachine {
     }
 
     pub fn next(&self, around: &Surroundings) -> Option<Action> {
+        self.choose(around).filter(|action| !(action.replaces_data() && self.awaits_image_to_copy(around)))
+    }
+
+    fn choose(&self, around: &Surroundings) -> Option<Action> {
         match self.follow_up {
             Some(FollowUp::Disown) => return Some(Action::Disown),
             Some(FollowUp::Kill) => return Some(Action::Kill),
@@ -51,6 +56,9 @@ impl MemberMachine {
         let source = self.trusted_source(around).map(|(address, _)| address);
         let clone = source.map(|from| Action::Clone { from });
 
+        if let Break(action) = self.settle_conversion(record) {
+            return action;
+        }
         if !self.volume.has_data {
             return match record.origin {
                 _ if !(leads && record.is_creating()) => clone,
@@ -63,19 +71,49 @@ impl MemberMachine {
         {
             return Some(Action::StepDown { gently: record.handing_over() && epoch == record.epoch });
         }
+        if let Break(action) = self.take_part_in_upgrade(record, around) {
+            return action;
+        }
         match (self.follow_up, source) {
             (Some(FollowUp::Discard), Some(_)) => return Some(Action::Discard),
             (Some(FollowUp::Restart), _) if !self.may_be_writable() => return Some(Action::Stop),
             // What a rolled-back primary wrote since can't be told from the history by its position, so it isn't rewound.
-            (_, Some(_)) if self.replica.broken || self.is_rolled_back() => return clone,
+            (_, Some(_)) if self.cannot_go_on(record) => return clone,
             _ => {}
         }
         match self.server {
             ServerState::Stopped => Some(Action::Start { as_primary: leads }),
             ServerState::Starting | ServerState::Building => None,
             ServerState::Unresponsive => self.is_hung(assignment, around.now).then_some(Action::Kill),
-            ServerState::Running => self.take_up_role(assignment, leads, around),
+            ServerState::Running => {
+                self.take_up_role(assignment, leads, around).or_else(|| self.begin_side_task(record))
+            }
         }
+    }
+
+    /// Whether only a copy of the primary lets it serve again, whatever its head is.
+    pub(super) fn cannot_go_on(&self, record: &Record) -> bool {
+        self.replica.broken || self.is_rolled_back() || self.is_leftover(record)
+    }
+
+    fn begin_side_task(&self, record: &Record) -> Option<Action> {
+        let for_collations = match self.stage {
+            _ if self.changed_collations.is_none() => None,
+            Stage::Leading { .. } => self.primary.marked.map(|_| SideTask::RebuildIndexes),
+            Stage::Following { .. } if !self.could_rebuild => Some(SideTask::CheckRebuild),
+            _ => None,
+        };
+        let task = for_collations.or_else(|| self.task_for_upgrade(record));
+        task.filter(|_| self.side_task.is_none()).map(Action::Begin)
+    }
+
+    /// Whether a replica's indexes may be in another order than when it last tried to open, or are about to be.
+    fn may_sort_anew(&self, around: &Surroundings) -> bool {
+        self.seen.index_rebuilds != self.rebuilds_at_opening || self.primary_rebuilds_indexes(around)
+    }
+
+    fn primary_rebuilds_indexes(&self, around: &Surroundings) -> bool {
+        self.source(around).is_some_and(|(_, primary)| primary.data.changed_collations.is_some())
     }
 
     fn is_hung(&self, Assignment { record, settings }: &Assignment, now: Duration) -> bool {
@@ -85,7 +123,8 @@ impl MemberMachine {
 
     fn take_up_role(&self, assignment: &Assignment, leads: bool, around: &Surroundings) -> Option<Action> {
         let is_too_old = self.replica.freshness.age(around.now) > assignment.settings.max_lag();
-        let serves_old_rows = !leads && is_too_old && (self.open || self.open_in_doubt);
+        let serves_wrong_rows =
+            !leads && (is_too_old || self.may_sort_anew(around)) && (self.open || self.open_in_doubt);
         match &self.stage {
             // Until the gap is noted, nobody could tell whether this volume is an older copy of itself.
             Stage::Leading { .. } if !self.has_noted_gap => None,
@@ -93,7 +132,7 @@ impl MemberMachine {
             // It is still closed, so this only makes the promotion longer. A later restart would be a second outage.
             Stage::Promoting(_) if self.follow_up == Some(FollowUp::RestartAsPrimary) => Some(Action::RestartAsPrimary),
             Stage::Promoting(_) | Stage::Fenced(_) if leads => Some(Action::Promote(assignment.record.epoch)),
-            Stage::Unsettled | Stage::Fenced(_) | Stage::Following { .. } if serves_old_rows => Some(Action::Close),
+            Stage::Unsettled | Stage::Fenced(_) | Stage::Following { .. } if serves_wrong_rows => Some(Action::Close),
             Stage::Unsettled | Stage::Promoting(_) => Some(Action::Fence),
             Stage::Fenced(head) => self.rejoin(&assignment.record, *head, around),
             Stage::Following { epoch, address } => self.follow(assignment, *epoch, *address, around),
@@ -126,7 +165,8 @@ impl MemberMachine {
         let has_rejoined = self.seen.streaming && self.seen.marker.is_some_and(|marker| marker.epoch == record.epoch);
         // It opens at half the lag at which it closes, so that it doesn't flap.
         let is_fresh = self.replica.freshness.age(around.now) <= settings.max_lag() / 2;
-        (has_rejoined && is_fresh && !self.open).then_some(Action::Open { writable: false })
+        let sorts_alike = self.changed_collations.is_none() && !self.primary_rebuilds_indexes(around);
+        (has_rejoined && is_fresh && sorts_alike && !self.open).then_some(Action::Open { writable: false })
     }
 
     /// How long a replica goes on dialling a silent primary. A fence that may be slow begins early, so that the election
@@ -147,7 +187,11 @@ impl MemberMachine {
         let is_isolated =
             !around.hears_operator && around.listeners < acks && quiet >= settings.failover_timeout() + MARK_EVERY;
         // Recovery shows commits that no replica has, so clients wait until a marker after them is acknowledged.
-        let may_open = primary.marked.is_some() && !record.is_creating() && !is_isolated && !settings.hibernating;
+        let may_open = primary.marked.is_some()
+            && !record.is_creating()
+            && !is_isolated
+            && !settings.hibernating
+            && self.changed_collations.is_none();
         if self.open != may_open || self.open_in_doubt {
             return Some(if may_open { Action::Open { writable: true } } else { Action::Close });
         }
@@ -167,7 +211,7 @@ impl MemberMachine {
 
     /// The primary, if this member's data may be followed on from, or given up, for the primary's. If our server never
     /// showed what it holds, the primary must have had a commit acknowledged since its agent started.
-    fn trusted_source<'a>(&self, around: &'a Surroundings) -> Option<(IpAddr, &'a MemberState)> {
+    pub(super) fn trusted_source<'a>(&self, around: &'a Surroundings) -> Option<(IpAddr, &'a MemberState)> {
         let is_known = !self.volume.has_data || self.last_mark.is_some() || self.is_rolled_back();
         self.source(around).filter(|(_, primary)| {
             self.lost_by_primary(around).is_none()
@@ -184,9 +228,16 @@ impl MemberMachine {
     /// what they leave half done is thrown away.
     pub fn reason_to_cancel(&self, action: &Action, around: &Surroundings) -> Option<&'static str> {
         let offered_epoch = around.offered.as_ref().map(|offered| offered.record.epoch);
+        let offered_step =
+            around.offered.as_ref().map(|offered| offered.record.upgrade.as_ref().map(|upgrade| upgrade.step));
         match (action, self.source(around)) {
-            _ if !action.replaces_data() => None,
+            _ if !action.replaces_data() && !matches!(action, Action::Convert { .. }) => None,
             _ if around.told_to_stop => Some("the pod was told to stop"),
+            (Action::Convert { .. }, _)
+                if offered_step.is_some_and(|step| matches!(step, None | Some(Step::Reverting))) =>
+            {
+                Some("the upgrade was given up")
+            }
             _ if offered_epoch > self.record().map(|record| record.epoch) => Some("the primary changed"),
             (Action::Clone { from } | Action::Rewind { from }, Some((now_at, _))) if now_at != *from => {
                 Some("the primary moved")
@@ -204,7 +255,9 @@ impl MemberMachine {
         let (Some(since), id) = (self.leaving, Some(self.volume.id)) else { return false };
         let is_needed = self.record().is_some_and(|record| {
             let hands_over = record.primary == id && (around.listeners > 0 || record.handing_over());
-            hands_over || record.previous == id
+            // It is stopped for another image, on which it goes on as the primary.
+            let awaits_image = record.upgrade.is_some() && self.server == ServerState::Stopped;
+            (hands_over || record.previous == id) && !awaits_image
         });
         !is_needed
             || self.is_hibernating()

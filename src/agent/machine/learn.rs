@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::freshness::Freshness;
 use super::member::{FollowUp, MARK_EVERY, Stage};
-use super::{Action, Ended, Failure, FailureKind, MemberMachine, Outcome, Surroundings};
+use super::{Action, Ended, Failure, FailureKind, MemberMachine, Outcome, SideTask, Surroundings};
 use crate::engine::{Delay, Observation};
-use crate::protocol::{Assignment, Disk, Gap, Head, Quorum, Record, ServerState, Settings};
+use crate::protocol::{Assignment, Disk, Gap, Head, Quorum, Record, ServerState, Settings, UpgradeProgress};
 use crate::util::backoff;
 
 /// After a crash or during a handover, a successor is probably being promoted, and needs the processor more.
@@ -68,6 +68,10 @@ impl MemberMachine {
         }
         // Under another record the data may be wanted after all.
         self.follow_up.take_if(|follow_up| *follow_up == FollowUp::Discard);
+        if let Some(upgrade) = assignment.record.upgrade.as_ref().filter(|new| new.attempt != self.upgrade.attempt) {
+            self.upgrade = UpgradeProgress { attempt: upgrade.attempt, ..UpgradeProgress::default() };
+        }
+        self.changed_collations.take_if(|_| assignment.settings.accepts_collation_change);
         self.volume.assignment = Some(assignment);
     }
 
@@ -107,7 +111,10 @@ impl MemberMachine {
             Action::Promote(epoch) => (self.stage, self.open) = (Stage::Promoting(*epoch), false),
             Action::Enforce(_) => self.set_quorum(None),
             Action::Mark(stamp) => self.primary.marking = Some(*stamp),
-            Action::Open { .. } => (self.open, self.open_in_doubt) = (false, true),
+            Action::Open { .. } => {
+                (self.open, self.open_in_doubt, self.rebuilds_at_opening) = (false, true, self.seen.index_rebuilds);
+            }
+            Action::RestartAsPrimary => self.side_task = None,
             Action::Close => self.open_in_doubt = true,
             _ => {}
         }
@@ -122,6 +129,7 @@ impl MemberMachine {
         if action.replaces_data() || *action == Action::Disown {
             (self.volume.id, self.volume.has_data) = (ended.id, ended.has_data);
         }
+        self.volume.format = ended.format;
         match ended.result {
             Ok(Outcome::Done) => self.succeeded(action, now),
             Ok(Outcome::Fenced { fence, seen }) => {
@@ -133,6 +141,10 @@ impl MemberMachine {
             Ok(Outcome::StillApplying) => self.retries.pause_until = now + FENCE_RETRY,
             Ok(Outcome::HeldBack) => self.follow_up = Some(FollowUp::RestartAsPrimary),
             Ok(Outcome::NoRoom) => self.follow_up = Some(FollowUp::Discard),
+            Ok(Outcome::SortsDifferently(changes)) => {
+                (self.changed_collations, self.open_in_doubt) = (Some(changes), false)
+            }
+            Ok(Outcome::StoppedAt(position)) => self.upgrade.checkpoint = Some(position),
             Err(failure) => self.action_failed(action, &failure, around),
         }
         if ended.has_server {
@@ -177,7 +189,13 @@ impl MemberMachine {
             Action::Open { .. } => (self.open, self.open_in_doubt) = (true, false),
             Action::Close => self.open_in_doubt = false,
             Action::StepDown { .. } => (self.stage, self.open, self.primary.marking) = (Stage::Unsettled, false, None),
-            Action::Discard
+            Action::Begin(task) => self.side_task = Some(*task),
+            Action::StopForUpgrade { .. }
+            | Action::Convert { .. }
+            | Action::AdoptConverted
+            | Action::DropConverted
+            | Action::AllowConversion
+            | Action::Discard
             | Action::Disown
             | Action::RestartAsPrimary
             | Action::Fence
@@ -191,6 +209,10 @@ impl MemberMachine {
         match failure.kind {
             // The data is gone, so a clone is next, and needn't wait.
             _ if matches!(action, Action::Rewind { .. }) && !self.volume.has_data => return,
+            // All members are stopped, so the operator takes the upgrade back rather than wait for another try.
+            _ if matches!(action, Action::StopForUpgrade { .. } | Action::Convert { .. }) => {
+                return self.upgrade.failure = Some(failure.message.clone());
+            }
             FailureKind::Stuck if self.server != ServerState::Building => self.follow_up = Some(FollowUp::Kill),
             // An upgrade was reverted. A replica copies the primary, if the upgrade hadn't reached that yet.
             FailureKind::Downgrade => {
@@ -229,6 +251,23 @@ impl MemberMachine {
         }
     }
 
+    pub fn side_task_ended(&mut self, result: Result<(), String>, now: Duration) {
+        match (self.side_task.take(), result) {
+            (Some(SideTask::Prepare(attempt)), result) if attempt == self.upgrade.attempt => {
+                (self.upgrade.is_prepared, self.upgrade.failure) = (result.is_ok(), result.err());
+            }
+            (Some(SideTask::CheckRebuild), Ok(())) => (self.could_rebuild, self.retries.failures) = (true, 0),
+            (Some(SideTask::CheckRebuild), Err(error)) => self.failed(error, now),
+            (Some(SideTask::RebuildIndexes), Ok(())) => self.changed_collations = None,
+            (Some(SideTask::RebuildIndexes), Err(error)) => {
+                self.failed(format!("can't rebuild the indexes: {error}"), now)
+            }
+            (Some(SideTask::Analyse), Ok(())) => self.upgrade.is_analysed = true,
+            (Some(SideTask::Analyse), Err(error)) => self.failed(format!("can't gather statistics: {error}"), now),
+            (Some(SideTask::Prepare(_)) | None, _) => {}
+        }
+    }
+
     /// The server has said why its marker is late.
     pub fn delayed(&mut self, delay: Delay, now: Duration) {
         self.primary.keeps_replicas_out = delay.keeps_replicas_out;
@@ -260,6 +299,9 @@ impl MemberMachine {
         }
         self.last_mark = seen.marker.map(|marker| (marker.epoch, seen.beat));
         self.note_gap(&seen);
+        if seen.index_rebuilds != self.rebuilds_at_opening && !self.may_be_writable() {
+            self.changed_collations = None;
+        }
         if self.server == ServerState::Starting {
             self.running_since = now;
         }
@@ -308,6 +350,7 @@ impl MemberMachine {
         (self.server, self.stage, self.open, self.seen) =
             (ServerState::Stopped, Stage::Unsettled, false, Observation::default());
         (self.primary.marking, self.primary.marked, self.primary.keeps_replicas_out) = (None, None, false);
+        (self.side_task, self.changed_collations) = (None, None);
         self.follow_up
             .take_if(|follow_up| matches!(follow_up, FollowUp::Kill | FollowUp::Restart | FollowUp::RestartAsPrimary));
     }

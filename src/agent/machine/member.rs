@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Surroundings;
 use super::freshness::Freshness;
 use crate::api::Engine;
 use crate::engine::Observation;
 use crate::protocol::{
-    Assignment, Beat, Disk, Epoch, Gap, GtidSet, Head, MemberId, MemberState, Quorum, Record, ServerState, Settings,
-    Stamp, lost_by,
+    Assignment, Attempt, Beat, Disk, Epoch, Gap, GtidSet, Head, MemberId, MemberState, Ordinal, Quorum, Record,
+    ServerState, Settings, Stamp, UpgradeProgress, lost_by,
 };
 
 /// How often a primary commits its marker.
@@ -19,12 +21,39 @@ pub(super) const MARK_EVERY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Remembered {
     pub id: MemberId,
+    pub ordinal: Ordinal,
     pub has_data: bool,
+    pub format: DataFormat,
     /// Set only once it is on the volume, so that no restart takes back what the member has promised.
     pub assignment: Option<Assignment>,
     pub gaps: Vec<Gap>,
     /// Its data and the primary's each hold commits that the other lacks. It takes no part until a person decides.
     pub set_aside: bool,
+}
+
+/// Which major version can open the data.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DataFormat {
+    /// Such as `17` or `8.4`.
+    pub series: Option<String>,
+    pub conversion: Option<Conversion>,
+}
+
+/// The data in a later version's format, beside the old.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conversion {
+    pub attempt: Attempt,
+    pub is_whole: bool,
+}
+
+/// Work on a running server that may take long, during which a primary must go on committing its marker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SideTask {
+    Prepare(Attempt),
+    CheckRebuild,
+    RebuildIndexes,
+    Analyse,
 }
 
 /// How far the running server has been taken towards a role.
@@ -121,10 +150,19 @@ pub struct MemberMachine {
     pub(super) replica: AsReplica,
     pub(super) primary: AsPrimary,
     pub(super) retries: Retries,
+    pub(super) side_task: Option<SideTask>,
+    /// What kept it from opening, and `Observation::index_rebuilds` when it last tried.
+    pub(super) changed_collations: Option<String>,
+    pub(super) rebuilds_at_opening: u32,
+    pub(super) could_rebuild: bool,
+    /// Of the record's upgrade. A restart forgets it.
+    pub(super) upgrade: UpgradeProgress,
 }
 
 impl MemberMachine {
     pub fn new(engine: Engine, version: String, volume: Remembered) -> Self {
+        let upgrade = volume.assignment.as_ref().and_then(|assignment| assignment.record.upgrade.as_ref());
+        let attempt = upgrade.map(|upgrade| upgrade.attempt).unwrap_or_default();
         Self {
             volume,
             engine,
@@ -146,6 +184,11 @@ impl MemberMachine {
             replica: AsReplica::default(),
             primary: AsPrimary::default(),
             retries: Retries::default(),
+            side_task: None,
+            changed_collations: None,
+            rebuilds_at_opening: 0,
+            could_rebuild: false,
+            upgrade: UpgradeProgress { attempt, ..UpgradeProgress::default() },
         }
     }
 

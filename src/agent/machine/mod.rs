@@ -10,7 +10,8 @@ mod inbox;
 mod learn;
 mod member;
 mod report;
+mod upgrade;
 
 pub use action::{Action, Ended, Failure, FailureKind, Outcome};
 pub use inbox::{Inbox, Surroundings};
-pub use member::{MemberMachine, Remembered};
+pub use member::{Conversion, DataFormat, MemberMachine, Remembered, SideTask};

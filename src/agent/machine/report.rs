@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::member::Stage;
 use super::{MemberMachine, Surroundings};
-use crate::protocol::{Capability, GtidSet, MemberState, Role, ServerState};
+use crate::protocol::{Capability, DataState, GtidSet, MemberState, Role, ServerState};
 
 /// One failure may be chance. This many in a row are reported.
 const FAILURES_REPORTED: u32 = 3;
@@ -39,7 +39,20 @@ impl MemberMachine {
             beat: self.last_mark.map(|(_, beat)| beat).filter(|_| is_fenced || self.may_be_writable()),
             gaps: volume.gaps.clone(),
             stale: has_other_primary && !self.open && self.has_old_rows(around.now),
+            data: DataState {
+                series: volume.format.series.clone(),
+                needs_copy: self.needs_copy(),
+                changed_collations: self.changed_collations.clone(),
+                could_rebuild: self.could_rebuild && self.changed_collations.is_some(),
+            },
+            upgrade: self.upgrade_progress(),
         }
+    }
+
+    fn needs_copy(&self) -> bool {
+        let Some(record) = self.record().filter(|_| self.primary_to_watch().is_some()) else { return false };
+        let has_diverged = matches!(self.stage, Stage::Fenced(head) if !record.continues(head));
+        !self.volume.has_data || has_diverged || self.cannot_go_on(record)
     }
 
     fn role(&self, now: Duration) -> Role {

@@ -11,6 +11,7 @@ use super::logs::BinlogReader;
 use super::server::gtids;
 use super::supervise::meaning;
 use super::{MySql, config, strays};
+use crate::api::Engine;
 use crate::engine::process::Process;
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result, resolve};
@@ -32,7 +33,8 @@ impl Recoverable for MySql {
             (member.executed, member.strays) = (member.executed.shared_with(&primary.executed), primary.strays);
         }
         let applied = strays::position(&member.executed, &member.strays);
-        Ok(Probe { is_primary: member.is_primary, epoch: member.epoch, applied, received: applied })
+        let is_of_our_series = Engine::Mysql.series(&member.version) == Engine::Mysql.series(&self.version);
+        Ok(Probe { is_of_our_series, is_primary: member.is_primary, epoch: member.epoch, applied, received: applied })
     }
 
     async fn write_backup<W: Write + Send + 'static>(&self, host: &str, sink: W) -> Result<W> {
@@ -69,7 +71,7 @@ impl Recoverable for MySql {
     }
 
     async fn restore(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<()> {
-        let mut server = self.recover(data, parameters).await?;
+        let server = self.recover(data, parameters).await?;
         // A replica's backup knows its source.
         self.execute("RESET REPLICA ALL").await?;
         let replayed = match replay {
@@ -78,11 +80,7 @@ impl Recoverable for MySql {
         };
         self.restore_events(async || Ok(replayed)).await?;
         self.execute("UPDATE database_operator.marker SET epoch = 0, revision = 0").await?;
-        if let Some(connection) = self.connection.take() {
-            connection.disconnect().await?;
-        }
-        server.signal(Signal::SIGTERM);
-        server.finish().await
+        self.shut_down(server).await
     }
 
     fn into_log_reader(self) -> impl LogReader {
@@ -91,6 +89,7 @@ impl Recoverable for MySql {
 }
 
 struct Holdings {
+    version: String,
     is_primary: bool,
     epoch: Epoch,
     executed: GtidSet,
@@ -101,15 +100,25 @@ impl MySql {
     async fn holdings(&self, host: &str) -> Result<Holdings> {
         let identity = Identity::read(&self.paths.private_tls())?;
         let mut connection = client::remote(resolve(host).await?, BACKUP_USER, &identity).await?;
-        let sql = "SELECT @@global.super_read_only, epoch, @@global.gtid_executed FROM database_operator.marker";
-        let (is_replica, epoch, executed): (bool, u32, String) = client::one(&mut connection, sql).await?;
+        let sql =
+            "SELECT version(), @@global.super_read_only, epoch, @@global.gtid_executed FROM database_operator.marker";
+        let (version, is_replica, epoch, executed): (String, bool, u32, String) =
+            client::one(&mut connection, sql).await?;
         let strays = strays::published(&mut connection).await?;
         connection.disconnect().await?;
-        Ok(Holdings { is_primary: !is_replica, epoch: Epoch(epoch), executed: gtids(&executed)?, strays })
+        Ok(Holdings { version, is_primary: !is_replica, epoch: Epoch(epoch), executed: gtids(&executed)?, strays })
+    }
+
+    pub(super) async fn shut_down(&mut self, mut server: Process) -> Result<()> {
+        if let Some(connection) = self.connection.take() {
+            connection.disconnect().await?;
+        }
+        server.signal(Signal::SIGTERM);
+        server.finish().await
     }
 
     /// Gives a server that only we can reach.
-    async fn recover(&mut self, data: &Path, parameters: &Parameters) -> Result<Process> {
+    pub(super) async fn recover(&mut self, data: &Path, parameters: &Parameters) -> Result<Process> {
         remove_path(&self.socket().with_added_extension("lock"))?;
         let options = config::recovery(&self.paths, data, &self.socket(), parameters);
         let mut server = Process::spawn(&mut self.mysqld("recovery.cnf", &options)?, meaning)?;

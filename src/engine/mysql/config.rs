@@ -1,7 +1,7 @@
 //! Gives mysqld's option files. They live outside the data directory.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::api::LOWER_CASE_NAMES;
 use crate::engine::{Paths, Tuning};
@@ -75,8 +75,12 @@ fn options(parameters: &Parameters) -> String {
     parameters.iter().map(|(name, value)| option(name, value)).collect()
 }
 
+pub fn pid_file(paths: &Paths) -> PathBuf {
+    paths.run_dir.join("mysqld.pid")
+}
+
 fn common(paths: &Paths, data: &Path, socket: &Path) -> String {
-    let files = [path("datadir", data), path("socket", socket), path("pid_file", &paths.run_dir.join("mysqld.pid"))];
+    let files = [path("datadir", data), path("socket", socket), path("pid_file", &pid_file(paths))];
     // Builds of the server differ in their default character set.
     format!("[mysqld]\n{}character_set_server = utf8mb4\nsecure_file_priv = NULL\n", files.concat())
 }

@@ -27,6 +27,7 @@ pub(super) mod statistics;
 mod strays;
 mod supervise;
 mod time_zones;
+mod upgrade;
 mod workers;
 
 pub use server::MySql;

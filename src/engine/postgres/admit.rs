@@ -1,12 +1,25 @@
 //! Lets clients into a PostgreSQL server, and keeps them out.
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
 use super::{Postgres, accounts};
 use crate::engine::accounts::{LOCKED, USER};
 use crate::engine::{Admit, Result};
 
 impl Admit for Postgres {
     async fn changed_collations(&mut self, collator: Option<&str>) -> Result<Vec<String>> {
-        self.compare_sorting(collator).await
+        Ok(self.compare_sorting(collator).await?.into_iter().map(|change| change.text).collect())
+    }
+
+    fn check_rebuild(&self, collator: Option<String>) -> BoxFuture<'static, Result<()>> {
+        let mut server = self.another_connection();
+        async move { server.check_partitions(collator.as_deref()).await }.boxed()
+    }
+
+    fn rebuild_indexes(&self, collator: Option<String>) -> BoxFuture<'static, Result<()>> {
+        let mut server = self.another_connection();
+        async move { server.rebuild_changed_indexes(collator.as_deref()).await }.boxed()
     }
 
     async fn keep_collations(&mut self) -> Result<Option<String>> {

@@ -20,6 +20,7 @@ use super::client::{self, BACKUP_USER};
 use super::log_lines::meaning;
 use super::logs::{Segment, WalReader};
 use super::{Postgres, config, overrides, timelines};
+use crate::api::Engine;
 use crate::engine::process::{self, Meaning, Process};
 use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recovery, check_reached};
 use crate::engine::{Error, Result};
@@ -39,18 +40,23 @@ const FOR_RECOVERY: [&str; 5] = [
     "max_active_replication_origins",
 ];
 
+pub(super) fn is_for_recovery(parameter: &str) -> bool {
+    parameter.contains('.') || FOR_RECOVERY.contains(&parameter)
+}
+
 impl Recoverable for Postgres {
     async fn probe(&self, host: &str, _: Option<&str>) -> Result<Probe> {
-        let sql = "SELECT NOT pg_is_in_recovery(), epoch, pg_last_wal_receive_lsn(), \
+        let sql = "SELECT current_setting('server_version_num')::int / 10000, NOT pg_is_in_recovery(), epoch, pg_last_wal_receive_lsn(), \
                    CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END \
                    FROM database_operator.marker";
         let answer = self.ask_as_backup(host, sql).await?;
         let position = |text: &str| text.parse::<PgLsn>().ok().map(|lsn| Position(lsn.into()));
         let read = || {
-            let [is_primary, epoch, received, applied] = answer.columns.as_slice() else { return None };
+            let [series, is_primary, epoch, received, applied] = answer.columns.as_slice() else { return None };
             let (epoch, applied) = (Epoch(epoch.parse().ok()?), position(applied)?);
             let received = applied.max(position(received).unwrap_or_default());
-            Some(Probe { is_primary: is_primary == "t", epoch, applied, received })
+            let is_of_our_series = *series == Engine::Postgresql.series(&self.version);
+            Some(Probe { is_of_our_series, is_primary: is_primary == "t", epoch, applied, received })
         };
         read().ok_or_else(|| Error::Unexpected("the server gave a row of another shape".into()))
     }
@@ -127,14 +133,19 @@ impl Postgres {
         Ok(Position(self.row("SELECT pg_current_wal_lsn()").await?.try_get::<_, PgLsn>(0)?.into()))
     }
 
-    async fn shut_down(&mut self, mut server: Process) -> Result<()> {
+    pub(super) async fn shut_down(&mut self, mut server: Process) -> Result<()> {
         self.client = None;
         server.signal(Signal::SIGINT);
         server.finish().await
     }
 
     /// Gives a server that has ended its recovery, and that only we can reach.
-    async fn recover(&mut self, data: &Path, replay: Option<Replay<'_>>, parameters: &Parameters) -> Result<Process> {
+    pub(super) async fn recover(
+        &mut self,
+        data: &Path,
+        replay: Option<Replay<'_>>,
+        parameters: &Parameters,
+    ) -> Result<Process> {
         // A replica's backup has the signal.
         remove_path(&data.join("standby.signal"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
@@ -142,7 +153,7 @@ impl Postgres {
         overrides::undo(data, |name| parameters.contains_key(name))?;
         // There must be room for the source's prepared transactions, also if it allowed more after the backup.
         let prepared = self.floor(data)?.remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
-        let kept = parameters.iter().filter(|(name, _)| name.contains('.') || FOR_RECOVERY.contains(&name.as_str()));
+        let kept = parameters.iter().filter(|(name, _)| is_for_recovery(name));
         let mut settings: Vec<_> = kept.map(|(name, value)| (name.as_str(), value.clone())).collect();
         settings.push(("max_prepared_transactions", prepared.unwrap_or_default().to_string()));
         // A library's worker would run its scheduled jobs, and a subscription's would take the source's changes.
@@ -161,7 +172,7 @@ impl Postgres {
             fs::write(data.join("recovery.signal"), "")?;
             supplier = Some(opened);
         }
-        let file = config::write_for_recovery(&self.paths, &settings)?;
+        let file = config::write_private(&self.paths, "recovery.conf", &settings)?;
         let mut command = self.program("postgres");
         command.arg("-D").arg(data).arg(format!("--config-file={}", file.display())).env("PIPES", &self.paths.run_dir);
         let mut server = Process::spawn(&mut command, meaning)?;

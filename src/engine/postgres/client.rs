@@ -33,6 +33,13 @@ pub const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c 
 const UNDO_DATABASE_SETTINGS: &str = "SELECT set_config(name, boot_val, false) FROM pg_settings \
                                       WHERE source = 'database' AND context = 'user'";
 
+/// For REINDEX and ANALYZE, after which the session must name nothing without its schema. They run a user's functions
+/// with the rights of the table's owner, and those functions may count on the path that applications have.
+pub const USERS_SEARCH_PATH: &str = "\
+    SELECT set_config('search_path', coalesce((SELECT substr(setting, 13) FROM pg_db_role_setting, unnest(setconfig) setting \
+    WHERE (setdatabase, setrole) = ((SELECT oid FROM pg_database WHERE datname = current_database()), 0) \
+    AND starts_with(setting, 'search_path=')), '\"$user\", public'), false)";
+
 fn config(user: &str, database: &str) -> Config {
     let mut config = Config::new();
     config.user(user).dbname(database).application_name("database-operator").connect_timeout(CONNECT_TIMEOUT);

@@ -3,23 +3,20 @@
 //! Collations come from the image's libraries. Under another order an index hides rows and lets duplicates in. A version
 //! number doesn't always show that, so we also sort sample strings, and keep the result with the data.
 
+use tokio_postgres::Client;
+
 use super::Postgres;
 use super::client::{self, identifier};
-use super::sorting::Sorting;
+use super::sorting::{NOTE_KEY, Sorting};
 use crate::api::is_older;
 use crate::engine::{Result, STATEMENT_TIMEOUT, within};
 use crate::util::write_atomically;
 
-/// In the data directory, so that clones and backups have it too.
-const FILE: &str = "database_operator.collations";
-
+pub(super) const USES: &str = include_str!("collation_uses.sql");
 /// The server's build names its distribution and C library. Volumes hold this text, so it must not change.
 const COLLATOR: &str = "SELECT concat_ws(', ', version(), \
                         (SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu' \
                          AND collnamespace = 'pg_catalog'::regnamespace))";
-/// One that was left half dropped has a limit of -2.
-const DATABASES: &str = "SELECT datname::text FROM pg_database \
-                         WHERE datallowconn AND datconnlimit <> -2 AND datname NOT IN ('postgres', 'template1')";
 /// The C library's locales, each with a collation that sorts by it here. An image may have hundreds, so those that
 /// databases use come first. ICU needs no samples: its version changes whenever its order does.
 const LOCALES: &str = "\
@@ -39,9 +36,26 @@ const SAMPLES: &str = "\
     SELECT a || b || c FROM regexp_split_to_table(' -_.1aAchlsz', '') a, regexp_split_to_table(' -_.1aAchlsz', '') b, \
       unnest(ARRAY['', 'a', 'B']) c";
 
+pub struct UsedCollation {
+    pub name: String,
+    /// Empty unless it is the C library's.
+    pub locale: String,
+    /// Its version in the catalog, and in the image.
+    pub recorded: Option<String>,
+    actual: Option<String>,
+    /// Some of its indexes, for a message.
+    indexes: String,
+}
+
+pub struct ChangedCollation {
+    pub database: String,
+    pub collation: String,
+    pub text: String,
+}
+
 impl Postgres {
     /// The image can't change while we run, so it is asked once.
-    async fn sorting(&mut self) -> Result<Sorting> {
+    pub(super) async fn sorting(&mut self) -> Result<Sorting> {
         if let Some(known) = &self.sorting {
             return Ok(known.clone());
         }
@@ -62,33 +76,41 @@ impl Postgres {
         Ok(self.sorting.insert(sorting).clone())
     }
 
-    fn stored_sorting(&self) -> Option<Sorting> {
-        serde_json::from_slice(&std::fs::read(self.paths.data().join(FILE)).ok()?).ok()
+    /// How the indexes are sorted. The file has this member's last word, and the row a rebuild that it has replayed
+    /// since. `collator` counts for data that has neither.
+    pub(super) async fn last_sorting(&mut self, collator: Option<&str>) -> Result<Sorting> {
+        let by_name = || Sorting { collator: collator.unwrap_or_default().into(), ..Sorting::default() };
+        let stored = Sorting::read(&self.paths.data()).unwrap_or_else(by_name);
+        let rows = self
+            .query(&format!("SELECT note FROM database_operator.managed WHERE (kind, name) = ({NOTE_KEY})"))
+            .await?;
+        let noted = rows.first().and_then(|row| serde_json::from_str::<Sorting>(row.try_get(0).ok()?).ok());
+        Ok(noted.filter(|noted| noted.rebuilds > stored.rebuilds).unwrap_or(stored))
     }
 
-    /// `collator` counts for data that has no stored sorting.
-    pub(super) async fn compare_sorting(&mut self, collator: Option<&str>) -> Result<Vec<String>> {
-        let now = self.sorting().await?;
-        let by_name = || Sorting { collator: collator.unwrap_or_default().into(), ..Sorting::default() };
-        let before = self.stored_sorting().unwrap_or_else(by_name);
+    pub(super) async fn compare_sorting(&mut self, collator: Option<&str>) -> Result<Vec<ChangedCollation>> {
+        let (now, before) = (self.sorting().await?, self.last_sorting(collator).await?);
         // A version in the catalog may be stale, and no restart on the same image may fail for that.
-        if before.collator == now.collator && !now.orders.keys().any(|locale| before.differs(&now, locale)) {
+        let is_alike = before.collator == now.collator && !now.orders.keys().any(|locale| before.differs(&now, locale));
+        if is_alike && before.unfinished.is_empty() {
             return Ok(Vec::new());
         }
-        let (sql, mut changes) = (in_use(&self.version), Vec::new());
-        for row in self.query(DATABASES).await? {
-            let database: &str = row.try_get(0)?;
-            let asking =
-                async { Result::Ok(client::local_to(&self.paths, database).await?.query_typed(&sql, &[]).await?) };
-            for row in within(STATEMENT_TIMEOUT, asking).await? {
-                let text = |column| row.try_get::<_, String>(column);
-                let (name, locale, recorded, actual, indexes) = (text(0)?, text(1)?, text(2)?, text(3)?, text(4)?);
-                let change = match recorded == actual {
-                    false => format!("was {recorded}, and is {actual}"),
-                    true if before.differs(&now, &locale) => "gives another order".into(),
-                    true => continue,
+        let mut changes = Vec::new();
+        for database in self.databases().await? {
+            let asking = async { in_use(&client::local_to(&self.paths, &database).await?, &self.version).await };
+            for UsedCollation { name, locale, recorded, actual, indexes } in within(STATEMENT_TIMEOUT, asking).await? {
+                let change = if recorded != actual {
+                    let [recorded, actual] = [recorded, actual].map(|version| version.unwrap_or("unversioned".into()));
+                    format!("was {recorded}, and is {actual}")
+                } else if before.differs(&now, &locale) {
+                    "gives another order".into()
+                } else if before.unfinished.contains(&(database.clone(), name.clone())) {
+                    "has indexes that are yet to be rebuilt".into()
+                } else {
+                    continue;
                 };
-                changes.push(format!("the collation {name} of the database {database} {change}{indexes}"));
+                let text = format!("the collation {name} of the database {database} {change}{indexes}");
+                changes.push(ChangedCollation { database: database.clone(), collation: name, text });
             }
         }
         Ok(changes)
@@ -96,10 +118,10 @@ impl Postgres {
 
     /// Notes that the data is now served under this image, and gives its collator.
     pub(super) async fn store_sorting(&mut self) -> Result<String> {
-        let now = self.sorting().await?;
+        let now = Sorting { rebuilds: self.last_sorting(None).await?.rebuilds, ..self.sorting().await? };
         // A full volume must still open. The next start compares with what was there.
-        if self.stored_sorting().as_ref() != Some(&now)
-            && let Err(error) = write_atomically(&self.paths.data().join(FILE), serde_json::json!(now).to_string())
+        if Sorting::read(&self.paths.data()).as_ref() != Some(&now)
+            && let Err(error) = write_atomically(&Sorting::file(&self.paths.data()), serde_json::json!(now).to_string())
         {
             tracing::warn!("can't note how this image sorts: {error}");
         }
@@ -107,8 +129,8 @@ impl Postgres {
     }
 }
 
-/// The statement of collations.sql, for this version.
-fn in_use(version: &str) -> String {
+/// Those of the client's database, on a server of that version.
+pub(super) async fn in_use(client: &Client, version: &str) -> Result<Vec<UsedCollation>> {
     // Before 15 a database has no version of its own, but the collation of the same locale has.
     let default = match is_older(version, "15") {
         true => {
@@ -122,5 +144,12 @@ fn in_use(version: &str) -> String {
         }
     };
     let of_database = format!("{default} WHERE datname = current_database()");
-    format!("WITH own (locale, recorded, actual) AS ({of_database}),\n{}", include_str!("collations.sql"))
+    let sql =
+        format!("WITH own (locale, recorded, actual) AS ({of_database}),\n{USES},\n{}", include_str!("collations.sql"));
+    let mut used = Vec::new();
+    for row in client.query_typed(&sql, &[]).await? {
+        let (name, locale, indexes) = (row.try_get(0)?, row.try_get(1)?, row.try_get(4)?);
+        used.push(UsedCollation { name, locale, recorded: row.try_get(2)?, actual: row.try_get(3)?, indexes });
+    }
+    Ok(used)
 }

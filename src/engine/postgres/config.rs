@@ -141,9 +141,10 @@ pub fn line((name, value): (&str, &str)) -> String {
     format!("{name} = '{}'\n", value.replace('\\', "\\\\").replace('\'', "''"))
 }
 
-/// For a server on an unpacked backup, with `more` settings. Gives the path of the main file.
-pub fn write_for_recovery(paths: &Paths, more: &[(&str, String)]) -> Result<PathBuf> {
-    let (access, main) = (paths.run_dir.join("recovery_hba.conf"), paths.run_dir.join("recovery.conf"));
+/// For a server that no client can reach, such as one on an unpacked backup, with `more` settings. Gives the path of
+/// the main file, which has that `name`.
+pub fn write_private(paths: &Paths, name: &str, more: &[(&str, String)]) -> Result<PathBuf> {
+    let (access, main) = (paths.run_dir.join("recovery_hba.conf"), paths.run_dir.join(name));
     write_atomically(&access, "local all all trust\n")?;
     let (sockets, access) = (paths.run_dir.to_string_lossy(), access.to_string_lossy());
     let of_member = [

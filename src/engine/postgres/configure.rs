@@ -11,9 +11,7 @@ use crate::protocol::Objection;
 
 impl Configure for Postgres {
     fn check(&self, tuning: Tuning) -> BoxFuture<'static, Result<Option<Objection>>> {
-        Self::new(self.paths.clone(), self.programs.clone(), self.version.clone(), None)
-            .check_parameters(tuning)
-            .boxed()
+        self.another_connection().check_parameters(tuning).boxed()
     }
 
     async fn tune(&mut self, tuning: &Tuning) -> Result<Tuned> {

@@ -34,19 +34,29 @@ GRANT USAGE ON SCHEMA database_operator TO dbop_backup
 GRANT SELECT ON database_operator.marker TO dbop_backup
 ";
 
+pub(super) const INITDB_FLAGS: [&str; 6] = [
+    "--username=postgres",
+    "--encoding=UTF8",
+    "--locale=C.UTF-8",
+    "--data-checksums",
+    "--auth-local=trust",
+    "--auth-host=reject",
+];
+
+/// Spares our own roles the timeouts that older servers would refuse as options of a connection.
+pub(super) fn exemptions(version: &str) -> Vec<String> {
+    let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
+    let known = timeouts.into_iter().filter(|(since, _)| !is_older(version, since));
+    known
+        .flat_map(|(_, name)| [SUPERUSER, BACKUP_USER].map(|role| format!("ALTER ROLE {role} SET {name} = 0")))
+        .collect()
+}
+
 impl Provision for Postgres {
     async fn initialise(&mut self, into: &Path, _: &Tuning) -> Result<()> {
-        let flags = ["--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--data-checksums"];
-        let access = ["--auth-local=trust", "--auth-host=reject"];
-        self.run_initdb(&[&flags[..], &access].concat(), into).await?;
-
+        self.run_initdb(&INITDB_FLAGS, into).await?;
         let script = self.paths.run_dir.join("bootstrap.sql");
-        // Older servers would refuse these as options of a connection.
-        let timeouts = [("14", "idle_session_timeout"), ("17", "transaction_timeout")];
-        let known = timeouts.into_iter().filter(|(since, _)| !is_older(&self.version, since));
-        let exempt = known
-            .flat_map(|(_, name)| [SUPERUSER, BACKUP_USER].map(|role| format!("ALTER ROLE {role} SET {name} = 0\n")));
-        write_atomically(&script, format!("{BOOTSTRAP}{}", exempt.collect::<String>()))?;
+        write_atomically(&script, format!("{BOOTSTRAP}{}\n", exemptions(&self.version).join("\n")))?;
         let mut single = self.program("postgres");
         single.args(["--single", "-c", "exit_on_error=on", "-c", "huge_pages=off", "-D"]).arg(into).arg("postgres");
         process::run(single.stdin(File::open(script)?)).await

@@ -15,6 +15,7 @@ mod memory;
 mod overrides;
 mod parameter_check;
 mod parameters;
+mod reindex;
 mod replicate;
 mod sender_session;
 mod server;
@@ -22,6 +23,7 @@ mod sorting;
 pub(super) mod statistics;
 mod supervise;
 mod timelines;
+mod upgrade;
 mod waiting_commits;
 
 pub use server::Postgres;

@@ -9,7 +9,7 @@ use super::{Postgres, parameters};
 use crate::api::{Engine, is_reserved_parameter};
 use crate::util::write_atomically;
 
-const FILE: &str = "postgresql.auto.conf";
+pub(super) const FILE: &str = "postgresql.auto.conf";
 
 #[derive(Default)]
 pub struct Overrides {

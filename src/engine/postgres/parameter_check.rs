@@ -69,7 +69,7 @@ impl Postgres {
             .filter(|(name, _)| name.ends_with("_libraries") || name.contains('.') || *name == "dynamic_library_path");
         let mut settings: Vec<_> = concerned.map(|(name, value)| (name.as_str(), value.clone())).collect();
         settings.push(("shared_buffers", "4MB".into()));
-        let file = config::write_for_recovery(&self.paths, &settings)?;
+        let file = config::write_private(&self.paths, "check.conf", &settings)?;
         let mut command = self.program("postgres");
         let mut server =
             Process::spawn(command.arg("-D").arg(&data).arg(format!("--config-file={}", file.display())), meaning)?;

@@ -72,6 +72,18 @@ impl Postgres {
         }
     }
 
+    /// For work that runs beside the agent's other calls.
+    pub(super) fn another_connection(&self) -> Self {
+        Self::new(self.paths.clone(), self.programs.clone(), self.version.clone(), None)
+    }
+
+    /// Those that can hold users' tables. One that was left half dropped has a limit of -2.
+    pub(super) async fn databases(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT datname::text FROM pg_database \
+                   WHERE datallowconn AND datconnlimit <> -2 AND datname NOT IN ('postgres', 'template1')";
+        self.query(sql).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
     pub(super) fn program(&self, name: &str) -> Command {
         Command::new(self.programs.join(name))
     }

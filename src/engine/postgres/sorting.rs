@@ -1,19 +1,37 @@
 //! How an image sorts sample strings, and how two images differ in that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// How an image sorts.
+/// The row of `database_operator.managed` that has the `Sorting` of the latest rebuild of indexes.
+pub const NOTE_KEY: &str = "'sorting', ''";
+
+/// How an image sorts, or how the data's indexes are sorted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sorting {
     pub collator: String,
     /// For each locale, a digest of the order of the samples.
     pub(super) orders: BTreeMap<String, String>,
+    /// How often a rebuild of indexes had begun or ended when this was noted.
+    pub(super) rebuilds: u32,
+    /// The databases and collations whose indexes may be in no one image's order.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) unfinished: BTreeSet<(String, String)>,
 }
 
 impl Sorting {
+    /// In the data directory, so that clones and backups have it too.
+    pub(super) fn file(data: &Path) -> PathBuf {
+        data.join("database_operator.collations")
+    }
+
+    pub(super) fn read(data: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(Self::file(data)).ok()?).ok()
+    }
+
     /// Whether the two sort differently by a locale of the C library.
     pub(super) fn differs(&self, other: &Self, locale: &str) -> bool {
         if let Some((ours, others)) = self.orders.get(locale).zip(other.orders.get(locale)) {

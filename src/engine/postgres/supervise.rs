@@ -8,6 +8,7 @@ use super::config::{Config, Upstream};
 use super::log_lines::meaning;
 use super::parameters::Floor;
 use super::server::{STOP_TIMEOUT, Wait};
+use super::sorting::NOTE_KEY;
 use super::{Postgres, libraries, memory, timelines};
 use crate::engine::process::Process;
 use crate::engine::{Error, Observation, Result, Supervise, Tuning, clock};
@@ -35,12 +36,12 @@ impl Supervise for Postgres {
     }
 
     async fn observe(&mut self) -> Result<Observation> {
-        let row = self
-            .row(
-                "SELECT epoch, revision, EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'), at \
-                 FROM database_operator.marker",
-            )
-            .await?;
+        let sql = format!(
+            "SELECT epoch, revision, EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'), at, coalesce((\
+             SELECT (note::json ->> 'rebuilds')::bigint FROM database_operator.managed WHERE (kind, name) = ({NOTE_KEY})), 0) \
+             FROM database_operator.marker"
+        );
+        let row = self.row(&sql).await?;
         let in_main_loop = "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'CheckpointerMain')";
         if self.wait == Wait::SetAtBoot && self.holds(in_main_loop).await? {
             self.wait = Wait::InForce;
@@ -49,7 +50,8 @@ impl Supervise for Postgres {
         let marker = Some(Stamp { epoch: Epoch(number(0)?), revision: number(1)? });
         let beat =
             Beat(chrono::DateTime::<chrono::Utc>::from(row.try_get::<_, std::time::SystemTime>(3)?).timestamp_micros());
-        Ok(Observation { marker, beat, clock: clock(), streaming: row.try_get(2)?, ..Observation::default() })
+        let (streaming, index_rebuilds) = (row.try_get(2)?, number(4)?);
+        Ok(Observation { marker, beat, clock: clock(), streaming, index_rebuilds, ..Observation::default() })
     }
 
     async fn step_down(&mut self, process: &mut Process, gently: bool) {

@@ -96,10 +96,14 @@ pub fn ending(job: &Job) -> Option<&JobCondition> {
     conditions.find(|condition| condition.status == "True" && matches!(&*condition.type_, "Complete" | "Failed"))
 }
 
-fn run<'a>(job: &'a Job, children: &'a Children, now: DateTime<Utc>) -> Run<'a> {
+pub fn pods_of<'a>(job: &Job, children: &'a Children) -> Vec<&'a Pod> {
     let is_owned =
         |pod: &&Pod| pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref());
-    let pods: Vec<_> = children.pods.values().map(|pod| &**pod).filter(is_owned).collect();
+    children.pods.values().map(|pod| &**pod).filter(is_owned).collect()
+}
+
+fn run<'a>(job: &'a Job, children: &'a Children, now: DateTime<Utc>) -> Run<'a> {
+    let pods = pods_of(job, children);
     let end = ending(job).map(|ending| End {
         time: ending.last_transition_time.as_ref().map(utc),
         has_failed: ending.type_ == "Failed",

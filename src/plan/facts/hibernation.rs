@@ -13,6 +13,11 @@ const WAKING_GRACE: i64 = 30;
 /// A deleted claim goes as soon as its pod stops, and may hold the only copy.
 pub fn problem(desired: &Desired, children: &Children, cluster: &Cluster) -> Option<Problem> {
     let record = cluster.record.as_ref().filter(|_| desired.hibernate)?;
+    if record.upgrade.is_some() {
+        let message =
+            "spec.hibernate: waiting for the major upgrade to end; if it is held, let it go on or take it back";
+        return Some(Problem::new(Reason::Upgrading, message));
+    }
     let mut deleted = children.data_claims().filter(|(_, claim)| is_deleted(*claim)).map(|(ordinal, _)| ordinal);
     let ordinal = deleted
         .find(|ordinal| record.votes_from(*ordinal) && children.pod(*ordinal).is_some_and(|pod| !is_deleted(pod)))?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::template::Template;
 use super::tls_mode::TlsFacts;
-use super::{claims, pod_trouble, requests, restore};
+use super::{claims, pod_trouble, requests, restore, version};
 use crate::api::extensions::libraries_to_preload;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
 use crate::api::{BucketSpec, DatabaseStatus, Desired, Engine};
@@ -18,17 +18,22 @@ use crate::protocol::{
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
 const SETTLING: i64 = 2;
 
-/// The result is that of a Database which is awake. The operation, once it is known, may suspend it.
+/// The result is that of a Database which is awake and asks for no upgrade. `Facts::of` adds those, once they are known.
 pub fn cluster(
     snapshot: &Snapshot,
     stored: &DatabaseStatus,
     parameters: &Parameters,
     template: Option<&Template>,
     tls: TlsFacts,
+    wants_upgrade: bool,
 ) -> Cluster {
     let Snapshot { desired, children, database, .. } = snapshot;
     let claimed = children.data_claims().map(|(ordinal, _)| ordinal);
-    let ordinals: BTreeSet<_> = (0..desired.replicas).chain(claimed).collect();
+    // Scaling waits for the end of an upgrade, as a rollout does.
+    let is_upgrading = version::stored_upgrade(desired, stored).is_some();
+    let pinned = stored.replication.as_ref().filter(|record| is_upgrading && record.was_complete());
+    let replicas = pinned.map_or(desired.replicas, |record| record.size);
+    let ordinals: BTreeSet<_> = (0..replicas).chain(claimed).collect();
     let smallest_claim = children.data_claims().filter_map(|(_, claim)| claims::real_bytes(claim)).min();
     let settings = Settings {
         storage_bytes: smallest_claim.or(desired.storage_size.get().copied()).unwrap_or_default(),
@@ -41,14 +46,19 @@ pub fn cluster(
         accepts_collation_change: desired.accepts_collation_change,
         ..Settings::default()
     };
-    let needed = needed_capabilities(desired, stored, &settings);
-    let member = |ordinal| (ordinal, member(snapshot, ordinal, &settings, template, &needed));
+    let mut needed = needed_capabilities(desired, stored, &settings);
+    needed.extend(wants_upgrade.then_some(Capability::Upgrades));
+    let member = |ordinal| {
+        let member = member(snapshot, ordinal, &settings, template, &needed);
+        (ordinal, Member { outdated: member.outdated && !is_upgrading, ..member })
+    };
     let request = |annotation| requests::parse(database, &desired.names, annotation).and_then(Result::ok);
     Cluster {
         names: desired.names.clone(),
         uid: desired.uid.clone(),
         now: snapshot.now,
-        replicas: desired.replicas,
+        engine: desired.engine,
+        replicas,
         durability: desired.durability,
         record: stored.replication.clone(),
         members: ordinals.into_iter().map(member).collect(),
@@ -59,6 +69,8 @@ pub fn cluster(
         force_promote: request(FORCE_PROMOTE_ANNOTATION),
         suspended: desired.paused,
         may_replace_pods: template.is_some_and(|template| template.is_in_force(children)),
+        upgrade: None,
+        has_recorded_images: false,
     }
 }
 

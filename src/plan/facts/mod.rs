@@ -5,17 +5,22 @@ pub mod backups;
 mod buckets;
 pub mod claims;
 mod hibernation;
+pub mod images;
 mod members;
 pub mod parameters;
 pub mod pod_trouble;
+pub mod rehearsal;
 pub mod requests;
 pub mod restore;
 pub mod stores;
 pub mod template;
 pub mod tls_mode;
+mod version;
 
 use self::accounts::AccountFacts;
 use self::backups::BackupFacts;
+use self::images::ImageChange;
+use self::rehearsal::{RehearsalFacts, Wish};
 use self::restore::RestoreFacts;
 use self::stores::StoreFacts;
 use self::template::Template;
@@ -26,7 +31,7 @@ use super::lifecycle::{self, Observed};
 use super::replication::Cluster;
 use crate::api::{self, DatabaseStatus, Operation, Problem, Reason};
 use crate::manifests::services;
-use crate::protocol::Record;
+use crate::protocol::{Record, Release};
 
 pub struct Facts<'a> {
     pub snapshot: &'a Snapshot,
@@ -42,6 +47,8 @@ pub struct Facts<'a> {
     pub stores: StoreFacts,
     pub restore: RestoreFacts,
     pub backups: BackupFacts<'a>,
+    pub rehearsal: RehearsalFacts,
+    pub image_changes: Vec<ImageChange>,
     /// Those that belong to no one feature.
     pub problems: Vec<Problem>,
 }
@@ -50,17 +57,22 @@ impl<'a> Facts<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
         let Snapshot { desired, children, .. } = snapshot;
         let stored = api::migrate(snapshot.database.status.clone().unwrap_or_default());
-        let template = template::wanted(desired, children, snapshot.platform_assigns_user);
-        let parameters = parameters::choose(snapshot, &stored, template.as_ref());
+        let version = version::of(snapshot, &stored);
+        let (image, wants_upgrade) = (version.image.as_ref(), version.upgrade_from.is_some());
+        let template =
+            image.and_then(|image| template::wanted(desired, children, image, snapshot.platform_assigns_user));
+        let parameters = parameters::choose(snapshot, &stored, template.as_ref(), wants_upgrade);
         let tls = tls_mode::of(desired, children);
-        let cluster = members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls);
+        let cluster = members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls, wants_upgrade);
         let stores = stores::of(snapshot, &cluster);
         let mut facts = Self {
             operation: stored.lifecycle.unwrap_or_default().operation,
             accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref()),
             restore: restore::of(snapshot, &stored, &cluster),
             backups: backups::of(children, &stored, &cluster, &stores),
-            problems: desired.problems.clone(),
+            rehearsal: RehearsalFacts::default(),
+            image_changes: Vec::new(),
+            problems: version.problem.into_iter().chain(desired.problems.clone()).collect(),
             snapshot,
             stored,
             cluster,
@@ -72,10 +84,40 @@ impl<'a> Facts<'a> {
         let held_awake = hibernation::problem(desired, children, &facts.cluster);
         let next = lifecycle::advance(facts.operation, &facts.observe(desired.hibernate && held_awake.is_none()));
         facts.enter(next.unwrap_or(facts.operation));
+        facts.add_upgrade(version.upgrade_from.zip(version.image).map(|(version, image)| Release { version, image }));
         let illegal = next.err().map(|error| Problem::new(Reason::IllegalTransition, error.to_string()));
         let found = [facts.parameters.problem.clone(), snapshot.certificates.problem.clone(), held_awake, illegal];
         facts.problems.extend(found.into_iter().flatten());
         facts
+    }
+
+    /// `from` is the data's release, if the spec asks for a later major version.
+    fn add_upgrade(&mut self, from: Option<Release>) {
+        let wish = from.map(|from| Wish { from, obstacle: self.obstacle_to_upgrade() });
+        self.rehearsal = rehearsal::of(self.snapshot, &self.cluster, self.stored.upgrade.as_ref(), wish);
+        let upgrade = self.cluster.trusted_record().and_then(|record| record.upgrade.as_ref());
+        self.image_changes = upgrade.map(|upgrade| images::changes(self.snapshot, upgrade)).unwrap_or_default();
+        self.cluster.upgrade = self.rehearsal.request.clone();
+        self.cluster.has_recorded_images = self.image_changes.is_empty();
+    }
+
+    /// Goes after the words "waiting for".
+    fn obstacle_to_upgrade(&self) -> Option<&'static str> {
+        let (cluster, desired) = (&self.cluster, &self.snapshot.desired);
+        let is_configuring = self.parameters.is_open || cluster.members.values().any(|member| member.configuring);
+        let obstacles = [
+            (cluster.suspended || desired.hibernate, "the Database to be neither paused nor hibernated"),
+            (self.operation != Operation::Idle || !cluster.may_replace_pods, "the change that is under way to end"),
+            (cluster.open_primary().is_none() || cluster.is_degraded(), "every member to serve"),
+            (is_configuring || !self.accounts.has_tried, "the settings and the users to be in force"),
+            (desired.backup.is_given() && !self.stores.is_ready(), "the settings of spec.backup to be usable"),
+            (
+                desired.accepts_collation_change,
+                "the annotation accept-collation-change to go, which would keep indexes from being rebuilt",
+            ),
+            (self.backups.is_running(), "a backup to end"),
+        ];
+        obstacles.into_iter().find_map(|(holds, obstacle)| holds.then_some(obstacle))
     }
 
     fn observe(&self, may_hibernate: bool) -> Observed {
@@ -93,6 +135,7 @@ impl<'a> Facts<'a> {
             has_other_size: size != cluster.replicas || cluster.members.len() != usize::from(size),
             has_outdated_pods: cluster.members.values().any(|member| member.outdated)
                 || cluster.configurations().any(|configuration| configuration.awaits_primary),
+            has_upgrade: record.is_some_and(|record| record.upgrade.is_some()),
             is_degraded: cluster.is_degraded(),
             is_awake: (cluster.open_primary().is_some() && self.is_primary_routed())
                 || hibernation::has_had_time(children, cluster.now),

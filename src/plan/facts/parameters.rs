@@ -4,6 +4,7 @@
 //! runs with them. If a server objects before that, all go back to the recorded ones.
 
 use super::template::Template;
+use super::version;
 use crate::api::{DatabaseStatus, LOWER_CASE_NAMES, Problem, refuse_parameter};
 use crate::plan::Snapshot;
 use crate::protocol::{Configuration, Objection, Ordinal, ParameterVerdict, Parameters, ServerState, digest};
@@ -19,7 +20,12 @@ pub struct Choice {
     pub proven: Parameters,
 }
 
-pub fn choose(snapshot: &Snapshot, stored: &DatabaseStatus, template: Option<&Template>) -> Choice {
+pub fn choose(
+    snapshot: &Snapshot,
+    stored: &DatabaseStatus,
+    template: Option<&Template>,
+    wants_upgrade: bool,
+) -> Choice {
     let mut proven = stored.applied_parameters.clone();
     let Some(of_data) = creation_parameters(snapshot, stored) else {
         return Choice { is_open: true, in_use: proven.clone(), proven, ..Choice::default() };
@@ -33,7 +39,18 @@ pub fn choose(snapshot: &Snapshot, stored: &DatabaseStatus, template: Option<&Te
         let problem = refuse_parameter(LOWER_CASE_NAMES, format!("the data was made with {value}; {cure}"));
         return Choice { problem: Some(problem), in_use: proven.clone(), proven, ..Choice::default() };
     }
-    judge(snapshot, &proven, template)
+    // Both versions must start with those that were rehearsed.
+    if version::stored_upgrade(&snapshot.desired, stored).is_some_and(|upgrade| !upgrade.step.is_past_return()) {
+        return Choice { in_use: proven.clone(), proven, ..Choice::default() };
+    }
+    match judge(snapshot, &proven, template) {
+        // They may be meant for the new version, which the rehearsal asks. One that it would refuse can go at once.
+        Choice { problem: Some(_), proposal: Some(wanted), .. } if wants_upgrade => {
+            proven.retain(|name, _| wanted.contains_key(name));
+            Choice { in_use: proven.clone(), proven, proposal: Some(wanted), ..Choice::default() }
+        }
+        choice => choice,
+    }
 }
 
 /// Those that the data was made with, or will be. A running server knows best, since its volume may have been adopted.

@@ -5,14 +5,16 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{buckets, pod_trouble, stores};
+use super::{buckets, pod_trouble, stores, version};
 use crate::api::names::{Names, RESTORE};
-use crate::api::{DatabaseStatus, Desired, Problem, Reason, Restore, RestoreProgress, RestoreStatus, quantity};
+use crate::api::{
+    DatabaseStatus, Desired, Problem, Reason, Restore, RestoreProgress, RestoreStatus, VersionChange, quantity,
+};
 use crate::backup::access::{Keys, RestoreSource, StoreAddress, Target};
 use crate::plan::Snapshot;
 use crate::plan::children::{address, is_component, is_ready};
 use crate::plan::replication::{Beginning, Cluster};
-use crate::protocol::Origin;
+use crate::protocol::{Origin, RestoreState};
 
 const NO_LOGS: &str = "a backup claim has no archived logs; use restore.backup instead";
 
@@ -166,6 +168,11 @@ fn progress(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> 
     let record = cluster.trusted_record();
     let agent =
         record.and_then(|record| cluster.answering(record.primary_ordinal()?)?.restore.clone()).unwrap_or_default();
+    let known_image = stored.restore.as_ref().and_then(|restore| restore.image.clone());
+    let image =
+        agent.version.as_ref().map_or(known_image.clone(), |version| earlier_image(&snapshot.desired, &agent, version));
+    let is_outdated =
+        record.and_then(|record| cluster.members.get(&record.primary_ordinal()?)).is_some_and(|first| first.outdated);
     let (state, percent, message) = match (record, &agent.problem) {
         // The data that was there has been adopted instead.
         (Some(record), _) if record.origin != Origin::Restore => return None,
@@ -177,6 +184,11 @@ fn progress(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> 
                 "spec.restore was removed before it was done; put it back, or delete the Database and its claims";
             (RestoreProgress::Failed, agent.percent, message.into())
         }
+        (_, Some(_)) if image.is_some() && (is_outdated || image != known_image) => (
+            RestoreProgress::Waiting,
+            0,
+            "the backup is of an earlier major version, so the pods get its image first".into(),
+        ),
         (_, Some(problem)) => (RestoreProgress::Failed, agent.percent, format!("can't restore: {problem}")),
         _ if cluster.is_restore_staged() => {
             let failure = snapshot.accounts.outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
@@ -189,5 +201,12 @@ fn progress(snapshot: &Snapshot, stored: &DatabaseStatus, cluster: &Cluster) -> 
     };
     // An agent that has restarted since it restored the data no longer knows which backup that was.
     let backup = agent.backup.or_else(|| stored.restore.clone().filter(|_| percent == 100)?.backup);
-    Some(RestoreStatus { state, backup, percent: percent.into(), message })
+    Some(RestoreStatus { state, backup, image, percent: percent.into(), message })
+}
+
+/// The image for a backup of that version, if it is to be upgraded afterwards.
+fn earlier_image(desired: &Desired, agent: &RestoreState, version: &str) -> Option<String> {
+    let restore = desired.restore.as_ref()?;
+    let image = restore.image.clone().or(agent.image.clone()).or_else(|| version::stock_image(desired, version));
+    image.filter(|_| desired.engine.version_change(&desired.version, version) == VersionChange::Upgrade)
 }

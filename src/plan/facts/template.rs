@@ -18,15 +18,12 @@ pub struct Template {
 }
 
 /// A refused setting keeps the value that is in force, and so does the time of a restart that is no longer asked for.
-pub fn wanted(desired: &Desired, children: &Children, platform_assigns_user: bool) -> Option<Template> {
-    let stored = children.stateful_set().and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
-    let mut specs = stored.into_iter().chain(children.member_pods().filter_map(|(_, pod)| pod.spec.as_ref()));
-    let live = specs.find_map(server_container);
+pub fn wanted(desired: &Desired, children: &Children, image: &str, platform_assigns_user: bool) -> Option<Template> {
+    let live = live_servers(children).next();
     let restarted_at = desired.restarted_at.get().or_else(|| stored_annotation(children, RESTARTED_AT_ANNOTATION));
-    let image = desired.image.get().or_else(|| live?.image.as_ref())?;
     let settings = PodSettings {
-        hashed_image: image.clone(),
-        image: image.clone(),
+        hashed_image: image.into(),
+        image: image.into(),
         resources: desired.resources.get().or_else(|| live?.resources.as_ref())?.clone(),
         pull_secrets: desired.image_pull_secrets.clone(),
         options: desired.pod.clone(),
@@ -50,8 +47,7 @@ impl Template {
 
     /// Whether the pod runs the wanted image. A webhook may have changed that image's name.
     pub fn shares_image_with(&self, pod: &Pod) -> bool {
-        let image = pod.spec.as_ref().and_then(server_container).and_then(|server| server.image.as_ref());
-        image.is_some_and(|image| short_name(image) == short_name(&self.settings.image)) || self.has_made(pod)
+        has_image(pod, &self.settings.image) || self.has_made(pod)
     }
 
     /// Whether all member pods run the wanted image. Under a moving tag, two nodes may have pulled different ones.
@@ -84,6 +80,24 @@ impl Template {
             None => self.is_stored(children),
         }
     }
+}
+
+/// The StatefulSet's, and then the pods'.
+fn live_servers(children: &Children) -> impl Iterator<Item = &Container> {
+    let stored = children.stateful_set().and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
+    stored
+        .into_iter()
+        .chain(children.member_pods().filter_map(|(_, pod)| pod.spec.as_ref()))
+        .filter_map(server_container)
+}
+
+pub fn live_images(children: &Children) -> impl Iterator<Item = &String> {
+    live_servers(children).filter_map(|server| server.image.as_ref())
+}
+
+pub fn has_image(pod: &Pod, image: &str) -> bool {
+    let own = pod.spec.as_ref().and_then(server_container).and_then(|server| server.image.as_ref());
+    own.is_some_and(|own| short_name(own) == short_name(image))
 }
 
 fn server_container(spec: &PodSpec) -> Option<&Container> {

@@ -1,28 +1,16 @@
 //! Keeps the backup CronJob and its claim, and clears away Jobs that would block it.
 
-use k8s_openapi::api::storage::v1::StorageClass;
-
+use super::prerequisites::Prerequisites;
 use super::{scratch, unscheduled_backup};
 use crate::api::{Desired, DesiredBackup, Field, Problem};
+use crate::manifests::claims;
 use crate::manifests::cron_job::{self, BackupPod};
-use crate::manifests::{AgentImage, claims};
 use crate::plan::drift::converge;
 use crate::plan::facts::backups::BackupFacts;
 use crate::plan::facts::claims::{grow, other_class, refuse_shrinking};
-use crate::plan::facts::template::Template;
 use crate::plan::replication::Cluster;
 use crate::plan::step::Contribution;
-use crate::plan::{ByName, Children, Step};
-
-/// What the other features have settled that a backup's Job depends on.
-pub struct Prerequisites<'a> {
-    pub template: Option<&'a Template>,
-    pub agent_image: &'a AgentImage,
-    pub storage_classes: &'a ByName<StorageClass>,
-    pub is_store_ready: bool,
-    pub has_tried_accounts: bool,
-    pub is_asleep: bool,
-}
+use crate::plan::{Children, Step};
 
 pub fn plan(
     desired: &Desired,
@@ -90,7 +78,9 @@ fn schedule(
         Some(write) => contribution.steps.push(write),
         // A backup from before the users exist would be of little use.
         None if is_suspended || !given.has_tried_accounts => {}
-        None => contribution.steps.extend(unscheduled_backup::steps(children, cluster, backups, &pod)),
+        None => {
+            contribution.steps.extend(unscheduled_backup::steps(children, cluster, backups, &pod, given.upgraded_at))
+        }
     }
     contribution
 }

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod backups;
 pub mod pods;
+pub mod prerequisites;
 pub mod restore_job;
 mod scratch;
 pub mod secrets;
@@ -10,4 +11,5 @@ pub mod services;
 pub mod storage;
 pub mod stores;
 mod unscheduled_backup;
+pub mod upgrade_jobs;
 pub mod workloads;

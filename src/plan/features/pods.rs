@@ -1,10 +1,11 @@
-//! Gives the steps that label the members' pods, and that replace one.
+//! Gives the steps that label the members' pods, that replace one, and that change their images.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::api::names::{CERTIFICATE_ANNOTATION, ROLE_LABEL, STORE_ANNOTATION};
+use crate::plan::facts::images::ImageChange;
 use crate::plan::replication::{Cluster, rollout};
 use crate::plan::step::Contribution;
 use crate::plan::{Children, Step};
@@ -26,4 +27,13 @@ pub fn plan(children: &Children, cluster: &Cluster) -> Contribution {
     };
     let deletion = rollout::pod_to_delete(cluster).ok().and_then(|ordinal| Step::delete(children.pod(ordinal)?));
     Contribution::of_steps(children.member_pods().map(label).chain([deletion]))
+}
+
+pub fn change_images(changes: &[ImageChange]) -> Contribution {
+    Contribution::of_steps(
+        changes
+            .iter()
+            .cloned()
+            .map(|ImageChange { pod, image, settings_hash }| Some(Step::SetImage { pod, image, settings_hash })),
+    )
 }

@@ -9,12 +9,14 @@ use crate::plan::step::Contribution;
 use crate::plan::{Certificates, Children, Passwords, secret_text};
 use crate::tls::CA_FILE;
 
+/// An upgrade's rehearsal takes a backup, even of a Database that has none otherwise.
 pub fn plan(
     desired: &Desired,
     children: &Children,
     certificates: &Certificates,
     passwords: &Passwords,
     tls: TlsFacts,
+    is_rehearsing: bool,
 ) -> Contribution {
     let names = &desired.names;
     let mut wanted = vec![secrets::authority(desired, &certificates.authority, &certificates.operator)];
@@ -22,7 +24,7 @@ pub fn plan(
     let stored_ca = children.secrets.get(&names.ca_secret()).and_then(|secret| secret_text(secret, CA_FILE));
     if stored_ca == Some(&certificates.authority.certificate) {
         wanted.push(secrets::identity(desired, &names.member_tls_secret(), &certificates.member));
-        if desired.backup.is_given() {
+        if desired.backup.is_given() || is_rehearsing {
             wanted.push(secrets::identity(desired, &names.backup_tls_secret(), &certificates.backup));
         }
         wanted.extend(desired.accounts.iter().filter_map(|account| {

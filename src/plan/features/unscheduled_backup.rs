@@ -1,4 +1,5 @@
-//! Starts a backup when the present can't be restored without one: the store has none, or its logs have a gap.
+//! Starts a backup when the present can't be restored without one: the store has none of this major version, or its
+//! logs have a gap.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use k8s_openapi::api::batch::v1::Job;
@@ -11,7 +12,7 @@ use crate::manifests::cron_job::{self, BackupPod};
 use crate::plan::facts::backups::BackupFacts;
 use crate::plan::replication::Cluster;
 use crate::plan::{Children, Step};
-use crate::protocol::MemberState;
+use crate::protocol::{self, MemberState};
 use crate::util::{short_hash, truncate};
 
 /// Between two attempts. Each may read the whole database, so the pause doubles each time.
@@ -42,12 +43,19 @@ impl Attempt {
 }
 
 /// The CronJob must be in force, and not suspended.
-pub fn steps(children: &Children, cluster: &Cluster, backups: &BackupFacts, pod: &BackupPod) -> Vec<Step> {
+pub fn steps(
+    children: &Children,
+    cluster: &Cluster,
+    backups: &BackupFacts,
+    pod: &BackupPod,
+    upgraded_at: Option<DateTime<Utc>>,
+) -> Vec<Step> {
     let (desired, now) = (pod.desired, cluster.now);
-    let need = settled_primary(cluster).and_then(|primary| need(backups, primary, pod.backup.spec.bucket().is_some()));
+    let need = settled_primary(cluster)
+        .and_then(|primary| need(backups, primary, pod.backup.spec.bucket().is_some(), upgraded_at));
     let (Some(need), Some(live)) = (need, children.cron_jobs.get(&desired.names.backup())) else { return Vec::new() };
     // Whoever changes the store or the Job may have mended the cause of a failure, and needn't wait.
-    let store = (children.store_secret().map(|secret| secret.resource_version()), &backups.location);
+    let store = (children.store_secret().map(|secret| secret.resource_version()), &backups.location, upgraded_at);
     let setup = short_hash(json!([live.annotations().get(RENDERED_ANNOTATION), store, need == Need::Gap]).to_string());
     let last_end = backups.last_end();
     let note = live.annotations().get(UNSCHEDULED_ANNOTATION);
@@ -79,23 +87,31 @@ pub fn jobs<'a>(backups: &'a BackupFacts, uid: &'a str) -> impl Iterator<Item = 
 
 /// A change of primary would fail the backup.
 fn settled_primary(cluster: &Cluster) -> Option<&MemberState> {
-    let is_settled = cluster.trusted_record().is_some_and(|record| record.was_complete() && record.change.is_none())
-        && !cluster.members.values().any(|member| member.outdated);
-    cluster.open_primary().filter(|primary| is_settled && !primary.is_stalled())
+    let is_settled = cluster.trusted_record().is_some_and(|record| {
+        let is_upgrading = record.upgrade.as_ref().is_some_and(|upgrade| upgrade.step != protocol::Step::Finishing);
+        record.was_complete() && record.change.is_none() && !is_upgrading
+    }) && !cluster.members.values().any(|member| member.outdated);
+    cluster.open_primary().filter(|primary| is_settled && !primary.is_stalled() && !primary.leaving)
 }
 
-fn need(backups: &BackupFacts, primary: &MemberState, archives_logs: bool) -> Option<Need> {
+fn need(
+    backups: &BackupFacts,
+    primary: &MemberState,
+    archives_logs: bool,
+    upgraded_at: Option<DateTime<Utc>>,
+) -> Option<Need> {
     if backups.is_running() {
         return None;
     }
+    let has_none = backups.last().is_none_or(|last| Some(last) < upgraded_at);
     if !archives_logs {
-        return backups.latest.is_empty().then_some(Need::FirstBackup);
+        return has_none.then_some(Need::FirstBackup);
     }
     // A store that takes no logs takes no backup either.
     let archive = primary.archive.as_ref().filter(|archive| {
         Some(&archive.location) == backups.location.as_ref() && archive.caught_up.is_some() && archive.problem.is_none()
     })?;
-    if backups.latest.is_empty() {
+    if has_none {
         return Some(Need::FirstBackup);
     }
     // The archiver goes on reporting a gap until it has noticed the backup that closed it.

@@ -126,6 +126,9 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
         strays: Default::default(),
         former_primaries: Vec::new(),
         rolled_back: Default::default(),
+        upgrade: None,
+        series: None,
+        upgraded_in: None,
         requires: Default::default(),
         unknown: Default::default(),
     })

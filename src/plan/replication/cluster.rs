@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use crate::api::Durability;
 use crate::api::names::Names;
+use crate::api::{Durability, Engine};
 use crate::protocol::{
-    Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Role, ServerState,
-    Settings,
+    Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Release, Role,
+    ServerState, Settings, Step,
 };
 
 /// All that a decision rests on.
@@ -17,6 +17,7 @@ use crate::protocol::{
 pub struct Cluster {
     pub names: Names,
     pub uid: String,
+    pub engine: Engine,
     pub now: DateTime<Utc>,
     pub replicas: u8,
     pub durability: Durability,
@@ -33,6 +34,29 @@ pub struct Cluster {
     pub suspended: bool,
     /// A pod that is deleted comes back as it is wanted.
     pub may_replace_pods: bool,
+    /// `None` unless the spec asks for a later major version than the data is bound to.
+    pub upgrade: Option<UpgradeRequest>,
+    /// Each pod has been given the image that the record's upgrade names for it.
+    pub has_recorded_images: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct UpgradeRequest {
+    pub image: String,
+    /// It is not to pass its point of no return if it can rest before that.
+    pub holds: bool,
+    pub deadline_seconds: Option<u32>,
+    /// Present once it may begin.
+    pub rehearsed: Option<Permit>,
+}
+
+/// What a rehearsal has shown to work.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    pub from: Release,
+    pub to: Release,
+    pub seconds: u32,
+    pub needs_bytes: u64,
 }
 
 /// What the data is to begin as, if there is none.
@@ -196,9 +220,28 @@ impl Cluster {
             Some("it keeps failing")
         } else if self.is_scaled_away(record, state.id) {
             Some("it is scaled away")
+        } else if self.has_other_version(record, state) {
+            Some("it runs the other major version")
+        } else if self.would_rebuild_unasked(record, state) {
+            Some("its image sorts text differently")
         } else {
             self.members.get(record.voters.get(&state.id)?)?.unfit
         }
+    }
+
+    fn has_other_version(&self, record: &Record, state: &MemberState) -> bool {
+        record.upgrade.as_ref().filter(|upgrade| !upgrade.stops_all).is_some_and(|upgrade| {
+            let has_switched = matches!(upgrade.step, Step::Switching | Step::Switched);
+            let wanted = if has_switched { &upgrade.to } else { upgrade.release_in_force() };
+            self.engine.series(&state.version) != self.engine.series(&wanted.version)
+        })
+    }
+
+    /// As the primary it would keep clients out while it rebuilt indexes. Only a change of the image calls for that.
+    fn would_rebuild_unasked(&self, record: &Record, state: &MemberState) -> bool {
+        state.data.changed_collations.is_some()
+            && record.primary != Some(state.id)
+            && !self.members.values().any(|member| member.outdated)
     }
 
     pub(super) fn change(&self, kind: ChangeKind, cause: String, target: Option<MemberId>) -> Change {

@@ -14,7 +14,7 @@ pub enum Decision {
 impl Decision {
     /// Whether it is certain that no member commits. A primary that the operator merely doesn't hear may.
     pub fn lacks_primary(&self) -> bool {
-        matches!(self, Self::Wait(blocked) if !matches!(blocked, Blocked::PrimaryStarting(_) | Blocked::HandingOver(_)))
+        matches!(self, Self::Wait(blocked) if !matches!(blocked, Blocked::PrimaryStarting(_) | Blocked::HandingOver(_) | Blocked::Upgrading))
     }
 }
 
@@ -61,6 +61,8 @@ pub enum Blocked {
         pods: Vec<Ordinal>,
         lacks: Capability,
     },
+    /// The members are stopped for a major upgrade, or are starting again.
+    Upgrading,
     Suspended,
     /// The first server starts with its parameters, so they are checked before there is a record.
     CheckingParameters,

@@ -11,9 +11,10 @@ mod revision;
 mod rollback;
 pub mod rollout;
 pub mod switchover;
+mod upgrade;
 
 use self::cluster::follows;
-pub use self::cluster::{Beginning, Cluster, Member, Request};
+pub use self::cluster::{Beginning, Cluster, Member, Permit, Request, UpgradeRequest};
 pub use self::decision::{Blocked, Decision};
 use self::revision::revise;
 use crate::protocol::{MemberId, MemberState, Record, ServerState};
@@ -39,7 +40,7 @@ fn too_old_agents(cluster: &Cluster, record: &Record) -> Option<Blocked> {
 
 fn decide_unless_suspended(cluster: &Cluster) -> Decision {
     let (decision, record) = (decide_freely(cluster), cluster.trusted_record());
-    let is_held = cluster.suspended && record.is_none_or(|record| record.change.is_none());
+    let is_held = cluster.suspended && !record.is_some_and(Record::is_in_transition);
     if !is_held || !matches!(decision, Decision::Write(_)) {
         return decision;
     }
@@ -54,6 +55,9 @@ fn decide_freely(cluster: &Cluster) -> Decision {
     };
     if let Some(distrusting) = rollback::give_up_member(cluster, record) {
         return Decision::Write(distrusting);
+    }
+    if let Some(decision) = upgrade::overrule(cluster, record) {
+        return decision;
     }
     let decision = match record.primary {
         None => failover::elect(cluster, record),
@@ -81,7 +85,8 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     let Some(acting) = acting else {
         return Decision::Wait(Blocked::PrimaryStarting(record.primary_ordinal().unwrap_or_default()));
     };
-    if record.change.is_some() && acting.open {
+    // A rebuild of indexes may take hours, and pods must be replaceable meanwhile.
+    if record.change.is_some() && (acting.open || acting.data.changed_collations.is_some()) {
         return Decision::Write(revise(record, |next| next.change = None));
     }
     if let Some(next) = switchover::advance(cluster, record, acting) {
@@ -89,6 +94,9 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     }
     if record.size != cluster.replicas && quorum::is_complete(cluster, record) {
         return Decision::Write(revise(record, |next| next.size = cluster.replicas));
+    }
+    if let Some(next) = upgrade::advance(cluster, record, acting) {
+        return Decision::Write(next);
     }
     if needs_marker(cluster, record) {
         return Decision::Write(revise(record, |_| {}));
@@ -98,7 +106,8 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
 
 /// Whether a rollout or a higher `acks` waits for a new revision, whose marker shows when a replica has caught up.
 fn needs_marker(cluster: &Cluster, record: &Record) -> bool {
-    let is_rolling = cluster.members.values().any(|member| member.outdated || member.claim_deleted);
+    let is_rolling =
+        record.upgrade.is_some() || cluster.members.values().any(|member| member.outdated || member.claim_deleted);
     let is_unproven = |state: &MemberState| follows(state, record) && state.joined >= Some(record.stamp());
     (is_rolling || record.enforce.acks < cluster.replicas / 2) && cluster.answering_replicas(record).any(is_unproven)
 }

@@ -1,8 +1,8 @@
 //! Picks the pod to replace: one that doesn't run, else a replica while all serve and have caught up, and the primary
 //! last, after it has handed over.
 
-use super::cluster::{Cluster, Member, has_caught_up};
-use crate::protocol::{Ordinal, Record};
+use super::cluster::{Cluster, Member, follows, has_caught_up};
+use crate::protocol::{MemberState, Ordinal, Origin, Record, ServerState};
 
 /// Why no pod is replaced just now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,13 +43,15 @@ pub(super) fn is_primary_next(cluster: &Cluster, record: &Record) -> bool {
 }
 
 fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
-    if cluster.suspended {
+    if cluster.suspended || cluster.trusted_record().is_some_and(|record| record.upgrade.is_some()) {
         return Err(RolloutWait::Suspended);
     }
     if !cluster.may_replace_pods {
         return Err(RolloutWait::Template);
     }
-    if let Some(ordinal) = outdated(cluster).find(|ordinal| is_lost(cluster, *ordinal)).or_else(|| false_start(cluster))
+    if let Some(ordinal) = outdated(cluster)
+        .find(|ordinal| is_lost(cluster, *ordinal) || awaits_restore(cluster, *ordinal))
+        .or_else(|| false_start(cluster))
     {
         return Ok(ordinal);
     }
@@ -70,6 +72,17 @@ fn is_lost(cluster: &Cluster, ordinal: Ordinal) -> bool {
     let new_ones_run = cluster.members.iter().all(|(ordinal, member)| member.outdated || !is_down(cluster, *ordinal));
     let member = &cluster.members[&ordinal];
     is_down(cluster, ordinal) && !member.pod_going && (new_ones_run || member.pod_stuck)
+}
+
+/// A backup of an earlier major version needs another image, and there is no data yet to lose.
+fn awaits_restore(cluster: &Cluster, ordinal: Ordinal) -> bool {
+    let is_idle = |state: &MemberState| {
+        let has_failed = state.restore.as_ref().is_some_and(|restore| restore.problem.is_some());
+        !state.has_data && (state.server != ServerState::Building || has_failed)
+    };
+    cluster.trusted_record().is_some_and(|record| record.is_creating() && record.origin == Origin::Restore)
+        && cluster.answering(ordinal).is_some_and(is_idle)
+        && !cluster.members[&ordinal].pod_going
 }
 
 /// The first record waits for a claim that a person has deleted, which goes only with its pod.
@@ -95,11 +108,13 @@ fn holder_of_spent_claim(cluster: &Cluster, record: &Record) -> Option<Ordinal> 
 
 /// A replica that runs and doesn't serve may be waiting for this very change, and replacing it takes nothing away.
 fn idle_replica(cluster: &Cluster, record: &Record) -> Option<Ordinal> {
+    // An agent of an earlier release would go on serving from indexes that its image can't read.
+    let is_rebuilding = cluster.acting_primary(record).is_some_and(|primary| primary.data.changed_collations.is_some());
     let is_idle = |ordinal: Ordinal| {
         outdated(cluster).any(|outdated| outdated == ordinal)
             // One that is catching up acknowledges commits, and a restart would only set it back.
             && cluster.answering(ordinal).is_some_and(|state| !(state.stale && state.is_streaming()))
-            && !cluster.serves(record, ordinal)
+            && (is_rebuilding || !cluster.serves(record, ordinal))
             && !cluster.members[&ordinal].pod_going
     };
     let replicas = || (0..cluster.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
@@ -130,11 +145,22 @@ fn next_that_serves(cluster: &Cluster, record: &Record) -> Result<Ordinal, Rollo
     }
 }
 
-fn is_sound(cluster: &Cluster, record: &Record, ordinal: Ordinal) -> bool {
+pub(super) fn is_sound(cluster: &Cluster, record: &Record, ordinal: Ordinal) -> bool {
     let member = &cluster.members[&ordinal];
     let is_current = cluster.answering(ordinal).is_some_and(|state| has_caught_up(state, record));
     // One that hasn't taken up new parameters may yet ask for a restart, and its turn is before the primary's.
     let is_settled = is_current && !member.configuring;
+    // It can serve only once a primary with its image has rebuilt the indexes, and acknowledges commits meanwhile.
+    let awaits_rebuild = |state: &MemberState| state.data.could_rebuild && follows(state, record) && !state.leaving;
+    if !member.outdated && cluster.answering(ordinal).is_some_and(awaits_rebuild) {
+        return is_settled;
+    }
+    // The primary's image may be the very reason why it can't rebuild them.
+    let fails_to_rebuild = |state: &MemberState| state.data.changed_collations.is_some() && state.problem.is_some();
+    if member.outdated && cluster.answering(ordinal).is_some_and(|state| state.leads(record) && fails_to_rebuild(state))
+    {
+        return true;
+    }
     // A sidecar that fails keeps its pod unready, and this rollout may be its cure.
     cluster.serves(record, ordinal) && is_settled && (member.pod_ready || (member.pod_stuck && member.outdated))
 }

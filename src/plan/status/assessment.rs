@@ -3,7 +3,8 @@
 use chrono::{DateTime, Utc};
 
 use super::conditions::{self, ConditionValue, Explanation};
-use super::{diagnosis, progress};
+use super::{diagnosis, progress, upgrade};
+use crate::api::names::ACCEPT_COLLATION_ANNOTATION;
 use crate::api::{ConditionType, DatabaseStatus, Operation, Phase, Problem, Reason};
 use crate::plan::replication::{Blocked, Cluster, Decision};
 use crate::plan::{Facts, Plan};
@@ -20,6 +21,7 @@ pub struct Assessment {
     degraded: Option<Explanation>,
     stalled: Option<Explanation>,
     is_paused: bool,
+    holds_upgrade: bool,
 }
 
 impl Assessment {
@@ -41,6 +43,7 @@ impl Assessment {
             degraded: degraded(&facts.cluster, status).filter(|_| is_awake),
             stalled: None,
             is_paused: facts.snapshot.desired.paused,
+            holds_upgrade: status.upgrade.as_ref().is_some_and(|status| upgrade::is_held(facts, status)),
         };
         let problems = assessment.problems(plan, refused);
         let messages = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(". ");
@@ -77,8 +80,9 @@ impl Assessment {
     pub fn phase(&self, plan: &Plan) -> Phase {
         let is_electing = matches!(plan.decision, Decision::Wait(Blocked::TooFewVoters { .. }))
             || plan.facts.cluster.trusted_record().is_some_and(|record| record.change.is_some());
-        let is_updating =
-            self.changing.as_ref().is_some_and(|why| matches!(why.reason, Reason::Growing | Reason::Reloading));
+        let is_updating = self.changing.as_ref().is_some_and(|why| {
+            matches!(why.reason, Reason::Growing | Reason::Reloading | Reason::Rehearsing | Reason::Upgrading)
+        });
         match self.operation {
             Operation::Terminating => Phase::Terminating,
             Operation::Hibernated => Phase::Hibernated,
@@ -91,10 +95,12 @@ impl Assessment {
             _ if is_electing => Phase::FailingOver,
             Operation::Scaling => Phase::Scaling,
             Operation::RollingOut => Phase::Updating,
-            Operation::Idle if is_updating => Phase::Updating,
-            Operation::Idle if self.degraded.is_some() || self.unavailable.is_some() => Phase::Degraded,
-            Operation::Idle if plan.facts.backups.is_running() => Phase::BackingUp,
-            Operation::Idle => Phase::Running,
+            Operation::Idle | Operation::Upgrading if is_updating => Phase::Updating,
+            Operation::Idle | Operation::Upgrading if self.degraded.is_some() || self.unavailable.is_some() => {
+                Phase::Degraded
+            }
+            Operation::Idle | Operation::Upgrading if plan.facts.backups.is_running() => Phase::BackingUp,
+            Operation::Idle | Operation::Upgrading => Phase::Running,
         }
     }
 
@@ -115,6 +121,9 @@ impl Assessment {
         let ready = match self.operation {
             _ if self.is_paused => (Reason::Paused, "the spec is applied, and nothing is changed or failed over"),
             Operation::Hibernated => HIBERNATED,
+            _ if self.holds_upgrade => {
+                (Reason::UpgradeHeld, "it serves, and its upgrade rests as spec.upgrade.holdAt asks")
+            }
             _ => (Reason::Applied, "the spec is applied and the primary accepts writes"),
         };
         let idle = match self.operation {
@@ -163,6 +172,15 @@ fn unavailable(plan: &Plan) -> Option<Explanation> {
         return Some(diagnosis::of_blocked(blocked, &cluster.names));
     }
     let pod = cluster.names.pod(cluster.trusted_record()?.primary_ordinal()?);
+    let rebuild =
+        cluster.acting_primary(cluster.trusted_record()?).and_then(|primary| primary.data.changed_collations.as_ref());
+    if let Some(changes) = rebuild {
+        let escape = format!("to serve without that, annotate the Database with {ACCEPT_COLLATION_ANNOTATION}=true");
+        return Some(Explanation::new(
+            Reason::RebuildingIndexes,
+            format!("{pod} rebuilds indexes, since {changes}; {escape}"),
+        ));
+    }
     let message = if cluster.open_primary().is_none() {
         format!("waiting for the first commit of {pod} to be acknowledged")
     } else if !plan.facts.is_primary_routed() {

@@ -50,18 +50,26 @@ pub fn of_member(snapshot: &Snapshot, cluster: &Cluster, ordinal: Ordinal) -> Op
 }
 
 /// What a member that doesn't serve is doing.
-pub fn activity(cluster: &Cluster, ordinal: Ordinal) -> &'static str {
-    let Some(state) = cluster.answering(ordinal) else { return "its agent doesn't answer" };
-    match state.server {
+pub fn activity(cluster: &Cluster, ordinal: Ordinal) -> String {
+    let Some(state) = cluster.answering(ordinal) else { return "its agent doesn't answer".into() };
+    if let Some(changes) = &state.data.changed_collations {
+        return format!(
+            "its image sorts text differently; it serves once a primary with that image has rebuilt the indexes: {changes}"
+        );
+    }
+    let is_upgrading = cluster.trusted_record().is_some_and(|record| record.upgrade.is_some());
+    let activity = match state.server {
         _ if state.leaving => "it is stopping",
         ServerState::Building => "its data is being built",
         _ if !state.has_data => "it is empty, and waits for a primary",
+        ServerState::Stopped if is_upgrading => "it is stopped for the upgrade",
         ServerState::Stopped | ServerState::Starting => "its server is starting",
         ServerState::Unresponsive => "its server doesn't answer",
         ServerState::Running if state.is_stalled() => "its commits wait for replicas",
         ServerState::Running if state.stale => "its rows are older than spec.replication.maxLagSeconds allows",
         ServerState::Running => "it is taking up its role",
-    }
+    };
+    activity.into()
 }
 
 /// What an election waits for, and how a person can end the wait.
@@ -131,6 +139,9 @@ fn cause_of(blocked: &Blocked, names: &Names) -> Explanation {
             Reason::AgentTooOld,
             format!("the agents of {} are too old: they lack {lacks:?}; delete those pods, one at a time", list(pods)),
         ),
+        Blocked::Upgrading => {
+            (Reason::Upgrading, "the members are stopped for a major upgrade; see status.upgrade".into())
+        }
         Blocked::Suspended => (Reason::Paused, "there is no working primary, and spec.paused holds up the cure".into()),
         Blocked::CheckingParameters => (Reason::Initializing, "the server is checking the parameters".into()),
         Blocked::TooFewVoters { answering, needed, .. } => (

@@ -1,7 +1,7 @@
 //! Takes the status before and after a write, and gives the events that tell what changed.
 
 use crate::api::ConditionType::{ArchivingHealthy, BackupHealthy, Degraded, SpecUnused, Stalled};
-use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth};
+use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth, UpgradeStep};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -37,6 +37,14 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
     }
     if let Some(backup) = after.backups.first().filter(|_| before.last_backup != after.last_backup) {
         add(false, "BackupSucceeded", format!("the backup {} holds {} bytes", backup.name, backup.size));
+    }
+    let step = |status: &DatabaseStatus| status.upgrade.as_ref().map(|upgrade| upgrade.step);
+    // A failure has the event of `Stalled`.
+    if let Some(upgrade) =
+        after.upgrade.as_ref().filter(|upgrade| step(before) != step(after) && upgrade.step != UpgradeStep::Failed)
+    {
+        let message = format!("from {} to {}: {}", upgrade.from, upgrade.to, upgrade.message);
+        add(upgrade.step == UpgradeStep::Reverting, &format!("Upgrade{:?}", upgrade.step), message);
     }
     let restored = after.restore.as_ref().filter(|restore| restore.state == RestoreProgress::Completed);
     if let Some(restore) = restored.filter(|_| before.restore != after.restore) {

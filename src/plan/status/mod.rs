@@ -10,6 +10,7 @@ mod last_action;
 pub mod patience;
 mod progress;
 mod unused;
+mod upgrade;
 
 use chrono::{DateTime, Utc};
 
@@ -36,6 +37,7 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     // A pass that writes the record carries out no steps, so it can't judge the rest.
     if let Decision::Write(record) = &plan.decision {
         show_record(&mut status, plan, record);
+        status.upgrade = upgrade::of(facts, Some(record));
         if record.change.is_some() && record.was_complete() {
             show_election(&mut status, now);
         }
@@ -48,6 +50,7 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     if let Decision::Wait(blocked) = &plan.decision {
         status.blocked = diagnosis::of_forceable(blocked, &facts.cluster.names);
     }
+    status.upgrade = upgrade::of(facts, facts.cluster.trusted_record());
     show_members(&mut status, facts);
     show_spec(&mut status, facts);
 
@@ -58,7 +61,10 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     assessment.set_conditions(&mut status, now);
     let (window, archiving) = archiving::observe(facts, status.backup_location.as_ref());
     status.recovery_window = window;
-    let unused = unused::observe(facts, status.version.as_deref().filter(|_| assessment.is_ready()));
+    let unused = unused::observe(
+        facts,
+        status.version.as_deref().filter(|_| assessment.is_ready() && facts.rehearsal.request.is_none()),
+    );
     for (kind, value) in [(BackupHealthy, backups::health(facts)), (ArchivingHealthy, archiving), (SpecUnused, unused)]
     {
         conditions::set_or_remove(&mut status, kind, value, now);
@@ -156,7 +162,7 @@ fn member(facts: &Facts, ordinal: Ordinal) -> MemberStatus {
     let message = (!ready).then(|| match diagnosis::of_member(facts.snapshot, cluster, ordinal) {
         _ if cluster.settings.hibernating => "it is hibernated".into(),
         Some(trouble) => trouble.message,
-        None => diagnosis::activity(cluster, ordinal).into(),
+        None => diagnosis::activity(cluster, ordinal),
     });
     MemberStatus {
         name: cluster.names.pod(ordinal),

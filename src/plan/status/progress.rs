@@ -1,7 +1,7 @@
 //! Takes the operation and the facts, and gives the change that is under way, in words.
 
 use super::conditions::Explanation;
-use super::diagnosis;
+use super::{diagnosis, upgrade};
 use crate::api::{DatabaseStatus, Operation, Reason};
 use crate::plan::Facts;
 use crate::plan::facts::claims;
@@ -11,7 +11,7 @@ use crate::plan::replication::{rollout, switchover};
 pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     let cluster = &facts.cluster;
     let serving = || format!("{} of {} members serve", status.ready_replicas, cluster.replicas);
-    let record = cluster.trusted_record();
+    let (record, of_upgrade) = (cluster.trusted_record(), || upgrade::progress(facts, status.upgrade.as_ref()?));
     let (reason, message) = match (facts.operation, facts.restore.progress.as_ref()) {
         (Operation::Hibernated | Operation::Terminating, _) => return None,
         (Operation::Hibernating, _) => (Reason::Hibernating, "the members are being stopped".into()),
@@ -31,7 +31,7 @@ pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
             let wait = wait.map(|wait| format!("; waiting {wait}")).unwrap_or_default();
             (Reason::Updating, format!("the pods are being replaced one at a time{wait}"))
         }
-        _ => return in_place(facts, status),
+        _ => return of_upgrade().or_else(|| in_place(facts, status)),
     };
     Some(Explanation::new(reason, message))
 }

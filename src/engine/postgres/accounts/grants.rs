@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio_postgres::Client;
+
 use super::Session;
 use super::inside::group;
 use crate::api::{Allowance, Privileges};
@@ -43,6 +45,19 @@ fn roles(rights: &Rights) -> BTreeSet<String> {
     let admin_roles = ADMIN_ROLES.into_iter().filter(|_| rights.privileges == Privileges::Admin);
     let others = admin_roles.chain(rights.allow.contains(&Allowance::SkipTriggers).then_some(SKIP_TRIGGERS));
     rights.databases.iter().map(|database| group(kind, database)).chain(others.map(String::from)).collect()
+}
+
+/// PostgreSQL can grant a parameter from 15 on.
+fn skipping_triggers() -> String {
+    format!(
+        "DO $$ BEGIN IF to_regclass('pg_parameter_acl') IS NOT NULL AND to_regrole('{SKIP_TRIGGERS}') IS NOT NULL THEN \
+         EXECUTE 'GRANT SET ON PARAMETER session_replication_role TO {SKIP_TRIGGERS}'; END IF; END $$"
+    )
+}
+
+/// After an upgrade, for a role that was made under an older version.
+pub async fn grant_skipping_triggers(client: &Client) -> Result<()> {
+    Ok(client.batch_execute(&skipping_triggers()).await?)
 }
 
 impl Session {
@@ -97,10 +112,7 @@ impl Session {
             }
         }
         if rights.allow.contains(&Allowance::SkipTriggers) && !self.has_role(SKIP_TRIGGERS).await? {
-            let grants_parameters = "SELECT FROM pg_class WHERE oid = to_regclass('pg_parameter_acl')";
-            let grant = format!("GRANT SET ON PARAMETER session_replication_role TO {SKIP_TRIGGERS}");
-            let grant = self.client.query_opt(grants_parameters, &[]).await?.map(|_| grant).unwrap_or_default();
-            self.execute(&format!("CREATE ROLE {SKIP_TRIGGERS}; {grant}")).await?;
+            self.execute(&format!("CREATE ROLE {SKIP_TRIGGERS}; {}", skipping_triggers())).await?;
         }
         Ok(())
     }

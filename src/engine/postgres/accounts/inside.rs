@@ -41,18 +41,21 @@ impl Inside {
         Ok(Self { client, database: database.into() })
     }
 
+    /// Installs the scripts, and runs `more` in the same transaction.
+    pub async fn install(&self, more: &str) -> Result<()> {
+        Ok(self.client.batch_execute(&format!("{}; {more}", self.installation())).await?)
+    }
+
     /// Takes over a new or a newly declared database in one transaction, with what `users` have made in it.
     pub async fn prepare(&self, users: &[&str]) -> Result<()> {
         let users = names(users);
         let sql = format!(
-            "{};
-             SELECT dbop_mend_privileges();
+            "SELECT dbop_mend_privileges();
              REVOKE CREATE ON SCHEMA public FROM PUBLIC;
              SELECT dbop_share(oid, oid, true) FROM pg_roles WHERE rolname = ANY ({users});
-             SELECT dbop_place(NULL)",
-            self.installation()
+             SELECT dbop_place(NULL)"
         );
-        Ok(self.client.batch_execute(&sql).await?)
+        self.install(&sql).await
     }
 
     /// `declared` is `None` for a database that has left the list. Its private schemas stay so.

@@ -8,14 +8,17 @@ mod grants;
 mod inside;
 mod locale;
 mod session;
+mod sharing;
 pub(super) mod watch;
 
 use std::collections::BTreeSet;
 
 use tokio_postgres::error::ErrorPosition;
 
+pub(super) use self::grants::grant_skipping_triggers;
 use self::inside::group;
 pub use self::session::Session;
+pub(super) use self::sharing::Sharing;
 use super::client::{self, identifier, literal};
 use crate::api::LogicalDatabase;
 use crate::engine::accounts::{self, Found, Inventory, Login, Mismatches, Outcome, Rights};
