@@ -383,6 +383,36 @@ spec:
                   rule: "!(has(self.s3) || has(self.gcs) || has(self.azure)) || self.retention <= 366"
                 - message: must have at most one of s3, gcs and azure
                   rule: "[has(self.s3), has(self.gcs), has(self.azure)].filter(given, given).size() <= 1"
+              changeStreams:
+                description: >-
+                  The changes to rows, for consumers such as Debezium. Removing an entry ends its
+                  stream for good.
+                items:
+                  description: The changes of one database, for one consumer.
+                  properties:
+                    database:
+                      default: app
+                      description: The database whose changes it has. It can't be changed.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: can't be changed; add another stream
+                        rule: self == oldSelf
+                    name:
+                      description: Lower-case letters, digits and -. Its Secret is NAME-stream-STREAM.
+                      maxLength: 20
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must start with a letter, and hold only lower-case letters, digits and -
+                        rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               claimMetadata:
                 description: More labels and annotations for the claims of the members and of the backups.
                 nullable: true
@@ -597,6 +627,52 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              import:
+                description: |-
+                  Begin with the data of a running server: that of spec.databases, or of app if there are none. It is set at
+                  creation, and may be removed once it is done.
+                nullable: true
+                properties:
+                  allowUnboundedSlot:
+                    description: >-
+                      Goes on although a PostgreSQL source has no max_slot_wal_keep_size. Its disk
+                      then fills while this Database is down.
+                    type: boolean
+                  cutover:
+                    description: >-
+                      Once the copy is proven, this stops all writes at the source for good, takes
+                      the rest, and opens.
+                    type: boolean
+                  mode:
+                    default: Online
+                    description: >-
+                      Online follows the source until the cutover. Offline copies a source that
+                      nobody writes to, and then opens.
+                    enum:
+                    - Online
+                    - Offline
+                    type: string
+                  secretRef:
+                    description: >-
+                      A Secret with the source's URI under the key uri. With ca.crt too, the source's
+                      certificate is checked.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+                x-kubernetes-validations:
+                - message: an Offline import opens by itself, and never closes its source; remove cutover
+                  rule: self.mode != 'Offline' || !has(self.cutover) || !self.cutover
               parameters:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -2664,6 +2740,10 @@ spec:
               rule: >-
                 self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) ||
                 self.upgrade.holdAt != 'Switched'
+            - message: spec must not have both import and restore; remove one
+              rule: "!has(self.__import__) || !has(self.restore)"
+            - message: spec.import can't be added later; import into a new Database
+              rule: "!has(self.__import__) || has(oldSelf.__import__)"
           status:
             default:
               observedGeneration: -1
@@ -2745,6 +2825,40 @@ spec:
                 - epoch
                 - message
                 type: object
+              changeStreams:
+                description: The change streams and their Secrets.
+                items:
+                  description: One change stream.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    protected:
+                      description: Whether every replica that serves could go on with it after a failover.
+                      type: boolean
+                    secretName:
+                      description: The Secret with its consumer's account.
+                      type: string
+                    state:
+                      description: >-
+                        Pending until it is made, Active while a consumer reads it and otherwise Idle,
+                        or Lost.
+                      enum:
+                      - Pending
+                      - Idle
+                      - Active
+                      - Lost
+                      type: string
+                  required:
+                  - name
+                  - protected
+                  - secretName
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               conditions:
                 description: |-
                   Available, Ready, Reconciling, Stalled, Degraded and, with backups, BackupHealthy and ArchivingHealthy.
@@ -2816,6 +2930,75 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              import:
+                description: How the import is doing.
+                nullable: true
+                properties:
+                  attention:
+                    description: What isn't copied, or is different here.
+                    items:
+                      type: string
+                    type: array
+                  bytes:
+                    default: 0
+                    description: Their size at the source.
+                    format: int64
+                    type: integer
+                  bytesCopied:
+                    default: 0
+                    description: How much of that is copied.
+                    format: int64
+                    type: integer
+                  lagSeconds:
+                    description: All that the source had committed this long ago is here.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  message:
+                    description: What is going on, or what is wrong and its cure.
+                    type: string
+                  provenAt:
+                    description: When every table was found equal to the source's.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  secondsLeft:
+                    description: An estimate for the rest of the rows.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  step:
+                    description: >-
+                      How far it has got. Refused and Failed need a person. From Opened on, clients
+                      enter.
+                    enum:
+                    - Waiting
+                    - Checking
+                    - Refused
+                    - Copying
+                    - CatchingUp
+                    - Proving
+                    - Following
+                    - CuttingOver
+                    - Opened
+                    - Completed
+                    - Failed
+                    - Abandoned
+                    type: string
+                  tables:
+                    default: 0
+                    description: How many tables the source has.
+                    format: int64
+                    type: integer
+                  tablesCopied:
+                    default: 0
+                    description: How many of them are copied.
+                    format: int64
+                    type: integer
+                required:
+                - message
+                - step
+                type: object
               lastAction:
                 description: The latest change of primary, or the latest request for one that was refused.
                 nullable: true
@@ -2889,6 +3072,7 @@ spec:
                 - Pending
                 - Initializing
                 - Restoring
+                - Importing
                 - Running
                 - BackingUp
                 - Updating
@@ -3096,6 +3280,10 @@ spec:
             spec.restore can't be added later, or changed once it is done; restore into a
             new Database
           rule: "!has(self.spec.restore) || (has(oldSelf.spec.restore) && self.spec.restore == oldSelf.spec.restore) || (has(oldSelf.status.restore) ? oldSelf.status.restore.state != 'Completed' : has(oldSelf.spec.restore))"
+        - message: >-
+            spec.import can be removed only once it is done; to give it up, delete the
+            Database
+          rule: "has(self.spec.__import__) || !has(oldSelf.spec.__import__) || (has(oldSelf.status.__import__) ? oldSelf.status.__import__.step in ['Opened', 'Completed'] : has(oldSelf.status.replication))"
     served: true
     storage: true
     subresources:

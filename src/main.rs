@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use database_operator::protocol::ExitReport;
-use database_operator::{agent, api, backup, operator};
+use database_operator::{agent, api, backup, import, operator};
 use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -51,6 +51,8 @@ enum Command {
     Archive(backup::Options),
     /// Build a first member's data from a backup (started by its agent)
     Restore(backup::Options),
+    /// Copy and follow another server (started by the primary's agent)
+    Import(backup::Options),
     /// Let members read a backup claim (in a restore Job)
     ServeClaim(backup::store::served::Options),
     /// Copy this program into a pod's shared directory (in an init container)
@@ -110,6 +112,7 @@ fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
         Command::Rehearse(options) => runtime.block_on(backup::rehearsal::run(options))?,
         Command::Archive(options) => runtime.block_on(backup::archiver::run(options))?,
         Command::Restore(options) => runtime.block_on(backup::restore::run(options))?,
+        Command::Import(options) => runtime.block_on(import::run(options))?,
         Command::ServeClaim(options) => runtime.block_on(backup::store::served::run(options))?,
         Command::Install { directory } => agent::install(&directory)?,
         Command::Crd => print!("{}", api::crd::yaml()?),

@@ -108,6 +108,13 @@ pub async fn listen(address: Option<IpAddr>, port: u16) -> io::Result<TcpListene
     }
 }
 
+/// Has the connection end about a minute after its peer has vanished, even while it is idle.
+pub fn keep_alive(socket: &tokio::net::TcpStream) -> io::Result<()> {
+    let every = Duration::from_secs(10);
+    socket2::SockRef::from(socket)
+        .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(every).with_interval(every).with_retries(5))
+}
+
 /// A future that ends on SIGTERM or SIGINT. The PostgreSQL images stop their containers with the latter.
 pub fn termination() -> io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

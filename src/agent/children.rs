@@ -1,4 +1,4 @@
-//! Runs the archiver and the restore, and puts what they say into the member's state.
+//! Runs the archiver, the restore and the importer, and puts what they say into the member's state.
 //!
 //! Each is a process of its own, so that its memory, its waits and its faults are not the agent's.
 
@@ -15,10 +15,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{Options, Shared};
 use crate::backup::access::{self, ARCHIVE_FILE, Destination, RESTORE_FILE};
+use crate::engine::import::IMPORT_FILE;
 use crate::engine::process::{Meaning, Process, kill_strays};
 use crate::engine::{self, Paths, Result};
-use crate::protocol::{ArchiveState, ExitReport, MemberState, Record, RestoreState};
-use crate::util::{Task, remove_path, write_atomically};
+use crate::protocol::{ArchiveState, ExitReport, ImportOrders, ImportState, MemberState, Record, RestoreState};
+use crate::util::{Task, lock, remove_path, write_atomically};
 
 const CONFIRMED_FILE: &str = "archive-id";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -100,6 +101,53 @@ fn set<T: PartialEq>(shared: &Shared, field: fn(&mut MemberState) -> &mut Option
     });
 }
 
+/// Writes each new value as a line of JSON.
+async fn feed(mut input: ChildStdin, mut values: watch::Receiver<impl serde::Serialize>) {
+    loop {
+        let line = format!("{}\n", serde_json::json!(*values.borrow_and_update()));
+        if input.write_all(line.as_bytes()).await.is_err() || values.changed().await.is_err() {
+            break;
+        }
+    }
+}
+
+/// Imports until it is dropped.
+pub struct Importer {
+    orders: watch::Sender<ImportOrders>,
+    _task: Task,
+}
+
+impl Importer {
+    pub fn start(shared: Arc<Shared>, options: Options, orders: ImportOrders) -> Self {
+        let (orders, received) = watch::channel(orders);
+        let task = Task::spawn(async move {
+            let tell = |state: ImportState| {
+                if state.step.is_open() {
+                    lock(&shared.inbox).hear_of_cutover();
+                    shared.wake.notify_one();
+                }
+                set(&shared, |member| &mut member.import, Some(state));
+            };
+            loop {
+                let (file, orders) = (access_file(&options, IMPORT_FILE), received.clone());
+                if let Err(error) =
+                    run(&options, "import", &file, async move |input| feed(input, orders).await, tell).await
+                {
+                    tracing::warn!("the importer stopped: {error}");
+                }
+                sleep(RETRY).await;
+            }
+        });
+        Self { orders, _task: task }
+    }
+
+    pub fn order(&self, new: &ImportOrders) {
+        if *self.orders.borrow() != *new {
+            self.orders.send_replace(new.clone());
+        }
+    }
+}
+
 /// Archives until it is dropped.
 pub struct Archiver {
     pub destination: Destination,
@@ -114,13 +162,8 @@ impl Archiver {
         let task = Task::spawn(async move {
             let tell = |state: ArchiveState| set(&shared, |member| &mut member.archive, Some(state));
             while records.has_changed().is_ok() {
-                let (mut records, file) = (records.clone(), access_file(&options, ARCHIVE_FILE));
-                let feed = async move |mut input: ChildStdin| loop {
-                    let line = format!("{}\n", serde_json::json!(*records.borrow_and_update()));
-                    if input.write_all(line.as_bytes()).await.is_err() || records.changed().await.is_err() {
-                        break;
-                    }
-                };
+                let (records, file) = (records.clone(), access_file(&options, ARCHIVE_FILE));
+                let feed = async move |input| feed(input, records).await;
                 if let Err(error) = run(&options, "archive", &file, feed, tell).await {
                     tell(ArchiveState {
                         location: location.clone(),

@@ -10,8 +10,10 @@ use tokio::sync::Mutex;
 use super::volume::Space;
 use super::{Options, Shared};
 use crate::engine::statistics;
+use crate::engine::streams::Readings;
 use crate::metrics::{Metric, Samples};
 use crate::protocol::{MemberState, Role, ServerState};
+use crate::util::lock;
 
 /// Anyone may ask, and that must cost the server little.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -30,6 +32,9 @@ const WINDOW_FROM: Metric =
     Metric("recovery_window_from_timestamp_seconds", "The earliest moment that can be restored");
 const WINDOW_TO: Metric = Metric("recovery_window_to_timestamp_seconds", "The latest moment that can be restored");
 
+const STREAM_LAG: Metric =
+    Metric("stream_lag_seconds", "On the primary: the time since a change stream's consumer last had all");
+
 pub struct Exporter {
     options: Options,
     last: Mutex<Option<(Instant, Samples)>>,
@@ -46,14 +51,15 @@ impl Exporter {
             Some(known) if known.0.elapsed() < FRESH_FOR => known,
             _ => {
                 let state = shared.state.borrow().clone();
-                let samples = self.read(&state).await;
+                let streams = lock(&shared.streams).clone();
+                let samples = self.read(&state, streams).await;
                 last.insert((Instant::now(), samples))
             }
         };
         samples.clone().page("database", &Registry::default())
     }
 
-    async fn read(&self, state: &MemberState) -> Samples {
+    async fn read(&self, state: &MemberState, streams: Readings) -> Samples {
         let (options, mut samples) = (&self.options, Samples::default());
         samples.label_with(&[("database", options.pod_parts().unwrap_or_default().0)]);
         samples.add(INFO, &[("engine", options.engine.profile().name), ("version", &state.version)], 1);
@@ -63,6 +69,9 @@ impl Exporter {
         samples.add(EPOCH, &[], state.stamp().unwrap_or_default().epoch.0);
         if leads {
             samples.add(STALLED, &[], state.is_stalled());
+            for (name, caught_up) in streams.iter().filter_map(|(name, reading)| Some((name, reading.caught_up?))) {
+                samples.add(STREAM_LAG, &[("stream", name)], caught_up.elapsed().as_secs_f64());
+            }
         } else {
             samples.add(STREAMING, &[], state.is_streaming());
         }

@@ -12,6 +12,7 @@ mod options;
 mod primary_watch;
 pub mod reaper;
 mod shared;
+mod streams;
 mod tuner;
 pub mod volume;
 mod watchdog;

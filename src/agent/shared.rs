@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 
 use super::machine::{Inbox, MemberMachine, Surroundings};
 use crate::engine::Paths;
+use crate::engine::streams::Readings;
 use crate::protocol::{MemberState, Orders, Ordinal, Parameters};
 use crate::util::lock;
 
@@ -23,6 +24,9 @@ pub struct Shared {
     pub inbox: Mutex<Inbox>,
     pub addresses: Mutex<BTreeMap<Ordinal, IpAddr>>,
     pub proposal: Mutex<Option<Parameters>>,
+    pub streams: Mutex<Readings>,
+    /// When a start last couldn't get what the change streams need from the primary.
+    pub failed_stream_fetch: Mutex<Option<Duration>>,
     /// Ends the driver's rest.
     pub wake: Notify,
 }
@@ -38,6 +42,8 @@ impl Shared {
             inbox: Mutex::default(),
             addresses: Mutex::default(),
             proposal: Mutex::default(),
+            streams: Mutex::default(),
+            failed_stream_fetch: Mutex::default(),
             wake: Notify::new(),
         }
     }

@@ -74,6 +74,7 @@ impl Tuner {
             }
         }
         self.configuration.requires_tls = tuning.requires_tls;
+        self.configuration.has_streams = tuning.has_streams;
         self.configuration.libraries = Some(tuning.libraries.clone());
         self.configuration.networks = networks_digest(&tuning.networks);
         self.given = Some(tuning);

@@ -173,6 +173,30 @@ const RULES: &[Rule] = &[
         "must have source with a bucket or claimName, and not with database",
     ),
     ("spec.restore", "!has(self.backup) || !has(self.time)", "must not have both backup and time; remove one"),
+    ("spec", "!has(self.__import__) || !has(self.restore)", "spec must not have both import and restore; remove one"),
+    (
+        "spec",
+        "!has(self.__import__) || has(oldSelf.__import__)",
+        "spec.import can't be added later; import into a new Database",
+    ),
+    (
+        "",
+        "has(self.spec.__import__) || !has(oldSelf.spec.__import__) || \
+         (has(oldSelf.status.__import__) ? oldSelf.status.__import__.step in ['Opened', 'Completed'] : has(oldSelf.status.replication))",
+        "spec.import can be removed only once it is done; to give it up, delete the Database",
+    ),
+    ("spec.import.secretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    (
+        "spec.import",
+        "self.mode != 'Offline' || !has(self.cutover) || !self.cutover",
+        "an Offline import opens by itself, and never closes its source; remove cutover",
+    ),
+    (
+        "spec.changeStreams.*.name",
+        "self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+        "must start with a letter, and hold only lower-case letters, digits and -",
+    ),
+    ("spec.changeStreams.*.database", "self == oldSelf", "can't be changed; add another stream"),
     ("spec.restore.database", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.restore.claimName", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.restore.source.namespace", OBJECT_NAME, OBJECT_NAME_CURE),
@@ -232,6 +256,8 @@ const SERVICE_RULES: &[Rule] = &[
 const MAP_LISTS: &[(&str, &str)] = &[
     ("spec.databases", "name"),
     ("spec.users", "name"),
+    ("spec.changeStreams", "name"),
+    ("status.changeStreams", "name"),
     ("spec.imagePullSecrets", "name"),
     ("status.backups", "name"),
     ("status.members", "name"),

@@ -17,6 +17,8 @@ pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
 pub const ACCEPT_COLLATION_ANNOTATION: &str = "db.example.com/accept-collation-change";
 /// A new value has a major upgrade that failed tried again.
 pub const RETRY_UPGRADE_ANNOTATION: &str = "db.example.com/retry-upgrade";
+/// A new value has an import's copy thrown away and made again.
+pub const RETRY_IMPORT_ANNOTATION: &str = "db.example.com/retry-import";
 /// On an upgrade's Job: what it was made for.
 pub const PURPOSE_ANNOTATION: &str = "db.example.com/purpose";
 /// On a rehearsal's pod: what its programs are to try, as JSON.
@@ -137,6 +139,10 @@ impl Names {
 
     pub fn user_secret(&self, user: &str) -> String {
         self.suffixed(format!("user-{}", user.to_lowercase().replace('_', "-")))
+    }
+
+    pub fn stream_secret(&self, stream: &str) -> String {
+        self.suffixed(format!("stream-{stream}"))
     }
 
     pub fn ca_secret(&self) -> String {

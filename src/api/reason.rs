@@ -20,8 +20,10 @@ pub enum Reason {
     Growing,
     Hibernated,
     Hibernating,
+    Importing,
     Initializing,
     Rehearsing,
+    PreparingStreams,
     Reloading,
     ReplicasLag,
     Restoring,
@@ -47,6 +49,8 @@ pub enum Reason {
     WaitingForMembers,
 
     // The spec, or something that it names, can't be used.
+    ImportFailed,
+    ImportRefused,
     InvalidSecret,
     InvalidSpec,
     NameTaken,
@@ -55,6 +59,7 @@ pub enum Reason {
     Rejected,
     RestoreFailed,
     SecretMissing,
+    StreamLost,
     Undecodable,
     UpgradeFailed,
 

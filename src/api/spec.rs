@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
 use super::{
-    Backup, DatabaseStatus, Engine, LogicalDatabase, Metadata, ParameterValue, PodOptions, Resources, Restore,
-    SecretName, Services, Tls, UpgradeOptions, User,
+    Backup, ChangeStream, DatabaseStatus, Engine, Import, LogicalDatabase, Metadata, ParameterValue, PodOptions,
+    Resources, Restore, SecretName, Services, Tls, UpgradeOptions, User,
 };
 
 /// The database that you want.
@@ -95,6 +95,14 @@ pub struct DatabaseSpec {
     /// Begin with the data of a backup. It is set at creation, and may be removed once it is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// Begin with the data of a running server: that of spec.databases, or of app if there are none. It is set at
+    /// creation, and may be removed once it is done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import: Option<Import>,
+    /// The changes to rows, for consumers such as Debezium. Removing an entry ends its stream for good.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub change_streams: Vec<ChangeStream>,
     /// Whether clients must use TLS, and the certificate that they see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,

@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Lifecycle, Problem, Reason, UpgradeStatus};
-use crate::protocol::{Parameters, Record, Window};
+use super::{ChangeStreamStatus, Lifecycle, Problem, Reason, UpgradeStatus};
+use crate::protocol::{ImportState, Parameters, Record, Window};
 
 /// The database as it was last observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +59,12 @@ pub struct DatabaseStatus {
     /// How the restore is doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<RestoreStatus>,
+    /// How the import is doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import: Option<ImportState>,
+    /// The change streams and their Secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub change_streams: Vec<ChangeStreamStatus>,
     /// How the latest major upgrade is doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
@@ -127,6 +133,7 @@ pub enum Phase {
     Pending,
     Initializing,
     Restoring,
+    Importing,
     Running,
     BackingUp,
     Updating,

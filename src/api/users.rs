@@ -65,6 +65,11 @@ pub enum Allowance {
 }
 
 impl User {
+    /// Whether it is a change stream's account. No declared user can have such a name.
+    pub fn is_consumer(&self) -> bool {
+        self.name.starts_with(crate::protocol::STREAM_PREFIX)
+    }
+
     /// `None` if it may connect from anywhere. An entry that is no network admits nobody.
     pub fn parsed_networks(&self) -> Option<BTreeSet<IpNet>> {
         Some(self.networks.as_ref()?.iter().filter_map(|text| parse_network(text)).collect())

@@ -18,11 +18,11 @@ use super::names::{
 use super::quantity::Amount;
 use super::users::parse_network;
 use super::{
-    AutoGrow, Backup, Database, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions, PodOptions,
-    Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, UpgradeOptions, User, parameters,
-    quantity, refuse_parameter, size_in_bytes, time_zone,
+    AutoGrow, Backup, ChangeStream, Database, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions,
+    PodOptions, Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, UpgradeOptions, User,
+    parameters, quantity, refuse_parameter, size_in_bytes, time_zone,
 };
-use crate::protocol::{Networks, Parameters};
+use crate::protocol::{Networks, Parameters, Stream};
 
 /// Below this neither engine can initialise and keep its logs.
 const SMALLEST_VOLUME: u64 = 256 << 20;
@@ -74,6 +74,7 @@ pub struct Desired {
     pub networks: Networks,
     pub backup: Field<DesiredBackup>,
     pub restore: Option<Restore>,
+    pub streams: Vec<Stream>,
     pub problems: Vec<Problem>,
 }
 
@@ -121,7 +122,18 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
     if !databases.iter().any(|database| database.name == DEFAULT_DATABASE) {
         databases.insert(0, LogicalDatabase { name: DEFAULT_DATABASE.into(), ..LogicalDatabase::default() });
     }
-    let (accounts, refused_users) = accounts(database, &names, &databases, &mut problems);
+    let (mut accounts, refused_users) = accounts(database, &names, &databases, &mut problems);
+    let consumers: Vec<_> = spec.change_streams.iter().map(ChangeStream::user).collect();
+    for (stream, user) in spec.change_streams.iter().zip(consumers.clone()) {
+        if databases.iter().all(|database| database.name != stream.database) {
+            let field = format!("changeStreams[{}].database", stream.name);
+            problems.push(Problem::invalid(
+                &field,
+                format!("\"{}\" is not in spec.databases; add it there", stream.database),
+            ));
+        }
+        accounts.push(Account { user, secret_name: names.stream_secret(&stream.name) });
+    }
 
     let replicas = u8::try_from(spec.replicas.clamp(1, 5)).unwrap_or(1);
     let replication = spec.replication.clone().unwrap_or_default();
@@ -160,9 +172,15 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         databases,
         accounts,
         refused_users,
-        networks: spec.users.iter().filter_map(|user| Some((user.name.clone(), user.parsed_networks()?))).collect(),
+        networks: spec
+            .users
+            .iter()
+            .chain(&consumers)
+            .filter_map(|user| Some((user.name.clone(), user.parsed_networks()?)))
+            .collect(),
         backup,
         restore: spec.restore.clone(),
+        streams: spec.change_streams.iter().map(ChangeStream::for_agents).collect(),
         problems,
     }
 }
@@ -290,6 +308,8 @@ fn accounts(
         names.backup_tls_secret(),
         names.store_secret(),
     ];
+    let of_streams = database.spec.change_streams.iter().map(|stream| names.stream_secret(&stream.name));
+    let our_secrets: Vec<_> = our_secrets.into_iter().chain(of_streams).collect();
     let check = |user: &User, secret: &String| {
         let refuse =
             |part: &str, problem: String| Err(Problem::invalid(&format!("users[{}].{part}", user.name), problem));

@@ -11,7 +11,7 @@ pub mod history;
 pub mod job;
 mod log_check;
 mod options;
-mod output;
+pub(crate) mod output;
 pub mod rehearsal;
 pub mod report;
 pub mod restore;

@@ -5,6 +5,7 @@ mod complete;
 mod connect;
 mod dump;
 mod failure;
+mod import;
 mod interrupt;
 mod kubectl;
 mod logs;
@@ -51,6 +52,8 @@ enum Command {
     Restore(restore::Options),
     /// Dump one database or table as it was at some moment, by way of a temporary restore
     Dump(dump::Options),
+    /// Follow a Database's import, and cut over
+    Import(import::Options),
     /// Make a replica the primary, losing nothing
     Switchover(primary::Switchover),
     /// Make a member the primary when no safe failover is possible. This can lose commits
@@ -109,6 +112,7 @@ fn run(Cli { command, kubectl }: Cli) -> Result {
         Command::Backups(options) => backups::list(&kubectl, &options),
         Command::Restore(options) => restore::run(&kubectl, &options),
         Command::Dump(options) => dump::run(&kubectl, &options),
+        Command::Import(options) => import::run(&kubectl, &options),
         Command::Switchover(options) => primary::switch_over(&kubectl, &options),
         Command::Promote(options) => primary::promote(&kubectl, &options),
         Command::Restart(change) => power::restart(&kubectl, &change),

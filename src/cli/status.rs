@@ -7,7 +7,9 @@ use chrono::Utc;
 use database_operator::api::ConditionType;
 use database_operator::api::Reason;
 use database_operator::api::names::METRICS_PORT;
-use database_operator::api::{DatabaseStatus, MemberStatus, Phase, Truth, UpgradeStatus, UpgradeStep};
+use database_operator::api::{
+    ChangeStreamStatus, DatabaseStatus, MemberStatus, Phase, Truth, UpgradeStatus, UpgradeStep,
+};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -214,6 +216,12 @@ fn summary(found: &Found) -> String {
             "Restorable",
             status.recovery_window.map(|window| format!("from {} to {}", moment(window.from), moment(window.to))),
         ),
+        ("Import", status.import.as_ref().filter(|import| !import.step.is_over()).map(crate::import::line)),
+        (
+            "Streams",
+            Some(status.change_streams.iter().map(stream_text).collect::<Vec<_>>().join(", "))
+                .filter(|text| !text.is_empty()),
+        ),
         ("Upgrade", status.upgrade.as_ref().map(upgrade_line)),
         ("Last action", status.last_action.as_ref().map(|action| format!("{}: {}", ago(action.time), action.message))),
     ];
@@ -230,6 +238,10 @@ fn summary(found: &Found) -> String {
     let notes = rehearsal.filter(|_| is_recent).flat_map(|rehearsal| &rehearsal.attention);
     let rows = rows.chain(notes.map(|note| vec![paint(DOUBTFUL, "Attention"), note.clone()]));
     format!("{title}\n{}", screen::table(&[], rows))
+}
+
+fn stream_text(stream: &ChangeStreamStatus) -> String {
+    format!("{} is {:?}{}", stream.name, stream.state, if stream.protected { "" } else { " and unprotected" })
 }
 
 fn upgrade_line(UpgradeStatus { from, to, step, since, message, rehearsal, .. }: &UpgradeStatus) -> String {

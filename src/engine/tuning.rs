@@ -18,6 +18,7 @@ pub struct Tuning {
     pub libraries: Vec<String>,
     pub networks: Networks,
     pub requires_tls: bool,
+    pub has_streams: bool,
 }
 
 #[derive(Debug, PartialEq)]

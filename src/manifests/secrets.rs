@@ -7,7 +7,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::metadata::{add_from_spec, annotate, retained};
 use crate::api::names::{DEFAULT_DATABASE, Names, STORE, TLS, USER};
-use crate::api::{Account, Desired};
+use crate::api::{Account, Desired, Engine};
+use crate::protocol::STREAM_PORT;
 use crate::tls::{Authority, CA_FILE, CA_KEY_FILE, Identity};
 
 pub const PASSWORD_KEY: &str = "password";
@@ -50,7 +51,8 @@ pub fn member_hosts(names: &Names) -> Vec<String> {
 
 pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, requires_tls: bool) -> Secret {
     let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
-    let (scheme, port) = (profile.name, profile.port);
+    let is_consumer = account.user.is_consumer();
+    let (scheme, port) = (profile.name, if is_consumer { STREAM_PORT } else { profile.port });
     let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
     let database = account.user.databases.iter().flatten().next().map_or(DEFAULT_DATABASE, String::as_str);
     let [user, pass, path] = [username, password, database].map(|text| utf8_percent_encode(text, RESERVED_IN_URIS));
@@ -82,6 +84,12 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, r
             (CA_FILE, ca),
         ]
         .into_iter()
+        .filter(|(key, _)| !(is_consumer && key.starts_with("read-")))
+        .chain(
+            [("slot", username), ("publication", username)]
+                .into_iter()
+                .filter(|_| is_consumer && desired.engine == Engine::Postgresql),
+        )
         .chain(requires_tls.then_some(("node-uri", node_uri.as_str()))),
     )
 }

@@ -10,7 +10,7 @@ use kube::api::ObjectMeta;
 use super::metadata::{self, Labels};
 use crate::api::names::{AGENT_PORT, MEMBER, RESTORE, ROLE_LABEL};
 use crate::api::{Desired, Metadata, ServiceOptions};
-use crate::protocol::Ordinal;
+use crate::protocol::{Ordinal, STREAM_PORT};
 
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
@@ -78,7 +78,12 @@ pub fn primary(desired: &Desired, primary: Option<Ordinal>) -> Service {
     let mut service = for_clients(desired, &name, select_pod(desired, primary), options);
     // The server itself refuses clients until it may serve. Waiting for the kubelet as well would lengthen each
     // failover, and would cut off a working primary whose node only lost the API server.
-    service.spec.get_or_insert_default().publish_not_ready_addresses = Some(true);
+    let spec = service.spec.get_or_insert_default();
+    spec.publish_not_ready_addresses = Some(true);
+    // By number, since the pods needn't be replaced for it.
+    let streams =
+        ServicePort { target_port: Some(IntOrString::Int(STREAM_PORT.into())), ..port("streams", STREAM_PORT, "") };
+    spec.ports.get_or_insert_default().extend((!desired.streams.is_empty()).then_some(streams));
     service
 }
 

@@ -16,6 +16,7 @@ use crate::api::names::{
 };
 use crate::backup::access::{ARCHIVE_FILE, RESTORE_FILE};
 use crate::engine::POD_ADDRESS_VARIABLE;
+use crate::engine::import::IMPORT_FILE;
 
 pub fn render(
     desired: &Desired,
@@ -53,7 +54,7 @@ pub fn render(
 }
 
 fn pod_spec(desired: &Desired, settings: &PodSettings, agent: &AgentImage) -> PodSpec {
-    let (store_mount, store) = pod::store(&desired.names, &[ARCHIVE_FILE, RESTORE_FILE]);
+    let (store_mount, store) = pod::store(&desired.names, &[ARCHIVE_FILE, RESTORE_FILE, IMPORT_FILE]);
     let mounts = vec![volumes::mount("data", pod::VOLUME), store_mount];
     let mut constraints = settings.options.topology_spread_constraints.clone();
     for constraint in &mut constraints {

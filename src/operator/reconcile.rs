@@ -16,7 +16,7 @@ use crate::api::names::{FINALIZER, Names};
 use crate::api::{Database, DatabaseStatus, Problem, Reason};
 use crate::plan::finalize::{self, Remains};
 use crate::plan::replication::{Blocked, Decision};
-use crate::plan::{self, Kind, Plan, Snapshot, Step};
+use crate::plan::{self, Event, Kind, Plan, Snapshot, Step};
 use crate::protocol::Orders;
 
 const AT_ONCE: Again = Some((Duration::ZERO, Lane::Routine));
@@ -42,7 +42,7 @@ pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
         Ok(database) => database,
     };
     if metadata.deletion_timestamp.is_some() {
-        return finalize(&writer, names, database).await;
+        return finalize(context, &writer, names, database).await;
     }
     if !has_finalizer(metadata) {
         return writer.set_finalizer(true).await.map(|()| AT_ONCE);
@@ -127,7 +127,7 @@ async fn stand_by(context: &Context, names: &Names, database: &Database) -> Resu
     observe(context, database).await.map(|_| None)
 }
 
-async fn finalize(writer: &Writer<'_>, names: &Names, database: &Database) -> Result<Again, Error> {
+async fn finalize(context: &Context, writer: &Writer<'_>, names: &Names, database: &Database) -> Result<Again, Error> {
     if !has_finalizer(&database.metadata) {
         return Ok(None);
     }
@@ -136,6 +136,16 @@ async fn finalize(writer: &Writer<'_>, names: &Names, database: &Database) -> Re
     // A CRD that is older than the operator drops part of the status, so the rest of it may never compare equal.
     if after.phase != before.phase {
         return writer.write_status(&before, &after, None).await.map(|()| AT_ONCE);
+    }
+    if let Some(warning) = finalize::left_at_source(database) {
+        let asked_at = database.metadata.deletion_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+        if Utc::now().timestamp() < asked_at + finalize::IMPORT_PATIENCE.num_seconds() {
+            return abandon_import(context, writer, database, &before).await;
+        }
+        tracing::error!("{warning}");
+        context
+            .events
+            .publish(&database.metadata, Event { warning: true, reason: "ImportLeftovers".into(), message: warning });
     }
     let remains = Remains {
         stateful_sets: writer.list(Kind::StatefulSet).await?,
@@ -147,6 +157,22 @@ async fn finalize(writer: &Writer<'_>, names: &Names, database: &Database) -> Re
         writer.write(step).await?;
     }
     if steps.is_empty() { writer.set_finalizer(false).await.map(|()| None) } else { Ok(AT_ONCE) }
+}
+
+/// Only the orders go out, since the garbage collector may be removing what the other steps would make again.
+async fn abandon_import(
+    context: &Context,
+    writer: &Writer<'_>,
+    database: &Database,
+    before: &DatabaseStatus,
+) -> Result<Again, Error> {
+    if let Some(snapshot) = observe(context, database).await? {
+        let Plan { facts, mut steps, .. } = plan::plan(&snapshot);
+        steps.retain(|step| matches!(step, Step::Send(_)));
+        apply(context, writer, &snapshot, &steps).await?;
+        writer.write_status(before, &DatabaseStatus { import: facts.import.status, ..before.clone() }, None).await?;
+    }
+    Ok(Some((Duration::from_secs(1), Lane::Routine)))
 }
 
 /// Without a spec there is no `deletionPolicy` either, so a deletion keeps the data.

@@ -19,6 +19,9 @@ const LAST_BACKUP_SIZE: Metric = Metric("database_last_backup_size_bytes", "Its 
 const UPGRADE_STEP: Metric = Metric("database_upgrade_step", "1 for the step of the latest major upgrade");
 const REHEARSAL: Metric =
     Metric("database_upgrade_rehearsal_seconds", "How long its rehearsal took to convert the data");
+const IMPORT_STEP: Metric = Metric("database_import_step", "1 for the step of the import");
+const IMPORT_LAG: Metric = Metric("database_import_lag_seconds", "How far the import is behind its source");
+const STREAM_STATE: Metric = Metric("database_stream_state", "1 for each change stream's state");
 const EXPIRY: Metric = Metric("database_certificate_expiry_timestamp_seconds", "When each certificate in use ends");
 const FAILOVERS: Metric = Metric("database_failovers_total", "Failovers and forced promotions that this pod finished");
 const SWITCHOVERS: Metric = Metric("database_switchovers_total", "Switchovers that this pod finished");
@@ -70,6 +73,13 @@ fn add_status(samples: &mut Samples, database: &Database) {
             1,
         );
         upgrade.rehearsal.iter().for_each(|rehearsal| samples.add(REHEARSAL, &[], rehearsal.seconds));
+    }
+    if let Some(import) = &status.import {
+        samples.add(IMPORT_STEP, &[("step", &format!("{:?}", import.step))], 1);
+        import.lag_seconds.iter().for_each(|lag| samples.add(IMPORT_LAG, &[], *lag as f64));
+    }
+    for stream in &status.change_streams {
+        samples.add(STREAM_STATE, &[("stream", &stream.name), ("state", &format!("{:?}", stream.state))], 1);
     }
     if let Some(backup) = status.backups.first() {
         samples.add(LAST_BACKUP, &[], backup.time.timestamp() as f64);

@@ -2,11 +2,12 @@
 //!
 //! The garbage collector removes all that has an ownerReference. Claims and Secrets have none.
 
+use chrono::TimeDelta;
 use kube::api::ObjectMeta;
 
 use super::{Kind, Step};
-use crate::api::DeletionPolicy;
 use crate::api::names::Names;
+use crate::api::{Database, DeletionPolicy, Engine};
 
 /// The objects that carry the Database's labels, read live.
 #[derive(Default)]
@@ -14,6 +15,28 @@ pub struct Remains {
     pub stateful_sets: Vec<ObjectMeta>,
     pub claims: Vec<ObjectMeta>,
     pub secrets: Vec<ObjectMeta>,
+}
+
+/// How long a deletion waits for an importer to clear up at its source.
+pub const IMPORT_PATIENCE: TimeDelta = TimeDelta::seconds(60);
+
+/// What a person must do at the source, if the Database goes now. `None` if nothing of an import can be left there.
+pub fn left_at_source(database: &Database) -> Option<String> {
+    let (status, _) = database.status.as_ref().zip(database.spec.import.as_ref())?;
+    let (import, record) = status.import.as_ref().zip(status.replication.as_ref())?;
+    let cure = match database.spec.engine {
+        Engine::Postgresql => format!(
+            "drop the replication slots and the publications that begin with dbop_import_{}, and after a cutover that \
+             didn't finish run ALTER DATABASE with ALLOW_CONNECTIONS true",
+            record.archive_id()
+        ),
+        Engine::Mysql => {
+            "after a cutover that didn't finish, run RESET PERSIST super_read_only and SET GLOBAL read_only = OFF"
+                .into()
+        }
+    };
+    (record.was_complete() && !import.step.is_over())
+        .then(|| format!("the import couldn't clear up at its source; there, {cure}"))
 }
 
 /// With no steps left, the finalizer can go.

@@ -85,7 +85,7 @@ fn contributions(facts: &Facts) -> [Contribution; 11] {
             facts.tls,
             facts.rehearsal.job.is_some() || !facts.rehearsal.pulls.is_empty(),
         ),
-        stores::plan(desired, children, cluster, &facts.stores, &facts.restore),
+        stores::plan(desired, children, cluster, &facts.stores, &facts.restore, &facts.import),
         restore_job::plan(desired, children, template, agent_image, facts.restore.claim.as_deref()),
         storage::plan(desired, children, cluster, facts.restore.source_bytes),
         workloads::plan(desired, children, cluster, template, agent_image),

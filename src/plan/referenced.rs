@@ -24,7 +24,10 @@ pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Databas
         credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))
     });
     let certificate = database.spec.tls.as_ref().and_then(|tls| tls.secret_name.as_ref());
-    names.chain(certificate).map(String::as_str).collect()
+    let is_imported =
+        database.status.as_ref().and_then(|status| status.import.as_ref()).is_some_and(|import| import.step.is_over());
+    let import = database.spec.import.iter().filter(|_| !is_imported).map(|import| &import.secret_ref.name);
+    names.chain(certificate).chain(import).map(String::as_str).collect()
 }
 
 /// One key of a Secret, which `parse` must take for `what`.

@@ -25,6 +25,10 @@ pub enum Capability {
     OtherClouds,
     /// It carries out `Record::upgrade`, and heeds `Record::series`.
     Upgrades,
+    /// It heeds `Record::importing`, and carries out `Settings::import`.
+    Imports,
+    /// It keeps `Settings::streams`.
+    Streams,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -32,6 +36,15 @@ pub enum Capability {
 impl Capability {
     /// What an agent of this release can do.
     pub fn all() -> Capabilities {
-        [Self::AdoptedArchive, Self::Libraries, Self::Networks, Self::OtherClouds, Self::Upgrades].into()
+        [
+            Self::AdoptedArchive,
+            Self::Libraries,
+            Self::Networks,
+            Self::OtherClouds,
+            Self::Upgrades,
+            Self::Imports,
+            Self::Streams,
+        ]
+        .into()
     }
 }

@@ -35,6 +35,9 @@ pub struct Configuration {
     /// The digest of the networks that it has taken up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub networks: Option<String>,
+    /// It has taken up what change streams need, in the same way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_streams: bool,
     /// The parameters that its data was made with, once its server has started on it.
     #[serde(skip_serializing_if = "Parameters::is_empty")]
     pub creation_parameters: Parameters,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Networks, Ordinal, Parameters, Record, UnknownFields};
+use super::{ImportOrders, Networks, Ordinal, Parameters, Record, Stream, UnknownFields};
 
 /// kube-proxy applies changes at most once a second, and deleting a pod is one. A primary that serves on for this
 /// long before it hands over finds kube-proxy free to move the Service at once.
@@ -44,6 +44,10 @@ pub struct Settings {
     pub hibernating: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accepts_collation_change: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import: Option<ImportOrders>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<Stream>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

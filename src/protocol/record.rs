@@ -154,6 +154,9 @@ pub struct Record {
     /// The last upgrade that passed its point of no return. What a member has converted in any other is dropped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgraded_in: Option<Attempt>,
+    /// The data is a copy of a server that may still take writes, so no client enters.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub importing: bool,
     /// An agent that lacks one of these would misread the rest.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub requires: Capabilities,

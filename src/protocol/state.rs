@@ -1,12 +1,12 @@
 //! What an agent says about its member. Each change causes a pass, so its only positions are the archive's and a fenced head.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GtidSet, Head, MemberId, Record,
-    RestoreState, Stamp, UpgradeProgress,
+    ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GtidSet, Head, ImportState, MemberId,
+    Record, RestoreState, Stamp, StreamState, UpgradeProgress,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,12 @@ pub struct MemberState {
     pub data: DataState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeProgress>,
+    /// On a primary that imports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import: Option<ImportState>,
+    /// By name, as of its last role.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub streams: BTreeMap<String, StreamState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +125,11 @@ impl MemberState {
 
     pub fn is_stalled(&self) -> bool {
         matches!(self.role, Role::Primary { stalled: true, .. })
+    }
+
+    /// Whether a change stream would be lost if it became the primary.
+    pub fn lacks_stream(&self) -> bool {
+        self.streams.values().any(|state| matches!(state, StreamState::Uncovered | StreamState::NeedsRestart))
     }
 
     pub fn is_streaming(&self) -> bool {

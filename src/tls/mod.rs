@@ -3,6 +3,7 @@
 mod authority;
 mod custom;
 mod error;
+pub(crate) mod foreign;
 mod holder;
 mod identity;
 mod x509;

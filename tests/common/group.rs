@@ -43,13 +43,14 @@ pub struct Setup {
     pub origin: Option<RestoreSource>,
     pub storage_bytes: u64,
     pub parameters: Parameters,
+    pub imports: bool,
     /// Another build of our program.
     pub binary: Option<PathBuf>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { origin: None, storage_bytes: 256 << 20, parameters: Parameters::new(), binary: None }
+        Self { origin: None, storage_bytes: 256 << 20, parameters: Parameters::new(), imports: false, binary: None }
     }
 }
 
@@ -86,6 +87,7 @@ impl Group {
             members: (0..replicas).map(|n| (n, Member { pod_ready: true, ..Member::default() })).collect(),
             fresh_archive: "archive".into(),
             beginning: if setup.origin.is_some() { Beginning::Restore } else { Beginning::Empty },
+            imports: setup.imports,
             switchover_to: None,
             force_promote: None,
             suspended: false,

@@ -13,6 +13,7 @@ mod databases;
 mod escalation;
 mod events;
 mod guards;
+mod imports;
 mod keeping;
 mod metrics;
 mod overrides;
@@ -23,6 +24,7 @@ mod replication;
 mod rights;
 mod s3;
 mod strays;
+mod streams;
 mod text;
 mod upgrades;
 
@@ -160,4 +162,19 @@ tests!(upgrades::it_keeps_rows_rights_and_backups:
 tests!(upgrades::a_lone_member_is_refused_goes_back_and_goes_on:
     postgresql_upgrades_a_lone_member = Postgresql ["13.23", "18.6"],
     mysql_upgrades_a_lone_member = Mysql ["8.0.33", "8.4.2"],
+);
+tests!(imports::a_live_source_moves_in:
+    postgresql_imports_from_13 = Postgresql ["13.23", "18.6"],
+    postgresql_imports_from_18 = Postgresql ["18.6", "18.6"],
+    mysql_imports_from_8_0 = Mysql ["8.0.33", "8.4.2"],
+    mysql_imports_from_8_4 = Mysql ["8.4.2", "9.6.0"],
+);
+tests!(imports::what_cannot_work_is_said_and_the_source_is_left_alone:
+    postgresql_refuses_and_reports_imports = Postgresql "17.10",
+    mysql_refuses_and_reports_imports = Mysql "8.4.2",
+);
+tests!(streams::no_event_is_missing_or_discarded:
+    postgresql_13_streams = Postgresql "13.23",
+    postgresql_18_streams = Postgresql "18.6",
+    mysql_streams = Mysql "8.4.2",
 );

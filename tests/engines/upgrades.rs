@@ -108,6 +108,10 @@ impl Upgrading {
                 self.group.stop(ordinal).await;
                 (*running, self.group.programs) = (wanted.clone(), wanted.into());
                 self.group.start_agent(ordinal);
+                // A signal would end an agent that isn't yet listening for one.
+                let port = (self.group.addresses[&ordinal], database_operator::api::names::AGENT_PORT);
+                crate::common::eventually("the agent runs", 30, async || tokio::net::TcpStream::connect(port).await)
+                    .await;
             }
         }
         // Otherwise the upgrade could end between two of these calls.
@@ -201,7 +205,9 @@ pub async fn it_keeps_rows_rights_and_backups(engine: Engine, versions: [&str; 2
     let made = it.group.superuser(0).run(makers).await.ok();
     let vault = begin_archiving(&it.group).await;
     let rehearsal = it.rehearse_well().await;
-    assert!(rehearsal.attention.iter().any(|note| note.contains("other defaults")), "{rehearsal:?}");
+    // No default changed between 15 and 17.
+    let has_other_defaults = rehearsal.attention.iter().any(|note| note.contains("other defaults"));
+    assert_eq!(has_other_defaults, !versions[0].starts_with("15."), "{rehearsal:?}");
 
     let (ledger, members, before) = (it.ledger().await, it.group.record().voters, Utc::now());
     ledger.await_commits(30).await;

@@ -163,6 +163,7 @@ impl World {
                     self.acknowledge(pod, marker.or(self.data(pod)).expect("a server has data"))?;
                 }
             }
+            Action::StandReady => {}
             Action::Close => server.close(),
             Action::StepDown { gently } => self.step_down(pod, *gently)?,
             _ => unreachable!("{action:?} is no call to a server"),

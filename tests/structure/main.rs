@@ -17,7 +17,7 @@ const LAYERS: [&[&str]; 9] = [
     &["api"],
     &["engine"],
     &["backup"],
-    &["manifests", "agent"],
+    &["manifests", "agent", "import"],
     &["plan"],
     &["operator"],
 ];

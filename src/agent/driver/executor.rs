@@ -13,7 +13,7 @@ use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Server, Tuning};
 use crate::protocol::{Assignment, Record, Settings};
 use crate::tls::Identity;
-use crate::util::{Task, truncate};
+use crate::util::{Task, lock, truncate};
 
 /// How long a primary that restarts for its parameters is waited for, before it counts as one that has stopped.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
@@ -46,9 +46,17 @@ impl<S: Server> Executor<S> {
     }
 
     pub fn tuning(&self, settings: Option<&Settings>) -> Tuning {
-        let Settings { storage_bytes, parameters, libraries, networks, requires_tls, .. } =
+        let Settings { storage_bytes, parameters, libraries, networks, requires_tls, streams, .. } =
             settings.cloned().unwrap_or_default();
-        Tuning { storage_bytes, memory_bytes: self.options.memory_bytes, parameters, libraries, networks, requires_tls }
+        Tuning {
+            storage_bytes,
+            memory_bytes: self.options.memory_bytes,
+            parameters,
+            libraries,
+            networks,
+            requires_tls,
+            has_streams: !streams.is_empty(),
+        }
     }
 
     pub fn context(&self, machine: &MemberMachine, around: &Surroundings) -> Context {
@@ -86,7 +94,10 @@ impl<S: Server> Executor<S> {
                 self.kill().await;
                 self.volume.disown()?;
             }
-            Action::Start { as_primary } => self.start(*as_primary, &context.tuning)?,
+            Action::Start { as_primary } => {
+                self.prepare_streams(assignment()?).await?;
+                self.start(*as_primary, &context.tuning)?;
+            }
             Action::RestartAsPrimary => self.restart_as_primary(&context.tuning).await?,
             Action::Fence => return self.fence(&assignment()?.record).await,
             Action::Follow { address, .. } => {
@@ -98,7 +109,8 @@ impl<S: Server> Executor<S> {
             }
             Action::Enforce(quorum) => self.server.enforce(quorum).await?,
             Action::Mark(stamp) => self.marking = Some(Task::spawn(self.server.mark(*stamp))),
-            Action::Open { writable } => return self.open(*writable, &assignment()?.settings).await,
+            Action::Open { writable } => return self.open(Some(*writable), &assignment()?.settings).await,
+            Action::StandReady => return self.open(None, &assignment()?.settings).await,
             Action::Close => self.server.close().await?,
             Action::StepDown { gently } => self.step_down(*gently).await,
             Action::Stop => self.stop().await,
@@ -148,7 +160,7 @@ impl<S: Server> Executor<S> {
     }
 
     /// Under another order of text, an index would hide rows and let duplicates in.
-    async fn open(&mut self, writable: bool, settings: &Settings) -> Result<Outcome, Error> {
+    async fn open(&mut self, writable: Option<bool>, settings: &Settings) -> Result<Outcome, Error> {
         if !settings.accepts_collation_change {
             let changes = self.server.changed_collations(self.volume.stored.collator.as_deref()).await?;
             if !changes.is_empty() {
@@ -159,7 +171,9 @@ impl<S: Server> Executor<S> {
         if collator != self.volume.stored.collator {
             self.volume.save(|stored| stored.collator = collator)?;
         }
-        self.server.open(writable).await?;
+        if let Some(writable) = writable {
+            self.server.open(writable).await?;
+        }
         Ok(Outcome::Done)
     }
 
@@ -171,6 +185,32 @@ impl<S: Server> Executor<S> {
     pub(super) fn check_series(&self, data: String) -> Result<(), Error> {
         let image = self.series_of(self.server.version());
         if data == image { Ok(()) } else { Err(Error::OtherSeries { data, image }) }
+    }
+
+    /// A replica starts all the same, since commits may be waiting for it.
+    async fn prepare_streams(&mut self, Assignment { record, settings }: &Assignment) -> Result<(), Error> {
+        let Some(ordinal) = record.primary_ordinal().filter(|_| record.primary != Some(self.volume.stored.id)) else {
+            return Ok(());
+        };
+        self.refresh_certificate()?;
+        let (shared, options) = (&self.shared, &self.options);
+        // A new pod has yet to hear from the operator, whose addresses are fresher than DNS.
+        let host = async {
+            for _ in 0..20 {
+                if let Some(address) = lock(&shared.addresses).get(&ordinal) {
+                    return address.to_string();
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+            options.host_of(ordinal)
+        };
+        if let Err(error) =
+            engine::streams::prepare_replica(options.engine, &options.paths, &settings.streams, host).await
+        {
+            tracing::warn!("starting without the change streams: {error}");
+            *lock(&shared.failed_stream_fetch) = Some(shared.now());
+        }
+        Ok(())
     }
 
     fn start(&mut self, as_primary: bool, tuning: &Tuning) -> Result<(), Error> {

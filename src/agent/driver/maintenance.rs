@@ -7,12 +7,13 @@ use tokio::time::timeout;
 
 use super::executor::Executor;
 use crate::agent::Error;
-use crate::agent::children::{self, Archiver};
+use crate::agent::children::{self, Archiver, Importer};
 use crate::agent::drift::Drift;
 use crate::agent::machine::{MemberMachine, Surroundings};
+use crate::agent::streams::{Duty, Tending};
 use crate::agent::tuner::Tuner;
 use crate::engine::{Archiving, Server};
-use crate::protocol::Settings;
+use crate::protocol::{Assignment, Settings};
 use crate::tls::Identity;
 
 const EVERY: Duration = Duration::from_secs(2);
@@ -22,13 +23,15 @@ pub struct Maintenance {
     pub tuner: Tuner,
     drift: Drift,
     archiver: Option<Archiver>,
+    importer: Option<Importer>,
+    streams: Option<Tending>,
     last_run: Duration,
 }
 
 impl Maintenance {
     pub fn new(stored: Option<&Settings>, certificates: String) -> Self {
         let tuner = Tuner::new(stored.map(|settings| &settings.parameters), certificates);
-        Self { tuner, drift: Drift::default(), archiver: None, last_run: Duration::ZERO }
+        Self { tuner, drift: Drift::default(), archiver: None, importer: None, streams: None, last_run: Duration::ZERO }
     }
 
     pub fn is_due(&self, now: Duration, has_new_settings: bool) -> bool {
@@ -109,6 +112,38 @@ impl Maintenance {
             .source(around)
             .map_or(shared.state.borrow().archive.clone(), |(_, primary)| primary.archive.clone());
         destination.map_or(Archiving::Off, |_| Archiving::On(archive.and_then(|archive| archive.position)))
+    }
+
+    /// Starts, feeds or stops the importer and the care of the streams. It waits for nothing, so each turn calls it.
+    pub fn keep_tasks<S>(
+        &mut self,
+        Executor { options, shared, .. }: &Executor<S>,
+        machine: &MemberMachine,
+        around: &Surroundings,
+    ) {
+        match machine.settings().and_then(|settings| settings.import.as_ref()).filter(|_| machine.serves_writes()) {
+            Some(orders) => self
+                .importer
+                .get_or_insert_with(|| Importer::start(Arc::clone(shared), options.clone(), orders.clone()))
+                .order(orders),
+            None => self.importer = None,
+        }
+        let role = machine.role_for_streams(around);
+        let duty = machine.volume.assignment.as_ref().zip(role).map(|(Assignment { record, settings }, primary)| {
+            Duty { streams: settings.streams.clone(), history: record.history.0.clone(), epoch: record.epoch, primary }
+        });
+        if self.streams.as_ref().map(|tending| &tending.duty) != duty.as_ref() {
+            self.streams = duty.map(|duty| Tending::start(Arc::clone(shared), options.clone(), duty));
+        }
+    }
+
+    /// A server that shuts down waits for its consumers, and one that steps down must send them nothing more.
+    pub fn stop_tasks(&mut self) {
+        (self.importer, self.streams) = (None, None);
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.importer.is_some()
     }
 
     pub fn is_archiving(&self) -> bool {

@@ -28,7 +28,9 @@ impl Reporter {
         // The child processes write their own parts.
         let has_changed = self.shared.state.send_if_modified(|shown| {
             let archive = shown.archive.clone().filter(|_| maintenance.is_archiving());
-            let state = MemberState { archive, restore: shown.restore.clone(), ..for_operator };
+            let import = shown.import.clone().filter(|_| maintenance.is_importing());
+            let (restore, streams) = (shown.restore.clone(), shown.streams.clone());
+            let state = MemberState { archive, import, restore, streams, ..for_operator };
             std::mem::replace(shown, state) != *shown
         });
         let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };

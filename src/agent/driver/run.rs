@@ -58,9 +58,11 @@ impl<S: Server> Driver<S> {
             let around = self.shared.surroundings(&self.machine);
             self.machine.hear(&around);
             self.executor.store_findings(&self.machine.volume);
+            self.maintenance.keep_tasks(&self.executor, &self.machine, &around);
             self.reporter.publish(&self.machine, &self.maintenance);
             *lock(&self.shared.last_responsive) = around.now;
             if self.machine.may_exit(&around) {
+                self.maintenance.stop_tasks();
                 self.maintenance.archive_the_rest(&mut self.executor.server).await;
                 return self.executor.shut_down(self.machine.may_be_writable()).await;
             }
@@ -154,6 +156,9 @@ impl<S: Server> Driver<S> {
         machine.begin(&action, shared.now());
         if matches!(action, Action::StepDown { .. }) {
             maintenance.stop_archiving();
+        }
+        if !matches!(action, Action::Mark(_) | Action::Enforce(_) | Action::Begin(_) | Action::Open { .. }) {
+            maintenance.stop_tasks();
         }
         if action == (Action::StopForUpgrade { as_primary: true }) {
             maintenance.archive_the_rest(&mut executor.server).await;

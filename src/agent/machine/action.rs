@@ -39,6 +39,8 @@ pub enum Action {
     Open {
         writable: bool,
     },
+    /// All that `Open` does, but for letting clients in.
+    StandReady,
     Close,
     StepDown {
         gently: bool,
@@ -84,7 +86,7 @@ impl Action {
             Self::Promote(_) | Self::RestartAsPrimary => "become the primary",
             Self::Enforce(_) => "set who acknowledges",
             Self::Mark(_) => "commit the marker",
-            Self::Open { .. } => "admit clients",
+            Self::Open { .. } | Self::StandReady => "admit clients",
             Self::Close => "end the clients' sessions",
             Self::StepDown { .. } | Self::Stop | Self::Kill | Self::StopForUpgrade { .. } => "stop the server",
             Self::Begin(_) => "begin to work on the server",

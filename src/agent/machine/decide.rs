@@ -166,7 +166,18 @@ impl MemberMachine {
         // It opens at half the lag at which it closes, so that it doesn't flap.
         let is_fresh = self.replica.freshness.age(around.now) <= settings.max_lag() / 2;
         let sorts_alike = self.changed_collations.is_none() && !self.primary_rebuilds_indexes(around);
-        (has_rejoined && is_fresh && sorts_alike && !self.open).then_some(Action::Open { writable: false })
+        (has_rejoined && is_fresh && sorts_alike && (!self.open || self.may_let_in(around)))
+            .then(|| self.opening(false, around))
+    }
+
+    /// During an import the source takes the writes. A member does all else as if it were open.
+    fn opening(&self, writable: bool, around: &Surroundings) -> Action {
+        let is_importing = self.record().is_some_and(|record| record.importing) && !around.has_cut_over;
+        if is_importing { Action::StandReady } else { Action::Open { writable } }
+    }
+
+    fn may_let_in(&self, around: &Surroundings) -> bool {
+        self.open && self.only_stands_ready && self.opening(false, around) != Action::StandReady
     }
 
     /// How long a replica goes on dialling a silent primary. A fence that may be slow begins early, so that the election
@@ -193,7 +204,10 @@ impl MemberMachine {
             && !settings.hibernating
             && self.changed_collations.is_none();
         if self.open != may_open || self.open_in_doubt {
-            return Some(if may_open { Action::Open { writable: true } } else { Action::Close });
+            return Some(if may_open { self.opening(true, around) } else { Action::Close });
+        }
+        if self.may_let_in(around) {
+            return Some(Action::Open { writable: true });
         }
         if settings.hibernating {
             return None;
@@ -280,6 +294,17 @@ impl MemberMachine {
     /// closes for a hibernation goes on, so that its last commits are archived when the agent stops.
     pub fn should_archive(&self, is_archiving: bool) -> bool {
         self.serves_writes() || (is_archiving && self.is_hibernating() && self.leads())
+    }
+
+    /// `Some(None)` on an open primary, and its address on a replica that streams from it.
+    pub fn role_for_streams(&self, around: &Surroundings) -> Option<Option<IpAddr>> {
+        match self.stage {
+            _ if self.serves_writes() => Some(None),
+            Stage::Following { address, .. } if self.seen.streaming && self.source(around).is_some() => {
+                Some(Some(address))
+            }
+            _ => None,
+        }
     }
 
     /// Whether a primary's marker is so late that it is worth asking the server why.

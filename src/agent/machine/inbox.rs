@@ -20,6 +20,7 @@ pub struct Inbox {
     primary: Option<(IpAddr, Arc<MemberState>)>,
     primary_last_working: Duration,
     told_to_stop: bool,
+    has_cut_over: bool,
 }
 
 /// What the agent knows of the others at one moment.
@@ -38,6 +39,8 @@ pub struct Surroundings {
     /// How many other members are listening to this one.
     pub listeners: u8,
     pub told_to_stop: bool,
+    /// This member's importer has seen the point of no return acknowledged.
+    pub has_cut_over: bool,
 }
 
 impl Inbox {
@@ -60,6 +63,10 @@ impl Inbox {
 
     pub fn tell_to_stop(&mut self) {
         self.told_to_stop = true;
+    }
+
+    pub fn hear_of_cutover(&mut self) {
+        self.has_cut_over = true;
     }
 
     /// A line has arrived on one of the connections to this agent.
@@ -120,6 +127,7 @@ impl Inbox {
             lacks_primary: self.lacks_primary,
             listeners: heard(Holder::Member).try_into().unwrap_or(u8::MAX),
             told_to_stop: self.told_to_stop,
+            has_cut_over: self.has_cut_over,
         }
     }
 }

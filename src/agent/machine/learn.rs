@@ -111,7 +111,8 @@ impl MemberMachine {
             Action::Promote(epoch) => (self.stage, self.open) = (Stage::Promoting(*epoch), false),
             Action::Enforce(_) => self.set_quorum(None),
             Action::Mark(stamp) => self.primary.marking = Some(*stamp),
-            Action::Open { .. } => {
+            Action::Open { .. } | Action::StandReady => {
+                self.only_stands_ready = *action == Action::StandReady;
                 (self.open, self.open_in_doubt, self.rebuilds_at_opening) = (false, true, self.seen.index_rebuilds);
             }
             Action::RestartAsPrimary => self.side_task = None,
@@ -186,7 +187,7 @@ impl MemberMachine {
                 // No marker could be begun while this ran.
                 self.primary.last_commit = now.saturating_sub(MARK_EVERY).max(self.primary.last_commit);
             }
-            Action::Open { .. } => (self.open, self.open_in_doubt) = (true, false),
+            Action::Open { .. } | Action::StandReady => (self.open, self.open_in_doubt) = (true, false),
             Action::Close => self.open_in_doubt = false,
             Action::StepDown { .. } => (self.stage, self.open, self.primary.marking) = (Stage::Unsettled, false, None),
             Action::Begin(task) => self.side_task = Some(*task),

@@ -138,6 +138,8 @@ pub struct MemberMachine {
     pub(super) open: bool,
     /// Opening or closing failed, and may have taken effect all the same.
     pub(super) open_in_doubt: bool,
+    /// While it counts as open: its server keeps clients out all the same, for an import.
+    pub(super) only_stands_ready: bool,
     pub(super) seen: Observation,
     pub(super) last_seen: Duration,
     pub(super) running_since: Duration,
@@ -174,6 +176,7 @@ impl MemberMachine {
             follow_up: None,
             open: false,
             open_in_doubt: false,
+            only_stands_ready: false,
             seen: Observation::default(),
             last_seen: Duration::ZERO,
             running_since: Duration::ZERO,

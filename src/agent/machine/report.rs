@@ -12,7 +12,7 @@ const SET_ASIDE: &str = "it holds commits that the primary lost when its volume 
                          served since; save what you need from this member, then delete its claim and pod";
 
 impl MemberMachine {
-    /// The archive, the restore and the configuration are left for those who look after them.
+    /// The configuration, and what child processes and tasks report, are left for those who look after them.
     pub fn state(&self, around: &Surroundings) -> MemberState {
         let (volume, role) = (&self.volume, self.role(around.now));
         let is_fenced = matches!(role, Role::Fenced { .. });
@@ -46,6 +46,8 @@ impl MemberMachine {
                 could_rebuild: self.could_rebuild && self.changed_collations.is_some(),
             },
             upgrade: self.upgrade_progress(),
+            import: None,
+            streams: Default::default(),
         }
     }
 

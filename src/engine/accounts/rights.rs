@@ -17,6 +17,9 @@ pub(in crate::engine) struct Rights {
     pub allow: BTreeSet<Allowance>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub networks: Option<BTreeSet<IpNet>>,
+    /// It may read the server's log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub consumes: bool,
 }
 
 impl Rights {
@@ -24,7 +27,7 @@ impl Rights {
         let is_given = |database: &String| user.databases.as_ref().is_none_or(|given| given.contains(database));
         let (databases, withheld) = managed.iter().cloned().partition(is_given);
         let (allow, networks) = (user.allow.iter().copied().collect(), user.parsed_networks());
-        Self { privileges: user.privileges, databases, withheld, allow, networks }
+        Self { privileges: user.privileges, databases, withheld, allow, networks, consumes: user.is_consumer() }
     }
 
     pub fn may_migrate(&self) -> bool {

@@ -44,6 +44,10 @@ pub fn wanted(tuning: &Tuning, version: &str) -> Parameters {
     if !tuning.parameters.contains_key("character_set_server") {
         derived.push(("collation_server", "utf8mb4_0900_ai_ci".into()));
     }
+    if tuning.has_streams {
+        // Consumers then find the columns' names in the log itself.
+        derived.push(("binlog_row_metadata", "FULL".into()));
+    }
     if !is_older(version, "8.0.30") {
         derived.push(("innodb_redo_log_capacity", format!("{}M", tuning.share(64, 16, 2048))));
     }

@@ -52,7 +52,11 @@ pub async fn local(paths: &Paths) -> Result<Client> {
 }
 
 pub async fn local_to(paths: &Paths, database: &str) -> Result<Client> {
-    let mut config = config(SUPERUSER, database);
+    local_as(paths, SUPERUSER, database).await
+}
+
+pub async fn local_as(paths: &Paths, user: &str, database: &str) -> Result<Client> {
+    let mut config = config(user, database);
     config.host_path(&paths.run_dir);
     connect(&config, NoTls).await
 }

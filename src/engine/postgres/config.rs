@@ -20,6 +20,8 @@ pub struct Config {
     pub tuning: Tuning,
     /// Empty unless it is a standby.
     pub floor: Floor,
+    /// The data has a slot that needs logical logs, whether or not there is a stream.
+    pub has_logical_slot: bool,
     pub open: bool,
     pub quorum: Quorum,
     pub upstream: Option<Upstream>,
@@ -42,6 +44,7 @@ impl Config {
             listen,
             tuning: Tuning::default(),
             floor: Floor::new(),
+            has_logical_slot: false,
             open: false,
             quorum,
             upstream: None,
@@ -72,7 +75,14 @@ impl Config {
     pub fn parameters(&self) -> Parameters {
         let wanted = parameters::wanted(&self.tuning);
         let raised = parameters::raised(&wanted, &self.floor);
-        wanted.into_iter().chain(raised).collect()
+        // The feedback keeps the primary from vacuuming catalogs that a replica's copy of a slot still needs.
+        let for_streams =
+            [("wal_level", "logical"), ("hot_standby_feedback", "on")].map(|(name, value)| (name.into(), value.into()));
+        wanted
+            .into_iter()
+            .chain(raised)
+            .chain(for_streams.into_iter().filter(|_| self.tuning.has_streams || self.has_logical_slot))
+            .collect()
     }
 
     fn access(&self) -> String {
@@ -172,7 +182,6 @@ const FIXED: &[(&str, &str)] = &[
     ("unix_socket_permissions", "0700"),
     ("ssl", "on"),
     ("password_encryption", "scram-sha-256"),
-    ("wal_level", "replica"),
     ("wal_log_hints", "on"),
     ("hot_standby", "on"),
     ("synchronous_commit", "on"),

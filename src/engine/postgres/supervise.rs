@@ -9,7 +9,7 @@ use super::log_lines::meaning;
 use super::parameters::Floor;
 use super::server::{STOP_TIMEOUT, Wait};
 use super::sorting::NOTE_KEY;
-use super::{Postgres, libraries, memory, timelines};
+use super::{Postgres, libraries, memory, streams, timelines};
 use crate::engine::process::Process;
 use crate::engine::{Error, Observation, Result, Supervise, Tuning, clock};
 use crate::protocol::{Beat, Epoch, MemberId, Stamp};
@@ -75,6 +75,9 @@ impl Postgres {
         remove_path(&data.join("postmaster.pid"))?;
         remove_path(&self.paths.run_dir.join(".s.PGSQL.5432.lock"))?;
         timelines::drop_unused(&data)?;
+        if !tuning.has_streams {
+            streams::remove_all(&data)?;
+        }
         if standby {
             crate::util::write_atomically(&data.join("standby.signal"), "")?;
         }
@@ -82,7 +85,8 @@ impl Postgres {
         let tuning = libraries::with_preloads(tuning, &self.programs);
         self.memory_guard = tuning.memory_bytes.map(|bytes| Task::spawn(memory::guard(data.clone(), bytes)));
         self.commit_guard = None;
-        self.config = Config { upstream, floor, tuning, ..Config::new(self.config.listen) };
+        let has_logical_slot = !tuning.has_streams && streams::has_logical_slot(&data)?;
+        self.config = Config { upstream, floor, tuning, has_logical_slot, ..Config::new(self.config.listen) };
         let overridden = self.undo_overrides()?.kept;
         self.booted = self.config.parameters().into_iter().filter(|(name, _)| !overridden.contains(name)).collect();
         (self.client, self.wait, self.resting) = (None, Wait::SetAtBoot, None);

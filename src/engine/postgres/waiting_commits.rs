@@ -28,7 +28,7 @@ const WAITING: &str = "\
     WHERE wait_event_type = 'IPC' AND wait_event = 'SyncRep' \
     AND NOT (application_name = 'database-operator' AND client_addr IS NULL)";
 /// How far enough replicas have the log. With no replica required, all of it counts.
-const ACKNOWLEDGED: &str = "\
+pub(super) const ACKNOWLEDGED: &str = "\
     SELECT CASE WHEN acks IS NULL THEN pg_current_wal_flush_lsn() ELSE \
       (SELECT flush_lsn FROM pg_stat_get_wal_senders() WHERE sync_priority > 0 AND flush_lsn IS NOT NULL \
        ORDER BY flush_lsn DESC OFFSET acks - 1 LIMIT 1) END \

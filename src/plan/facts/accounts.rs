@@ -3,12 +3,12 @@
 use kube::ResourceExt;
 
 use super::template::Template;
-use crate::api::{DatabaseStatus, Problem};
+use crate::api::{Account, ChangeStreamStatus, DatabaseStatus, Engine, Problem, StreamProgress};
 use crate::engine::accounts::{Accounts, Login};
 use crate::manifests::secrets::PASSWORD_KEY;
 use crate::plan::replication::Cluster;
 use crate::plan::{Snapshot, secret_text};
-use crate::protocol::HistoryId;
+use crate::protocol::Record;
 use crate::util::short_hash;
 
 #[derive(Default)]
@@ -40,6 +40,7 @@ pub fn of(
     stored: &DatabaseStatus,
     cluster: &Cluster,
     template: Option<&Template>,
+    streams: &[ChangeStreamStatus],
 ) -> AccountFacts {
     let progress = &snapshot.accounts;
     let failure = progress.outcome.clone().and_then(Result::err);
@@ -47,7 +48,7 @@ pub fn of(
     let Some(record) = cluster.trusted_record() else {
         return AccountFacts { failure, problems, ..Default::default() };
     };
-    let (accounts, digest) = wanted(snapshot, &record.history, template);
+    let (accounts, digest) = wanted(snapshot, record, template, streams);
     let is_current = progress.digest.as_ref() == Some(&digest);
     let refused = progress.outcome.as_ref().filter(|_| is_current).and_then(|outcome| outcome.as_ref().ok());
     problems.extend(refused.iter().flat_map(|refused| refused.problems.clone()));
@@ -65,7 +66,12 @@ pub fn of(
 }
 
 /// Only a password that is safely in its Secret goes to the server. The digest holds no trace of it.
-fn wanted(snapshot: &Snapshot, history: &HistoryId, template: Option<&Template>) -> (Accounts, String) {
+fn wanted(
+    snapshot: &Snapshot,
+    record: &Record,
+    template: Option<&Template>,
+    streams: &[ChangeStreamStatus],
+) -> (Accounts, String) {
     let desired = &snapshot.desired;
     let has_extensions = desired.databases.iter().any(|database| !database.extensions.is_empty());
     let mut accounts = Accounts {
@@ -76,7 +82,15 @@ fn wanted(snapshot: &Snapshot, history: &HistoryId, template: Option<&Template>)
         ..Accounts::default()
     };
     let mut versions = Vec::new();
-    for account in &desired.accounts {
+    // An imported database isn't new.
+    accounts.databases.iter_mut().filter(|_| record.importing).for_each(|database| database.init_sql = None);
+    // A consumer that finds no slot makes one, and goes on as if it had missed nothing.
+    let lacks_slot = |account: &&Account| {
+        let stream = streams.iter().find(|stream| stream.secret_name == account.secret_name);
+        desired.engine == Engine::Postgresql
+            && stream.is_some_and(|stream| matches!(stream.state, StreamProgress::Pending | StreamProgress::Lost))
+    };
+    for account in desired.accounts.iter().filter(|account| !lacks_slot(account)) {
         let password = snapshot.passwords.get(&account.user.name).and_then(|password| password.as_ref().ok());
         let secret = snapshot.children.secrets.get(&account.secret_name);
         match password.zip(secret).filter(|(password, secret)| secret_text(secret, PASSWORD_KEY) == Some(&password.0)) {
@@ -87,7 +101,8 @@ fn wanted(snapshot: &Snapshot, history: &HistoryId, template: Option<&Template>)
             None => accounts.untouched.push(account.user.name.clone()),
         }
     }
-    let digest = short_hash(serde_json::json!([history, accounts.databases, versions, accounts.untouched]).to_string());
+    let digest =
+        short_hash(serde_json::json!([record.history, accounts.databases, versions, accounts.untouched]).to_string());
     let digest = if accounts.images_differ { short_hash(digest) } else { digest };
     (accounts, digest)
 }

@@ -13,6 +13,12 @@ const WAKING_GRACE: i64 = 30;
 /// A deleted claim goes as soon as its pod stops, and may hold the only copy.
 pub fn problem(desired: &Desired, children: &Children, cluster: &Cluster) -> Option<Problem> {
     let record = cluster.record.as_ref().filter(|_| desired.hibernate)?;
+    if record.importing {
+        return Some(Problem::new(
+            Reason::Importing,
+            "spec.hibernate: waiting for the import to end, whose source would keep its log for us",
+        ));
+    }
     if record.upgrade.is_some() {
         let message =
             "spec.hibernate: waiting for the major upgrade to end; if it is held, let it go on or take it back";

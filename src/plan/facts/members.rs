@@ -12,7 +12,8 @@ use crate::plan::Snapshot;
 use crate::plan::children::{is_deleted, is_older, is_ready, readiness};
 use crate::plan::replication::{Cluster, Member};
 use crate::protocol::{
-    Capabilities, Capability, Configuration, Networks, Ordinal, Parameters, Role, Settings, digest, networks_digest,
+    Capabilities, Capability, Configuration, Networks, Ordinal, Parameters, Role, Settings, StreamState, digest,
+    networks_digest,
 };
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
@@ -44,6 +45,12 @@ pub fn cluster(
         networks: if desired.engine == Engine::Postgresql { desired.networks.clone() } else { Networks::new() },
         requires_tls: tls.is_required,
         accepts_collation_change: desired.accepts_collation_change,
+        // An import would fill a stream with its whole copy.
+        streams: if stored.replication.as_ref().map_or(database.spec.import.is_some(), |record| record.importing) {
+            Vec::new()
+        } else {
+            desired.streams.clone()
+        },
         ..Settings::default()
     };
     let mut needed = needed_capabilities(desired, stored, &settings);
@@ -65,6 +72,7 @@ pub fn cluster(
         settings,
         fresh_archive: snapshot.fresh_archive.clone(),
         beginning: restore::beginning(desired, stored),
+        imports: database.spec.import.is_some(),
         switchover_to: request(SWITCHOVER_ANNOTATION),
         force_promote: request(FORCE_PROMOTE_ANNOTATION),
         suspended: desired.paused,
@@ -80,6 +88,7 @@ fn needed_capabilities(desired: &Desired, stored: &DatabaseStatus, settings: &Se
     let needs = [
         (Capability::AdoptedArchive, stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some())),
         (Capability::Networks, !settings.networks.is_empty()),
+        (Capability::Streams, !settings.streams.is_empty()),
         (Capability::OtherClouds, matches!(bucket, Some(BucketSpec::Gcs(_) | BucketSpec::Azure(_)))),
     ];
     needs.into_iter().filter_map(|(capability, is_needed)| is_needed.then_some(capability)).collect()
@@ -108,8 +117,10 @@ fn member(
     let state = contact.state.as_ref().filter(|_| contact.connected);
     let configuration = state.and_then(|state| state.configuration.as_ref());
     let knows_networks = state.is_some_and(|state| state.capabilities.contains(&Capability::Networks));
+    let knows_streams = state.is_some_and(|state| state.capabilities.contains(&Capability::Streams));
     let configuring = configuration.is_some_and(|configuration| {
         is_behind(configuration, settings)
+            || (knows_streams && configuration.has_streams == settings.streams.is_empty())
             || (knows_networks && configuration.networks != networks_digest(&settings.networks))
     });
     let needs_restart = !configuring && configuration.is_some_and(|configuration| configuration.needs_restart);
@@ -117,6 +128,9 @@ fn member(
     Member {
         outdated: pod.is_some_and(|pod| {
             needs_restart
+                || (!leads
+                    && state
+                        .is_some_and(|state| state.streams.values().any(|stream| *stream == StreamState::NeedsRestart)))
                 || state.is_some_and(|state| !state.capabilities.is_superset(needed))
                 || template.is_some_and(|template| !template.has_made(pod))
                 || claim.is_some_and(|claim| claims::awaits_new_pod(claim, pod, now))

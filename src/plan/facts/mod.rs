@@ -6,6 +6,7 @@ mod buckets;
 pub mod claims;
 mod hibernation;
 pub mod images;
+pub mod import;
 mod members;
 pub mod parameters;
 pub mod pod_trouble;
@@ -13,6 +14,7 @@ pub mod rehearsal;
 pub mod requests;
 pub mod restore;
 pub mod stores;
+mod streams;
 pub mod template;
 pub mod tls_mode;
 mod version;
@@ -20,6 +22,7 @@ mod version;
 use self::accounts::AccountFacts;
 use self::backups::BackupFacts;
 use self::images::ImageChange;
+use self::import::ImportFacts;
 use self::rehearsal::{RehearsalFacts, Wish};
 use self::restore::RestoreFacts;
 use self::stores::StoreFacts;
@@ -29,7 +32,7 @@ use super::Snapshot;
 use super::children::is_deleted;
 use super::lifecycle::{self, Observed};
 use super::replication::Cluster;
-use crate::api::{self, DatabaseStatus, Operation, Problem, Reason};
+use crate::api::{self, ChangeStreamStatus, DatabaseStatus, Operation, Problem, Reason};
 use crate::manifests::services;
 use crate::protocol::{Record, Release};
 
@@ -46,6 +49,8 @@ pub struct Facts<'a> {
     pub accounts: AccountFacts,
     pub stores: StoreFacts,
     pub restore: RestoreFacts,
+    pub import: ImportFacts,
+    pub streams: Vec<ChangeStreamStatus>,
     pub backups: BackupFacts<'a>,
     pub rehearsal: RehearsalFacts,
     pub image_changes: Vec<ImageChange>,
@@ -63,16 +68,29 @@ impl<'a> Facts<'a> {
             image.and_then(|image| template::wanted(desired, children, image, snapshot.platform_assigns_user));
         let parameters = parameters::choose(snapshot, &stored, template.as_ref(), wants_upgrade);
         let tls = tls_mode::of(desired, children);
-        let cluster = members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls, wants_upgrade);
+        let mut cluster =
+            members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls, wants_upgrade);
+        let (import, streams) = (import::of(snapshot, &stored, &cluster), streams::of(desired, &stored, &cluster));
+        cluster.settings.import.clone_from(&import.orders);
+        let lost = streams.iter().filter_map(|stream| streams::problem(desired.engine, stream));
+        let problems = version
+            .problem
+            .into_iter()
+            .chain(desired.problems.clone())
+            .chain(import.problems.clone())
+            .chain(lost)
+            .collect();
         let stores = stores::of(snapshot, &cluster);
         let mut facts = Self {
             operation: stored.lifecycle.unwrap_or_default().operation,
-            accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref()),
+            accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref(), &streams),
             restore: restore::of(snapshot, &stored, &cluster),
             backups: backups::of(children, &stored, &cluster, &stores),
             rehearsal: RehearsalFacts::default(),
             image_changes: Vec::new(),
-            problems: version.problem.into_iter().chain(desired.problems.clone()).collect(),
+            problems,
+            import,
+            streams,
             snapshot,
             stored,
             cluster,
@@ -115,6 +133,11 @@ impl<'a> Facts<'a> {
                 desired.accepts_collation_change,
                 "the annotation accept-collation-change to go, which would keep indexes from being rebuilt",
             ),
+            (self.import.orders.is_some(), "the import to end"),
+            (
+                desired.engine == api::Engine::Postgresql && !desired.streams.is_empty(),
+                "spec.changeStreams to be removed, since no slot outlasts an upgrade; let their consumers catch up first",
+            ),
             (self.backups.is_running(), "a backup to end"),
         ];
         obstacles.into_iter().find_map(|(holds, obstacle)| holds.then_some(obstacle))
@@ -147,6 +170,11 @@ impl<'a> Facts<'a> {
         self.operation = operation;
         self.cluster.settings.hibernating = matches!(operation, Operation::Hibernating | Operation::Hibernated);
         self.cluster.suspended |= self.is_asleep();
+    }
+
+    /// Whether clients are kept out for an import.
+    pub fn is_importing(&self) -> bool {
+        self.cluster.trusted_record().is_some_and(|record| record.importing)
     }
 
     /// Whether it is hibernated, or on its way into or out of that.

@@ -52,7 +52,7 @@ fn schedule(
     backups: &BackupFacts,
     given: &Prerequisites,
 ) -> Contribution {
-    let has_data = cluster.trusted_record().is_some_and(|record| !record.is_creating());
+    let has_data = cluster.trusted_record().is_some_and(|record| !record.is_creating() && !record.importing);
     let Some(template) = given.template.filter(|_| has_data && given.is_store_ready) else {
         return Contribution::default();
     };

@@ -4,8 +4,10 @@ use serde::Serialize;
 
 use crate::api::Desired;
 use crate::backup::access::{ARCHIVE_FILE, BACKUP_FILE, Destination, Keys, RESTORE_FILE};
+use crate::engine::import::IMPORT_FILE;
 use crate::manifests::secrets;
 use crate::plan::drift::converge;
+use crate::plan::facts::import::ImportFacts;
 use crate::plan::facts::restore::RestoreFacts;
 use crate::plan::facts::stores::StoreFacts;
 use crate::plan::replication::Cluster;
@@ -19,6 +21,7 @@ pub fn plan(
     cluster: &Cluster,
     stores: &StoreFacts,
     restore: &RestoreFacts,
+    import: &ImportFacts,
 ) -> Contribution {
     let stored = children.store_secret();
     let kept = |file| stored.and_then(|secret| secret_text(secret, file)).unwrap_or_default().to_owned();
@@ -29,7 +32,12 @@ pub fn plan(
         None => Default::default(),
     };
     // What a person no longer asks for must not be restored, so this file is never kept.
-    let files = [(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, file_of(restore.source.as_ref()))];
+    let mut files =
+        vec![(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, file_of(restore.source.as_ref()))];
+    // Without it, an import could not even clear up at its source.
+    let is_kept = import.source.is_none() && import.orders.is_some();
+    let source = if is_kept { kept(IMPORT_FILE) } else { file_of(import.source.as_ref()) };
+    files.extend((!source.is_empty()).then_some((IMPORT_FILE, source)));
     let is_needed = stored.is_some() || files.iter().any(|(_, text)| !text.is_empty());
     let write = is_needed.then(|| converge(secrets::store(desired, &files), &children.secrets)).flatten();
     Contribution {

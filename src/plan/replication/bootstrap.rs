@@ -3,7 +3,9 @@
 use super::cluster::belongs;
 use super::revision::revise;
 use super::{Beginning, Blocked, Cluster, Decision, failover};
-use crate::protocol::{ChangeKind, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record};
+use crate::protocol::{
+    Capability, ChangeKind, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record,
+};
 
 type Seen<'a> = Vec<(Ordinal, &'a MemberState)>;
 
@@ -129,7 +131,8 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
         upgrade: None,
         series: None,
         upgraded_in: None,
-        requires: Default::default(),
+        importing: cluster.imports,
+        requires: cluster.imports.then_some(Capability::Imports).into_iter().collect(),
         unknown: Default::default(),
     })
 }

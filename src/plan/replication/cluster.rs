@@ -28,6 +28,8 @@ pub struct Cluster {
     /// A random name, used if a new database is initialised.
     pub fresh_archive: String,
     pub beginning: Beginning,
+    /// New data is to be filled by an import.
+    pub imports: bool,
     pub switchover_to: Option<Request>,
     pub force_promote: Option<Request>,
     /// It is paused or hibernating. A change of primary that has begun is finished, and nothing else is recorded.

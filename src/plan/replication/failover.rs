@@ -105,7 +105,7 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     let target = record.change.as_ref().and_then(|change| change.target);
     let is_fit = |state: &MemberState| Some(state.id) != record.previous && cluster.unfit(record, state).is_none();
     let winner = reports.iter().filter(|(_, head)| is_safe(*head)).max_by_key(|(state, head)| {
-        (is_fit(state), *head, Some(state.id) == target, Reverse(record.voters[&state.id]))
+        (is_fit(state), !state.lacks_stream(), *head, Some(state.id) == target, Reverse(record.voters[&state.id]))
     });
     let Some((winner, head)) = winner else {
         return Decision::Wait(if suffices(answering.iter().map(|state| state.id).collect()) {

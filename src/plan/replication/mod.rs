@@ -89,6 +89,9 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     if record.change.is_some() && (acting.open || acting.data.changed_collations.is_some()) {
         return Decision::Write(revise(record, |next| next.change = None));
     }
+    if record.importing && acting.import.as_ref().is_some_and(|import| import.step.is_open()) {
+        return Decision::Write(revise(record, |next| next.importing = false));
+    }
     if let Some(next) = switchover::advance(cluster, record, acting) {
         return Decision::Write(next);
     }

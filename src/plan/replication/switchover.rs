@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::cluster::follows;
 use super::revision::revise;
 use super::{Blocked, Cluster, Decision, failover, rollout};
-use crate::protocol::{ChangeKind, MemberId, MemberState, Record};
+use crate::protocol::{ChangeKind, MemberId, MemberState, Record, StreamState};
 
 /// After this the election goes on without the primary's word. The fence keeps that safe.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ pub(super) fn advance(cluster: &Cluster, record: &Record, primary: &MemberState)
     // One whose own pod is still to be replaced would have to hand over again.
     let target = candidates.into_iter().filter(has_passed).min_by_key(|state| {
         let ordinal = record.voters[&state.id];
-        (cluster.members[&ordinal].outdated, ordinal)
+        (state.lacks_stream(), cluster.members[&ordinal].outdated, ordinal)
     })?;
     // The successor's first commit waits for that many others, of which the old primary is one.
     if cluster.answering_replicas(record).filter(has_passed).count() < record.enforce.acks.into() {
@@ -58,7 +58,14 @@ fn wanted<'a>(
     record: &'a Record,
     primary: &MemberState,
 ) -> Option<(Vec<&'a MemberState>, &'static str)> {
-    let fit = |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none();
+    // A primary that is leaving goes in any case, and a stream that is lost has nothing more to lose.
+    let is_live = |stream: &StreamState| matches!(stream, StreamState::Idle | StreamState::Active);
+    let keeps_streams = |state: &MemberState| {
+        let mut live = primary.streams.iter().filter(|(_, stream)| is_live(stream));
+        primary.leaving || live.all(|(name, _)| state.streams.get(name) == Some(&StreamState::Covered))
+    };
+    let fit =
+        |state: &&MemberState| follows(state, record) && cluster.unfit(record, state).is_none() && keeps_streams(state);
     let candidates: Vec<_> = cluster.answering_replicas(record).filter(fit).collect();
     let request = cluster.switchover_to.filter(|request| request.epoch == record.epoch);
     let is_requested =

@@ -33,7 +33,7 @@ impl Assessment {
             Operation::Hibernated => Some(HIBERNATED.into()),
             Operation::Hibernating => changing.clone(),
             Operation::Waking => unavailable(plan).and(changing.clone()),
-            _ => unavailable(plan),
+            _ => unavailable(plan).or_else(|| progress::of_import(facts).filter(|_| facts.is_importing())),
         };
         let is_awake = !facts.cluster.settings.hibernating;
         let mut assessment = Self {
@@ -81,7 +81,10 @@ impl Assessment {
         let is_electing = matches!(plan.decision, Decision::Wait(Blocked::TooFewVoters { .. }))
             || plan.facts.cluster.trusted_record().is_some_and(|record| record.change.is_some());
         let is_updating = self.changing.as_ref().is_some_and(|why| {
-            matches!(why.reason, Reason::Growing | Reason::Reloading | Reason::Rehearsing | Reason::Upgrading)
+            matches!(
+                why.reason,
+                Reason::Growing | Reason::Reloading | Reason::Rehearsing | Reason::Upgrading | Reason::PreparingStreams
+            )
         });
         match self.operation {
             Operation::Terminating => Phase::Terminating,
@@ -93,6 +96,7 @@ impl Assessment {
             Operation::Recovering => Phase::Degraded,
             Operation::Hibernating | Operation::Waking => Phase::Updating,
             _ if is_electing => Phase::FailingOver,
+            _ if plan.facts.is_importing() => Phase::Importing,
             Operation::Scaling => Phase::Scaling,
             Operation::RollingOut => Phase::Updating,
             Operation::Idle | Operation::Upgrading if is_updating => Phase::Updating,
@@ -132,7 +136,10 @@ impl Assessment {
         };
         // kstatus takes Reconciling before Stalled, so the two are never true together.
         let reconciling = self.changing.as_ref().or(self.down()).filter(|_| self.stalled.is_none());
-        let degraded = self.degraded.as_ref().filter(|_| self.unavailable.is_none());
+        let degraded = self
+            .degraded
+            .as_ref()
+            .filter(|_| self.unavailable.as_ref().is_none_or(|why| why.reason == Reason::Importing));
         let serving = (Reason::PrimaryServing, "the primary accepts writes");
         let whole = (Reason::NotDegraded, "it isn't serving with fewer members or copies than asked for");
         for (kind, why_not_fine, when_fine, why_fine) in [

@@ -2,6 +2,7 @@
 
 use crate::api::ConditionType::{ArchivingHealthy, BackupHealthy, Degraded, SpecUnused, Stalled};
 use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth, UpgradeStep};
+use crate::protocol::ImportStep;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -45,6 +46,12 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
     {
         let message = format!("from {} to {}: {}", upgrade.from, upgrade.to, upgrade.message);
         add(upgrade.step == UpgradeStep::Reverting, &format!("Upgrade{:?}", upgrade.step), message);
+    }
+    let step = |status: &DatabaseStatus| status.import.as_ref().map(|import| import.step);
+    if let Some(import) = after.import.as_ref().filter(|import| {
+        step(before) != step(after) && !matches!(import.step, ImportStep::Refused | ImportStep::Failed)
+    }) {
+        add(false, &format!("Import{:?}", import.step), import.message.clone());
     }
     let restored = after.restore.as_ref().filter(|restore| restore.state == RestoreProgress::Completed);
     if let Some(restore) = restored.filter(|_| before.restore != after.restore) {

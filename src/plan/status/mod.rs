@@ -33,6 +33,7 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     status.lifecycle.get_or_insert_default().operation = facts.operation;
     // Also with the first record, so that no restore is under way without the status saying so.
     status.restore.clone_from(&facts.restore.progress);
+    status.import.clone_from(&facts.import.status);
     status.blocked = None;
     // A pass that writes the record carries out no steps, so it can't judge the rest.
     if let Decision::Write(record) = &plan.decision {
@@ -147,10 +148,11 @@ fn show_spec(status: &mut DatabaseStatus, facts: &Facts) {
         port: desired.engine.profile().port.into(),
         secret_name: names.credentials_secret(),
     });
-    let declared = desired.accounts.iter().skip(1);
+    let declared = desired.accounts.iter().skip(1).filter(|account| !account.user.is_consumer());
     status.users = declared
         .map(|account| UserStatus { name: account.user.name.clone(), secret_name: account.secret_name.clone() })
         .collect();
+    status.change_streams.clone_from(&facts.streams);
     status.applied_accounts = facts.accounts.applied_digest().cloned().or(status.applied_accounts.take());
     status.applied_parameters.clone_from(&facts.parameters.proven);
 }

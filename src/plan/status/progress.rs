@@ -2,7 +2,7 @@
 
 use super::conditions::Explanation;
 use super::{diagnosis, upgrade};
-use crate::api::{DatabaseStatus, Operation, Reason};
+use crate::api::{ChangeStreamStatus, DatabaseStatus, Engine, Operation, Reason, StreamProgress};
 use crate::plan::Facts;
 use crate::plan::facts::claims;
 use crate::plan::replication::{rollout, switchover};
@@ -29,17 +29,31 @@ pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
             let wait =
                 rollout::pod_to_delete(cluster).err().and_then(|wait| diagnosis::of_rollout_wait(wait, &cluster.names));
             let wait = wait.map(|wait| format!("; waiting {wait}")).unwrap_or_default();
-            (Reason::Updating, format!("the pods are being replaced one at a time{wait}"))
+            let unprotected =
+                facts.streams.iter().find(|stream| !stream.protected && stream.state != StreamProgress::Lost);
+            let stream = unprotected
+                .map(|stream| format!("; no replica takes over while it would lose the change stream {}", stream.name));
+            (Reason::Updating, format!("the pods are being replaced one at a time{wait}{}", stream.unwrap_or_default()))
         }
-        _ => return of_upgrade().or_else(|| in_place(facts, status)),
+        _ => return of_import(facts).or_else(of_upgrade).or_else(|| in_place(facts, status)),
     };
     Some(Explanation::new(reason, message))
+}
+
+pub fn of_import(facts: &Facts) -> Option<Explanation> {
+    let import = facts.import.status.as_ref().filter(|import| !import.step.is_over())?;
+    Some(Explanation::new(Reason::Importing, &import.message))
 }
 
 /// The changes that replace no pod. They end by themselves and hold nothing up, so no operation stands for them.
 fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     let retrying = |error: Option<&String>, otherwise: &str| {
         error.map_or(otherwise.into(), |error| format!("will retry: {error}"))
+    };
+    // Once it has been protected, a replica that is rebuilt is no change of the spec.
+    let is_unprepared = |stream: &&ChangeStreamStatus| {
+        stream.state == StreamProgress::Pending
+            || (!stream.protected && !is_settled(facts, status) && facts.snapshot.desired.engine == Engine::Postgresql)
     };
     let (reason, message) = if let Some(claim) = claims::growing(&facts.snapshot.desired, &facts.snapshot.children) {
         (Reason::Growing, format!("waiting for the claim {claim} to grow"))
@@ -48,6 +62,11 @@ fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     } else if is_reloading(facts, status) {
         let error = facts.cluster.configurations().find_map(|configuration| configuration.problem.as_ref());
         (Reason::Reloading, retrying(error, "the servers are taking up their settings"))
+    } else if let Some(stream) = facts.streams.iter().find(is_unprepared) {
+        (
+            Reason::PreparingStreams,
+            format!("the change stream {} is being made, and copied to the replicas", stream.name),
+        )
     } else if facts.accounts.applied_digest().is_none() {
         (Reason::ApplyingAccounts, retrying(facts.accounts.failure.as_ref(), "users and databases are being applied"))
     } else {
@@ -56,9 +75,13 @@ fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     Some(Explanation::new(reason, message))
 }
 
+fn is_settled(facts: &Facts, status: &DatabaseStatus) -> bool {
+    facts.stored.lifecycle.and_then(|lifecycle| lifecycle.settled_generation) == Some(status.observed_generation)
+}
+
 fn is_reloading(facts: &Facts, status: &DatabaseStatus) -> bool {
     // A renewed certificate, or a server that has just started, is no change of the spec.
-    if facts.stored.lifecycle.and_then(|lifecycle| lifecycle.settled_generation) == Some(status.observed_generation) {
+    if is_settled(facts, status) {
         return false;
     }
     let cluster = &facts.cluster;

@@ -46,10 +46,11 @@ impl Books {
         }
     }
 
-    pub async fn teller(self: Arc<Self>, teller: usize, seed: u64, primary: Target) {
+    /// After each error it tries the next of the `servers`.
+    pub async fn teller(self: Arc<Self>, teller: usize, seed: u64, servers: Vec<Target>) {
         let mut random = StdRng::seed_from_u64(seed.wrapping_add(teller as u64));
-        loop {
-            let Err(error) = self.transfer_until_error(teller, &mut random, &primary).await;
+        for server in servers.iter().cycle() {
+            let Err(error) = self.transfer_until_error(teller, &mut random, server).await;
             self.note(error);
             sleep(PAUSE).await;
         }

@@ -75,13 +75,46 @@ impl Bank {
         }
         bank.verify(subject).await;
         let read_service = service_address(&subject.db.namespace, &format!("{}-replicas", subject.db.name)).await;
-        let tellers = (0..TELLERS).map(|id| Task::spawn(Arc::clone(&bank.books).teller(id, seed, bank.teller.clone())));
+        let tellers =
+            (0..TELLERS).map(|id| Task::spawn(Arc::clone(&bank.books).teller(id, seed, vec![bank.teller.clone()])));
         let auditor = Task::spawn(Arc::clone(&bank.books).auditor(bank.analyst.at(read_service)));
         bank.clients = tellers.chain([auditor]).collect();
         bank.await_commits(30).await;
         let is_audited = async || same(lock(&bank.books.audits).right > 0, true);
         eventually("the read Service answers", 30, is_audited).await;
         bank
+    }
+
+    /// The same on a server that isn't ours, under one account.
+    pub async fn open_at(server: &Target) -> Self {
+        for statement in schema::creation() {
+            server.run(&statement).await.expect(&statement);
+        }
+        let [teller, migrator, analyst, keeper] = std::array::from_fn(|_| server.clone());
+        let mut bank = Self {
+            teller,
+            migrator,
+            analyst,
+            keeper,
+            shape: Mutex::default(),
+            books: Arc::default(),
+            clients: Vec::new(),
+        };
+        bank.send_tellers_to(&[server.clone()]);
+        bank.await_commits(30).await;
+        bank
+    }
+
+    /// From now on the tellers write to whichever side lets them, and it is `subject` that must equal the record.
+    pub async fn move_to(&mut self, subject: &Subject) {
+        let former = std::mem::replace(&mut self.teller, account(subject, "teller").await);
+        (self.migrator, self.analyst) = (account(subject, "migrator").await, account(subject, "analyst").await);
+        self.send_tellers_to(&[former, self.teller.clone()]);
+    }
+
+    fn send_tellers_to(&mut self, servers: &[Target]) {
+        self.clients =
+            (0..TELLERS).map(|id| Task::spawn(Arc::clone(&self.books).teller(id, 1, servers.to_vec()))).collect();
     }
 
     /// The tellers work flat out for a moment, so that whatever comes next meets commits in flight.

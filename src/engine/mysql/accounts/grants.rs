@@ -133,6 +133,10 @@ impl Session {
         if rights.privileges == Privileges::Admin {
             self.grant_diagnosis(&user).await?;
         }
+        if rights.consumes {
+            self.execute(&format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT, SHOW DATABASES ON *.* TO {user}"))
+                .await?;
+        }
         if let global @ [_, ..] = &global(rights)[..] {
             self.execute(&format!("GRANT {} ON *.* TO {user}", global.join(", "))).await?;
         }

@@ -22,6 +22,7 @@ pub fn held() -> String {
     format!(
         "ARRAY(SELECT pg_get_userbyid(roleid)::text FROM pg_auth_members WHERE member = a.oid \
          UNION ALL SELECT 'CREATEDB' WHERE rolcreatedb UNION ALL SELECT 'BYPASSRLS' WHERE rolbypassrls \
+         UNION ALL SELECT 'REPLICATION' WHERE rolreplication \
          UNION ALL SELECT '{OWN_DURABILITY}' FROM pg_db_role_setting, unnest(setconfig) setting \
          WHERE (setdatabase, setrole) = (0, a.oid) AND starts_with(setting, 'synchronous_commit='))"
     )
@@ -32,8 +33,12 @@ pub fn wanted(rights: &Rights) -> BTreeSet<String> {
     roles(rights).into_iter().chain(attributes.chain([OWN_DURABILITY]).map(String::from)).collect()
 }
 
-fn attributes(rights: &Rights) -> [(&'static str, bool); 2] {
-    [("CREATEDB", rights.may_create_databases()), ("BYPASSRLS", rights.allow.contains(&Allowance::Dump))]
+fn attributes(rights: &Rights) -> [(&'static str, bool); 3] {
+    [
+        ("CREATEDB", rights.may_create_databases()),
+        ("BYPASSRLS", rights.allow.contains(&Allowance::Dump)),
+        ("REPLICATION", rights.consumes),
+    ]
 }
 
 fn roles(rights: &Rights) -> BTreeSet<String> {
@@ -97,7 +102,7 @@ impl Session {
         };
         let attributes = attributes.join(" ");
         self.execute(&format!(
-            "{memberships} ALTER ROLE {user} NOSUPERUSER NOCREATEROLE NOREPLICATION {attributes}; {maintenance}; {durability}"
+            "{memberships} ALTER ROLE {user} NOSUPERUSER NOCREATEROLE {attributes}; {maintenance}; {durability}"
         ))
         .await
     }

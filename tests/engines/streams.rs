@@ -1,0 +1,164 @@
+//! A real consumer, through the gate, while the primary changes.
+
+use std::time::Duration;
+
+use database_operator::api::{Allowance, Engine, Privileges, User};
+use database_operator::engine::accounts::Login;
+use database_operator::protocol::{GATE_ADDRESS, Ordinal, STREAM_PORT, Stream, StreamState};
+use serde_json::json;
+
+use crate::accounts::{basic, login, may};
+use crate::common::consumer::Consumer;
+use crate::common::group::{Group, Setup};
+use crate::common::ledger::Ledger;
+use crate::common::{eventually, same};
+
+const ACCOUNT: &str = "dbop_stream_feed";
+
+fn state(group: &Group, ordinal: Ordinal) -> Option<StreamState> {
+    group.state(ordinal).streams.get("feed").copied()
+}
+
+/// Restarts the replicas that ask for it, as the operator's rollout would.
+async fn await_protection(group: &mut Group) {
+    group.await_whole().await;
+    for replica in group.replicas() {
+        let is_known = |state| matches!(state, Some(StreamState::Covered | StreamState::NeedsRestart));
+        eventually("the replica has looked", 30, async || same(is_known(state(group, replica)), true)).await;
+        if state(group, replica) == Some(StreamState::NeedsRestart) {
+            group.stop(replica).await;
+            group.start_agent(replica);
+            eventually("it has its copy", 60, async || same(state(group, replica), Some(StreamState::Covered))).await;
+            group.await_whole().await;
+        }
+    }
+}
+
+pub async fn no_event_is_missing_or_discarded(engine: Engine, version: &str) {
+    let mut group = Group::launch(engine, version, 3, Setup { storage_bytes: 2 << 30, ..Setup::default() });
+    {
+        let settings = &mut group.cluster.lock().unwrap().settings;
+        settings.streams = vec![Stream { name: "feed".into(), database: "app".into() }];
+        settings.networks.insert(ACCOUNT.into(), [format!("{GATE_ADDRESS}/32").parse().unwrap()].into());
+    }
+    group.await_whole().await;
+    let mut accounts = basic();
+    let user = User {
+        name: ACCOUNT.into(),
+        allow: vec![Allowance::Dump],
+        networks: Some(vec![format!("{GATE_ADDRESS}/32")]),
+        ..User::default()
+    };
+    accounts.logins.extend([login("writer", Privileges::Readwrite, &[]), Login { user, password: "plain".into() }]);
+    assert_eq!(group.sync(&accounts).await, [""; 0]);
+    eventually("the stream is made", 30, async || same(state(&group, group.primary()), Some(StreamState::Idle))).await;
+    await_protection(&mut group).await;
+    let direct = crate::common::sql::Target { password: "plain".into(), ..group.user(ACCOUNT) };
+    assert!(direct.connect().await.is_err(), "a consumer must not get past the gate");
+
+    let hosts: Vec<_> = group.addresses.values().map(ToString::to_string).collect();
+    let consumer = Consumer::start(json!({
+        "type": engine.profile().name, "hosts": hosts, "port": STREAM_PORT, "database": "app", "username": ACCOUNT,
+        "password": "plain", "slot": ACCOUNT, "publication": ACCOUNT,
+    }))
+    .await;
+    // A stream must not keep a table without a key from being changed.
+    let keyless = [
+        "CREATE TABLE keyless (id INT, twice INT GENERATED ALWAYS AS (id * 2) STORED)",
+        "INSERT INTO keyless (id) VALUES (1)",
+        "UPDATE keyless SET id = 2",
+        "DELETE FROM keyless",
+    ];
+    may(&group.user("writer"), &keyless).await;
+    let (cluster, addresses, writer) = (group.cluster.clone(), group.addresses.clone(), group.user("writer"));
+    let primary =
+        move || writer.at(addresses[&cluster.lock().unwrap().record.as_ref().unwrap().primary_ordinal().unwrap_or(0)]);
+    let ledger = Ledger::start(primary).await;
+
+    a_commit_that_no_replica_has_is_held_back(&mut group, &consumer).await;
+    for round in 0..std::env::var("STREAM_FAILOVERS").map_or(3, |rounds| rounds.parse().unwrap()) {
+        ledger.await_commits(60).await;
+        await_protection(&mut group).await;
+        if round % 10 == 1 {
+            // The successor is a fresh clone, and the consumer is behind it.
+            let rebuilt = group.replicas()[0];
+            freeze_while_it_reads(&group, &consumer).await;
+            if engine == Engine::Mysql {
+                end_sender(&group).await;
+            }
+            group.crash(rebuilt);
+            std::fs::remove_dir_all(group.volume(rebuilt).join("data")).unwrap();
+            group.start_agent(rebuilt);
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            group.await_whole().await;
+            // MySQL's clone has no earlier log, so it takes over only once the consumer has got past that.
+            let expected = if engine == Engine::Mysql { StreamState::Uncovered } else { StreamState::Covered };
+            eventually("the clone knows where it stands", 30, async || same(state(&group, rebuilt), Some(expected)))
+                .await;
+            consumer.freeze(engine == Engine::Postgresql);
+            group.switch_over(rebuilt).await;
+            consumer.freeze(false);
+        }
+        ledger.await_commits(60).await;
+        await_protection(&mut group).await;
+        let former = group.primary();
+        group.crash(former);
+        group.await_primary_other_than(former).await;
+        group.start_agent(former);
+    }
+    await_protection(&mut group).await;
+    ledger.await_commits(60).await;
+    ledger.verify(&[group.user("writer")]).await;
+    println!("{} events", consumer.assert_has_exactly(&group.user("writer"), "ledger").await);
+    assert_eq!(consumer.inserted("keyless"), ["1".to_owned()].into());
+
+    freeze_while_it_reads(&group, &consumer).await;
+    let superuser = group.superuser(group.primary());
+    let loss = match engine {
+        Engine::Postgresql => {
+            "SELECT pg_terminate_backend(active_pid), pg_sleep(0.3), pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE plugin IS NOT NULL"
+        }
+        Engine::Mysql => {
+            end_sender(&group).await;
+            "DO sleep(2); FLUSH BINARY LOGS; DO sleep(3); PURGE BINARY LOGS BEFORE now()"
+        }
+    };
+    superuser.run(loss).await.unwrap();
+    eventually("the loss is told", 20, async || same(state(&group, group.primary()), Some(StreamState::Lost))).await;
+    group.cluster.lock().unwrap().settings.streams.clear();
+    let left = if engine == Engine::Mysql {
+        "SELECT name FROM database_operator.managed WHERE kind = 'stream'"
+    } else {
+        "SELECT pubname FROM pg_publication"
+    };
+    eventually("the stream is removed", 20, async || same(superuser.run(left).await?, "")).await;
+}
+
+async fn freeze_while_it_reads(group: &Group, consumer: &Consumer) {
+    eventually("it reads", 60, async || same(state(group, group.primary()), Some(StreamState::Active))).await;
+    consumer.freeze(true);
+}
+
+async fn end_sender(group: &Group) {
+    let superuser = group.superuser(group.primary());
+    let sender =
+        format!("SELECT id FROM performance_schema.processlist WHERE user = '{ACCOUNT}' AND command LIKE 'Binlog%'");
+    let sender = eventually("it has one", 20, async || {
+        superuser.run(&sender).await?.parse::<u64>().map_err(|error| error.to_string())
+    })
+    .await;
+    superuser.run(&format!("KILL {sender}")).await.unwrap();
+}
+
+/// The replicas are down while the primary logs a commit, and come back only once it is gone.
+async fn a_commit_that_no_replica_has_is_held_back(group: &mut Group, consumer: &Consumer) {
+    let (former, replicas, writer) = (group.primary(), group.replicas(), group.user("writer"));
+    let mut session = writer.connect().await.unwrap();
+    replicas.iter().for_each(|replica| group.crash(*replica));
+    assert!(session.run_within(Duration::from_secs(3), "INSERT INTO ledger VALUES (-1)").await.is_err());
+    assert!(!consumer.inserted("ledger").contains("-1"), "the consumer got a commit that no replica has");
+    group.crash(former);
+    replicas.iter().for_each(|replica| group.start_agent(*replica));
+    group.await_primary_other_than(former).await;
+    group.start_agent(former);
+}

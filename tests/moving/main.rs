@@ -1,0 +1,7 @@
+//! Imports and change streams on the lab.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod imports;
+mod streams;
