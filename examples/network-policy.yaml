@@ -2,6 +2,7 @@
 #
 #   From                       To                 Port          For
 #   your applications          members            5432 or 3306  queries
+#   consumers of streams       members            7433          change streams; add it for them
 #   members, backup Jobs       members            5432 or 3306  replication, clones and backups
 #   the operator               members            5432 or 3306  users and databases
 #   members, Jobs, operator    members            3307          the same on MySQL, when clients fill the server
@@ -11,6 +12,7 @@
 #   the API server             members            9187          lag and disk in `kubectl db status`; optional
 #   Prometheus                 the operator       8080          metrics
 #   members, Jobs              DNS, your S3       53, its own   names, backups and archived logs
+#   members                    an import's source its own       the copy and its changes
 #   the operator               the API server     its own       everything else
 #
 # A policy never stops the kubelet's probes. Without port 7432 nothing fails over.

@@ -18,7 +18,7 @@ pub(crate) trait Provision {
     /// Creates an empty database in `into`, with the marker and our own accounts.
     async fn initialise(&mut self, into: &Path, tuning: &Tuning) -> Result<()>;
     /// Copies the primary at `host` into `into`.
-    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()>;
+    async fn clone_from(&mut self, host: &str, into: &Path, tuning: &Tuning) -> Result<()>;
     /// Takes the data back to where it left the primary's history, and makes it consistent. `None` unless the
     /// engine's profile says that it can.
     fn rewind<'a>(&'a mut self, _host: &'a str, _tuning: &'a Tuning) -> Option<LocalBoxFuture<'a, Result<()>>> {

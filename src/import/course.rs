@@ -49,14 +49,18 @@ impl<'a, T: Target, X: Transfer<'a>> Course<'a, T, X> {
         };
         // None of this may wait for the source, which could be gone for good.
         match note.stage {
-            Stage::Completed => return Ok(Self::say_completed(job, report)),
+            Stage::Completed => {
+                Self::say_completed(job, report);
+                return Ok(());
+            }
             _ if is_open(&note) => {
                 report.step(ImportStep::Opened, "clients enter");
                 target.tidy(job).await?;
             }
             Stage::Failed if note.attempt == job.orders.attempt => Self::say_failed(report, &note),
             Stage::Uncopied if note.copies == 0 && job.orders.goal == ImportGoal::Abandon => {
-                return Ok(report.step(ImportStep::Abandoned, "nothing was made at the source"));
+                report.step(ImportStep::Abandoned, "nothing was made at the source");
+                return Ok(());
             }
             Stage::Uncopied if note.copies == 0 && !report.is_refused() => {
                 report.step(ImportStep::Checking, "checking the source");
@@ -94,7 +98,8 @@ impl<'a, T: Target, X: Transfer<'a>> Course<'a, T, X> {
         if orders.goal == ImportGoal::Abandon {
             self.save(|note| *note = Note { copies: 1, ..Note::default() }).await?;
             self.transfer.withdraw().await?;
-            return Ok(self.report.step(ImportStep::Abandoned, "nothing of ours is left at the source"));
+            self.report.step(ImportStep::Abandoned, "nothing of ours is left at the source");
+            return Ok(());
         }
         if self.note.attempt != orders.attempt {
             self.save(|note| note.stage = Stage::Uncopied).await?;
@@ -257,7 +262,8 @@ impl<'a, T: Target, X: Transfer<'a>> Course<'a, T, X> {
         self.target.tidy(self.job).await?;
         self.transfer.withdraw().await?;
         self.save(|note| note.stage = Stage::Completed).await?;
-        Ok(Self::say_completed(self.job, self.report))
+        Self::say_completed(self.job, self.report);
+        Ok(())
     }
 }
 

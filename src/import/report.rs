@@ -25,10 +25,10 @@ impl Report {
         let message = truncate(message, LONGEST_MESSAGE);
         if (state.step, state.message.as_str()) != (step, message) {
             tracing::info!("import: {step:?}: {message}");
-            (state.step, state.message) = (step, message.into());
+            (state.step, state.message, state.seconds_left) = (step, message.into(), None);
             if step.is_open() || matches!(step, ImportStep::Failed | ImportStep::Copying) {
                 self.caught_up.set(None);
-                (state.lag_seconds, state.seconds_left) = (None, None);
+                state.lag_seconds = None;
             }
             tell(&*state);
         }

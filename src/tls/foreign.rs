@@ -24,7 +24,7 @@ pub fn client_config(check: Check, ca: Option<&str>) -> Result<ClientConfig, Err
     public.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
     let trusted = match ca {
         Some(ca) => roots(ca)?,
-        None => public.into(),
+        None => public,
     };
     let strict = WebPkiServerVerifier::builder_with_provider(trusted.into(), provider()).build();
     let strict = strict.map_err(|error| rustls::Error::General(error.to_string()))?;

@@ -1,7 +1,6 @@
 //! The speed of a backup and of a restore beside the plain tools, and our memory. It runs on loopback.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use database_operator::api::Engine;
@@ -78,8 +77,7 @@ async fn speeds(group: &Group, runs: usize) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn backup() {
-    let debug = Path::new(env!("CARGO_BIN_EXE_database-operator"));
-    let binary = Some(debug.ancestors().nth(2).unwrap().join("release/database-operator"));
+    let binary = Some(crate::release_binary());
     let group =
         Group::launch(Engine::Postgresql, "17.10", 1, Setup { binary, storage_bytes: 20 << 30, ..Setup::default() });
     group.await_whole().await;

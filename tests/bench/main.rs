@@ -4,6 +4,7 @@ mod backup;
 mod changes;
 #[path = "../common/mod.rs"]
 mod common;
+mod import;
 mod limits;
 mod outage;
 mod patroni;
@@ -20,4 +21,11 @@ fn median<T: PartialOrd + Copy>(values: &[T]) -> T {
 /// BENCH_RUNS, or five.
 fn runs() -> usize {
     std::env::var("BENCH_RUNS").map_or(5, |text| text.parse().unwrap())
+}
+
+/// For what runs on loopback. Building the release's image leaves it there.
+fn release_binary() -> std::path::PathBuf {
+    let debug = std::path::Path::new(env!("CARGO_BIN_EXE_database-operator"));
+    let triple = debug.ancestors().nth(2).unwrap();
+    triple.with_file_name("image").join(triple.file_name().unwrap()).join("release/database-operator")
 }

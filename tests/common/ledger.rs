@@ -70,6 +70,10 @@ impl Ledger {
     pub async fn start(target: impl Fn() -> Target + Clone + Send + Sync + 'static) -> Self {
         let create = "CREATE TABLE IF NOT EXISTS ledger (id BIGINT PRIMARY KEY)";
         eventually("the ledger's table exists", 30, async || target().run(create).await).await;
+        Self::in_existing_table(target).await
+    }
+
+    pub async fn in_existing_table(target: impl Fn() -> Target + Clone + Send + Sync + 'static) -> Self {
         let book = Arc::new(Book { next: Arc::new(chrono::Utc::now().timestamp_micros().into()), ..Book::default() });
         let held = || Task::spawn(Arc::clone(&book).hold_session(target.clone()));
         let clients = vec![held(), held(), Task::spawn(Arc::clone(&book).connect_anew(target.clone()))];

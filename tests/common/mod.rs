@@ -10,6 +10,7 @@ pub mod bank;
 pub mod consumer;
 pub mod faults;
 pub mod group;
+pub mod importing;
 pub mod kube;
 pub mod lab;
 pub mod ledger;

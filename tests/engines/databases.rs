@@ -36,7 +36,7 @@ async fn another_encoding_or_locale_is_refused(group: &Group) {
     }
 }
 
-/// Runs the commands of docs/import.md in a plain shell.
+/// Runs the commands of docs/loading.md in a plain shell.
 async fn a_dump_that_fails_halfway_loads_nothing(group: &Group) {
     let (superuser, writer) = (group.superuser(0), group.user("AppUser"));
     let (host, secret) = (&writer.host, password("AppUser"));
@@ -62,7 +62,7 @@ async fn a_dump_that_fails_halfway_loads_nothing(group: &Group) {
     let directory = tempfile::tempdir().unwrap();
     let login = format!("[client]\nhost={host}\nuser=AppUser\n");
     std::fs::write(directory.path().join("login.cnf"), login).unwrap();
-    let mut blocks = include_str!("../../docs/import.md").split("```").filter_map(|part| part.strip_prefix("sh\n"));
+    let mut blocks = include_str!("../../docs/loading.md").split("```").filter_map(|part| part.strip_prefix("sh\n"));
     let mut shell = tokio::process::Command::new("sh");
     shell.args(["-c", blocks.find(|block| block.starts_with(tool)).unwrap()]).current_dir(directory.path()).envs([
         ("PATH", format!("{}:/usr/bin:/bin", group.programs.display())),

@@ -1,21 +1,16 @@
 //! Imports from a plain server, of the values and objects that a careless copy gets wrong.
 
-use std::net::IpAddr;
-
 use database_operator::api::Engine::{self, Mysql, Postgresql};
-use database_operator::api::Privileges::{Readonly, Readwrite};
-use database_operator::engine::accounts::Accounts;
-use database_operator::engine::import::{IMPORT_FILE, Source};
-use database_operator::protocol::ImportStep::{self, *};
-use database_operator::protocol::{ImportGoal, ImportOrders, ImportState, ImportedDatabase};
-use database_operator::tls::Holder;
+use database_operator::protocol::ImportGoal;
+use database_operator::protocol::ImportStep::*;
 
-use crate::accounts::{basic, login, may, may_not};
-use crate::common::group::{Group, Setup, identity};
+use crate::accounts::{may, may_not};
+use crate::common::group::Setup;
+use crate::common::importing::Importing;
 use crate::common::ledger::Ledger;
 use crate::common::plain::Plain;
 use crate::common::sql::{Session, Target};
-use crate::common::{eventually, same, vault};
+use crate::common::{eventually, same};
 
 const POSTGRESQL_SCHEMA: &str = r#"
     CREATE EXTENSION citext; CREATE SCHEMA "Odd ""one"""; CREATE TYPE mood AS ENUM ('low', 'high'); CREATE TYPE pair AS (a int, b text);
@@ -74,68 +69,13 @@ const MYSQL_ROWS: &str = "\
     hex(wide), twice, hidden FROM things ORDER BY id; SELECT * FROM `a.b ``c` ORDER BY 1; SELECT * FROM audit ORDER BY 1; \
     SELECT * FROM scratch ORDER BY 1; SELECT count(*), tally() FROM names";
 
-struct Importing {
-    source: Plain,
-    group: Group,
-    accounts: Accounts,
-}
-
-impl Importing {
-    async fn start(engine: Engine, [from, to]: [&str; 2], replicas: u8, can_be_followed: bool) -> Self {
-        let group = Group::launch(engine, to, replicas, Setup { imports: true, ..Setup::default() });
-        let IpAddr::V4(member) = group.addresses[&0] else { unreachable!() };
-        let source = Plain::start(engine, from, IpAddr::V4((member.to_bits() + 100).into()), can_be_followed).await;
-        group.await_whole().await;
-        let address = Source::parse(engine, &source.uri(engine.profile().port), None).unwrap();
-        vault::publish(&group.store_dir().join(IMPORT_FILE), serde_json::json!(address));
-        let mut accounts = basic();
-        accounts.logins = [("database_owner", Readwrite), ("writer", Readwrite), ("reader", Readonly)]
-            .map(|(name, kind)| login(name, kind, &[]))
-            .into();
-        accounts.databases.truncate(1);
-        Self { source, group, accounts }
-    }
-
-    fn order(&self, edit: impl FnOnce(&mut ImportOrders)) {
-        let databases = vec![ImportedDatabase { name: "app".into(), has_own_locale: false }];
-        let first =
-            ImportOrders { name: "dbop_import_test".into(), attempt: "1".into(), databases, ..ImportOrders::default() };
-        edit(self.group.cluster.lock().unwrap().settings.import.get_or_insert(first));
-    }
-
-    /// Meanwhile it makes the databases, as the operator would.
-    async fn await_step(&self, step: ImportStep, saying: &str) -> ImportState {
-        eventually(&format!("the import comes to {step:?} {saying}"), 90, async || {
-            let primary = self.group.record().primary_ordinal().ok_or(None)?;
-            let state = self.group.state(primary).import.ok_or(None)?;
-            if state.message.contains("waiting for the operator") {
-                let operator = identity(&self.group.authority, Holder::Operator);
-                let _ = database_operator::engine::sync_accounts(
-                    self.group.engine,
-                    self.group.addresses[&primary],
-                    &operator,
-                    &self.accounts,
-                )
-                .await;
-            }
-            assert!(state.step != Failed || step == Failed || saying == "again", "{state:?}");
-            if state.step == step && (saying == "again" || state.message.contains(saying)) {
-                Ok(state)
-            } else {
-                Err(Some(state))
-            }
-        })
-        .await
-    }
-
-    async fn change(&self, round: u32) {
-        let changes = if self.group.engine == Mysql { MYSQL_CHANGES } else { POSTGRESQL_CHANGES };
-        let words = changes.split_inclusive(|c: char| !c.is_alphanumeric() && c != '\\');
-        let numbered = words.map(|word| {
-            if word.len() == 2 && word.starts_with('N') { word.replace('N', &round.to_string()) } else { word.into() }
-        });
-        self.source.user.run(&numbered.collect::<String>()).await.unwrap();
-    }
+async fn change(it: &Importing, round: u32) {
+    let changes = if it.group.engine == Mysql { MYSQL_CHANGES } else { POSTGRESQL_CHANGES };
+    let words = changes.split_inclusive(|c: char| !c.is_alphanumeric() && c != '\\');
+    let numbered = words.map(|word| {
+        if word.len() == 2 && word.starts_with('N') { word.replace('N', &round.to_string()) } else { word.into() }
+    });
+    it.source.user.run(&numbered.collect::<String>()).await.unwrap();
 }
 
 async fn rows(server: &Target) -> String {
@@ -143,9 +83,9 @@ async fn rows(server: &Target) -> String {
 }
 
 pub async fn a_live_source_moves_in(engine: Engine, versions: [&str; 2]) {
-    let mut it = Importing::start(engine, versions, 3, true).await;
+    let mut it = Importing::start(engine, versions, Setup::default(), 3, true).await;
     it.source.user.run(if engine == Mysql { MYSQL_SCHEMA } else { POSTGRESQL_SCHEMA }).await.unwrap();
-    it.change(1).await;
+    change(&it, 1).await;
     let source = it.source.user.clone();
     let ledger = Ledger::start(move || source.clone()).await;
     it.order(|_| {});
@@ -155,16 +95,16 @@ pub async fn a_live_source_moves_in(engine: Engine, versions: [&str; 2]) {
         "{following:?}"
     );
     assert!(it.group.user("writer").connect().await.is_err(), "no client may enter yet");
-    it.change(2).await;
+    change(&it, 2).await;
 
     let former = it.group.primary();
     it.group.crash(former);
-    it.change(3).await;
+    change(&it, 3).await;
     it.group.await_primary_other_than(former).await;
     it.group.start_agent(former);
     it.await_step(Following, "").await;
     it.source.restart().await;
-    it.change(4).await;
+    change(&it, 4).await;
     it.group.await_whole().await;
     let expected = rows(&it.source.user).await;
 
@@ -205,7 +145,7 @@ pub async fn a_live_source_moves_in(engine: Engine, versions: [&str; 2]) {
 }
 
 pub async fn what_cannot_work_is_said_and_the_source_is_left_alone(engine: Engine, version: &str) {
-    let mut it = Importing::start(engine, [version; 2], 1, false).await;
+    let mut it = Importing::start(engine, [version; 2], Setup::default(), 1, false).await;
     if engine == Mysql {
         it.source.beside().run("GRANT SYSTEM_VARIABLES_ADMIN ON *.* TO mover").await.unwrap();
     }

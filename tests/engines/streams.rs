@@ -91,11 +91,7 @@ pub async fn no_event_is_missing_or_discarded(engine: Engine, version: &str) {
             group.start_agent(rebuilt);
             tokio::time::sleep(Duration::from_secs(2)).await;
             group.await_whole().await;
-            // MySQL's clone has no earlier log, so it takes over only once the consumer has got past that.
-            let expected = if engine == Engine::Mysql { StreamState::Uncovered } else { StreamState::Covered };
-            eventually("the clone knows where it stands", 30, async || same(state(&group, rebuilt), Some(expected)))
-                .await;
-            consumer.freeze(engine == Engine::Postgresql);
+            await_protection(&mut group).await;
             group.switch_over(rebuilt).await;
             consumer.freeze(false);
         }

@@ -57,6 +57,11 @@ async fn prometheus_sees_both_engines_and_their_faults() {
     }))
     .await;
 
+    subjects[1].db.patch(json!({"changeStreams": [{"name": "unread"}]})).await;
+    all[1]
+        .await_true("max(database_stream_lag_seconds{}) > 1 and max(database_operator_database_stream_state{}) == 1")
+        .await;
+
     prometheus.await_only(OPERATOR, &[]).await;
     kubectl(&format!("-n {OPERATOR} scale deployment {OPERATOR} --replicas 0")).await;
     prometheus.await_alert(OPERATOR, "DatabaseOperatorDown", "nothing fails over").await;
@@ -64,7 +69,9 @@ async fn prometheus_sees_both_engines_and_their_faults() {
     leader().await;
     prometheus.await_only(OPERATOR, &[]).await;
     // Those whose fault takes too long to inject at least read series that exist.
-    for name in ["DatabaseLongTransaction", "DatabaseTransactionIdAge", "DatabaseCertificateExpiring"] {
+    for name in
+        ["DatabaseLongTransaction", "DatabaseTransactionIdAge", "DatabaseStreamLagging", "DatabaseCertificateExpiring"]
+    {
         let rule = prometheus.rules.iter().find(|rule| rule["alert"] == name).unwrap();
         prometheus.await_data(rule["expr"].as_str().unwrap().split(['<', '>']).next().unwrap()).await;
     }

@@ -10,6 +10,7 @@ mod history;
 mod honesty;
 mod lifecycle;
 mod manual;
+mod moving;
 #[path = "../common/objects.rs"]
 mod objects;
 mod passes;

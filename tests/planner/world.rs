@@ -52,6 +52,7 @@ pub fn record(size: u8) -> Record {
         upgrade: None,
         series: None,
         upgraded_in: None,
+        importing: false,
         requires: Default::default(),
         unknown: Default::default(),
     }
@@ -82,6 +83,8 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         gaps: Vec::new(),
         stale: false,
         data: Default::default(),
+        import: None,
+        streams: Default::default(),
         upgrade: None,
     }
 }

@@ -89,7 +89,7 @@ async fn a_dump_from_another_server_loads(engine: Engine) {
     let (app, secret): (_, BTreeMap<_, _>) = (App::start(&db).await, db.secret("user-web").await);
     app.sql(&secret, "SELECT 1").await;
     let (old_server, tool) = if engine == Mysql { (OLD_MYSQL, "mysqldump") } else { (OLD_POSTGRESQL, "pg_dump") };
-    let steps = include_str!("../../docs/import.md")
+    let steps = include_str!("../../docs/loading.md")
         .split("```")
         .find_map(|part| part.strip_prefix("sh\n").filter(|steps| steps.starts_with(tool)));
     let [uri, host, user, password] = ["uri", "host", "username", "password"].map(|key| &secret[key]);

@@ -141,6 +141,8 @@ impl World {
     /// The voter once it has reported, and with every preference against it if it would be the right choice.
     fn fenced(&self, voter: &Voter, fence: &Record) -> Member {
         let state = MemberState {
+            import: None,
+            streams: Default::default(),
             capabilities: Capability::all(),
             archive: None,
             restore: None,

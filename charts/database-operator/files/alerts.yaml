@@ -4,7 +4,7 @@ groups:
   rules:
   - alert: DatabaseUnavailable
     expr: >-
-      max by (namespace, database) (database_operator_database_condition{type="Available", status="False"})
+      max by (namespace, database) (database_operator_database_condition{type="Available", status="False", reason!="Importing"})
       unless on (namespace, database)
       database_operator_database_phase{phase=~"Pending|Initializing|Restoring|Hibernated|Terminating"}
     for: 1m
@@ -32,6 +32,13 @@ groups:
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.database }} stays on {{ $labels.from }}, since its upgrade to {{ $labels.to }} failed."
       runbook_url: docs/runbooks.md#databaseupgradefailed
+  - alert: DatabaseStreamLagging
+    expr: database_stream_lag_seconds > 300
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The consumer of {{ $labels.stream }} in {{ $labels.namespace }}/{{ $labels.database }} is {{ $value | humanizeDuration }} behind."
+      runbook_url: docs/runbooks.md#databasestreamlagging
   - alert: DatabaseDegraded
     expr: max by (namespace, database) (database_operator_database_condition{type="Degraded", status="True"})
     for: 10m

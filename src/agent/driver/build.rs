@@ -23,7 +23,7 @@ impl<S: Server> Executor<S> {
         if self.volume.has_data() && !self.volume.fits_second_copy()? {
             return Ok(Outcome::NoRoom);
         }
-        self.server.clone_from(&host, &self.options.paths.staging()).await?;
+        self.server.clone_from(&host, &self.options.paths.staging(), &context.tuning).await?;
         self.adopt_staged().map(|()| Outcome::Done)
     }
 

@@ -53,6 +53,12 @@ fn uuid(bytes: &[u8]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])).join("-")
 }
 
+/// Of an event that came over a connection.
+pub fn id_of(event: &mysql_async::binlog::events::GtidEvent) -> Gtid {
+    let tag = event.tag().map(|tag| format!(":{}", tag.as_str())).unwrap_or_default();
+    Gtid { source: uuid(&event.sid()) + &tag, number: event.gno() }
+}
+
 /// One byte of flags, the UUID, and the number.
 fn plain_id(body: &[u8]) -> Option<Gtid> {
     Some(Gtid { source: uuid(body.get(1..17)?), number: number(body.get(17..25)?) })

@@ -55,8 +55,12 @@ impl Provision for MySql {
         self.run_initialize(into, Some(&script), &tuning.parameters).await
     }
 
-    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
-        self.clone_as(client::CLONE_USER, host, into).await
+    async fn clone_from(&mut self, host: &str, into: &Path, tuning: &Tuning) -> Result<()> {
+        self.clone_as(client::CLONE_USER, host, into).await?;
+        if tuning.has_streams {
+            self.add_earlier_logs(host, into, &tuning.parameters).await?;
+        }
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ mod client;
 mod config;
 mod configure;
 mod data;
+mod earlier_logs;
 mod event_statements;
 mod events;
 pub(super) mod import;

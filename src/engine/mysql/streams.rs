@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::client::{self, literal, one, query};
+use super::client::{self, CLONE_USER, account, literal, one, query};
 use super::server::{gtids, socket};
 use crate::engine::streams::{Keeper, NOTE_KIND, Reading, Readings, Wanted};
 use crate::engine::{Error, Paths, Result};
@@ -23,7 +23,7 @@ const NOTE_EVERY: Duration = Duration::from_secs(5);
 /// What was sent may still have been in a buffer. Only the server's log tells that a reader then lacked purged logs, and
 /// that it was no member, which would have a UUID.
 const CONSUMER_REFUSED: &str = "SELECT count(*) > 0 FROM performance_schema.error_log WHERE error_code = 'MY-011809' \
-                                AND data LIKE '%server_uuid=\\'\\'%' AND logged > now() - INTERVAL 10 MINUTE";
+                                AND data NOT REGEXP 'server_uuid=.[0-9a-f]{8}' AND logged > now() - INTERVAL 10 MINUTE";
 
 pub struct LogKeeper {
     paths: Paths,
@@ -67,6 +67,10 @@ impl LogKeeper {
         if client::kill(&mut here, &by_file).await? > 0 {
             tracing::warn!("a consumer that reads by file and offset is turned away; have it use GTIDs");
         }
+        let may_read = format!("SELECT count(*) FROM mysql.user WHERE user = '{CLONE_USER}' AND repl_slave_priv = 'Y'");
+        if !wanted.streams.is_empty() && one::<u8>(&mut here, &may_read).await? == 0 {
+            here.query_drop(format!("GRANT REPLICATION SLAVE ON *.* TO {}", account(CLONE_USER))).await?;
+        }
         let was_refused: bool = one(&mut here, CONSUMER_REFUSED).await?;
         for stream in &wanted.streams {
             let (name, now) = (stream.server_name(), Instant::now());
@@ -87,7 +91,7 @@ impl LogKeeper {
                 *noted = now;
             }
             let state = match senders {
-                0 if is_gone || was_refused => StreamState::Lost,
+                0 if is_gone || (was_refused && sent.is_some()) => StreamState::Lost,
                 0 => StreamState::Idle,
                 _ => StreamState::Active,
             };

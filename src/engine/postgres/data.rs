@@ -62,7 +62,7 @@ impl Provision for Postgres {
         process::run(single.stdin(File::open(script)?)).await
     }
 
-    async fn clone_from(&mut self, host: &str, into: &Path) -> Result<()> {
+    async fn clone_from(&mut self, host: &str, into: &Path, _: &Tuning) -> Result<()> {
         let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
         process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
     }

@@ -100,7 +100,7 @@ impl Bank {
             books: Arc::default(),
             clients: Vec::new(),
         };
-        bank.send_tellers_to(&[server.clone()]);
+        bank.send_tellers_to(std::slice::from_ref(server));
         bank.await_commits(30).await;
         bank
     }

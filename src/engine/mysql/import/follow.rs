@@ -15,6 +15,7 @@ use super::tables::qualified;
 use super::target::{self, POSITION};
 use super::{snapshot, source};
 use crate::engine::import::{Halt, Job, Result, schema_changed};
+use crate::engine::mysql::binlog;
 use crate::engine::mysql::client::one;
 use crate::engine::mysql::server::gtids;
 use crate::engine::{self, Error};
@@ -148,13 +149,7 @@ impl<'a> Follower<'a> {
                 ));
             }
             Ok(GTID_EVENT | GTID_TAGGED_LOG_EVENT | QUERY_EVENT) => match event.read_data()? {
-                Some(EventData::GtidEvent(gtid)) => {
-                    let id = hex::encode(gtid.sid());
-                    let tag = gtid.tag().map(|tag| format!(":{}", tag.as_str())).unwrap_or_default();
-                    let source =
-                        format!("{}-{}-{}-{}-{}{tag}", &id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]);
-                    transaction.gtid = Some(Gtid { source, number: gtid.gno() });
-                }
+                Some(EventData::GtidEvent(id)) => transaction.gtid = Some(binlog::id_of(&id)),
                 Some(EventData::QueryEvent(query)) => {
                     return self.take_statement(&query.query(), &query.schema(), transaction).await;
                 }
