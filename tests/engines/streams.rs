@@ -76,6 +76,9 @@ pub async fn no_event_is_missing_or_discarded(engine: Engine, version: &str) {
     let ledger = Ledger::start(primary).await;
 
     a_commit_that_no_replica_has_is_held_back(&mut group, &consumer).await;
+    if engine == Engine::Postgresql {
+        a_new_copy_takes_over_amid_transactions(&mut group, &consumer, &ledger).await;
+    }
     for round in 0..std::env::var("STREAM_FAILOVERS").map_or(3, |rounds| rounds.parse().unwrap()) {
         ledger.await_commits(60).await;
         await_protection(&mut group).await;
@@ -83,9 +86,7 @@ pub async fn no_event_is_missing_or_discarded(engine: Engine, version: &str) {
             // The successor is a fresh clone, and the consumer is behind it.
             let rebuilt = group.replicas()[0];
             freeze_while_it_reads(&group, &consumer).await;
-            if engine == Engine::Mysql {
-                end_sender(&group).await;
-            }
+            end_sender(&group).await;
             group.crash(rebuilt);
             std::fs::remove_dir_all(group.volume(rebuilt).join("data")).unwrap();
             group.start_agent(rebuilt);
@@ -137,6 +138,14 @@ async fn freeze_while_it_reads(group: &Group, consumer: &Consumer) {
 
 async fn end_sender(group: &Group) {
     let superuser = group.superuser(group.primary());
+    if group.engine == Engine::Postgresql {
+        return drop(
+            superuser
+                .run("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE plugin IS NOT NULL")
+                .await
+                .unwrap(),
+        );
+    }
     let sender =
         format!("SELECT id FROM performance_schema.processlist WHERE user = '{ACCOUNT}' AND command LIKE 'Binlog%'");
     let sender = eventually("it has one", 20, async || {
@@ -157,4 +166,36 @@ async fn a_commit_that_no_replica_has_is_held_back(group: &mut Group, consumer: 
     replicas.iter().for_each(|replica| group.start_agent(*replica));
     group.await_primary_other_than(former).await;
     group.start_agent(former);
+}
+
+/// Decoding that begins amid open transactions passes over commits in silence, unless it has the primary's saved snapshot.
+async fn a_new_copy_takes_over_amid_transactions(group: &mut Group, consumer: &Consumer, ledger: &Ledger) {
+    await_protection(group).await;
+    let (superuser, mut open) = (group.superuser(group.primary()), Vec::new());
+    let begins_at = "SELECT restart_lsn FROM pg_replication_slots WHERE plugin IS NOT NULL";
+    for _ in 0..3 {
+        let mut session = superuser.connect().await.unwrap();
+        session.run("BEGIN; INSERT INTO keyless (id) VALUES (2)").await.unwrap();
+        open = vec![session];
+        superuser.run("SELECT pg_sleep(0.2); CHECKPOINT").await.unwrap();
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+    }
+    freeze_while_it_reads(group, consumer).await;
+    end_sender(group).await;
+    let (before, successor) = (superuser.run(begins_at).await, group.replicas()[0]);
+    ledger.await_commits(60).await;
+    drop(open);
+    // As a replica is when a stream is added.
+    group.stop(successor).await;
+    let data = group.volume(successor).join("data");
+    std::fs::remove_dir_all(data.join("pg_replslot").join(ACCOUNT)).unwrap();
+    std::fs::read_dir(data.join("pg_logical/snapshots"))
+        .unwrap()
+        .for_each(|file| std::fs::remove_file(file.unwrap().path()).unwrap());
+    group.start_agent(successor);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    await_protection(group).await;
+    assert_eq!(superuser.run(begins_at).await, before);
+    group.switch_over(successor).await;
+    consumer.freeze(false);
 }

@@ -37,6 +37,7 @@ pub async fn fetch_missing(paths: &Paths, streams: &[Stream], host: impl Future<
              FROM pg_replication_slots s WHERE slot_name = $1 AND {IS_USABLE}"
         );
         let Some(row) = within(STATEMENT_TIMEOUT, primary.query_opt(&sql, &[&name])).await? else { continue };
+        fetch_snapshots(&primary, &name, &data).await?;
         let oldest = oldest_segment(&data)?;
         for segment in row.try_get::<_, Vec<&str>>(1)?.into_iter().filter(|segment| segment[8..] < *oldest) {
             fetch_segment(&primary, segment, &data).await?;
@@ -46,6 +47,19 @@ pub async fn fetch_missing(paths: &Paths, streams: &[Stream], host: impl Future<
         fs::create_dir_all(&staging)?;
         crate::util::write_atomically(&staging.join("state"), row.try_get::<_, &[u8]>(0)?)?;
         rename_durably(&staging, &slots.join(name))?;
+    }
+    Ok(())
+}
+
+/// They say which transactions were open at a place in the log. Without the one at the slot's beginning, decoding
+/// would wait for those to end, and pass over every commit until then in silence.
+async fn fetch_snapshots(primary: &Client, slot: &str, data: &Path) -> Result<()> {
+    let sql = "SELECT file, pg_read_binary_file('pg_logical/snapshots/' || file) FROM pg_ls_dir('pg_logical/snapshots') file \
+               WHERE CASE WHEN file ~ '^[0-9A-F]+-[0-9A-F]+[.]snap$' THEN replace(replace(file, '.snap', ''), '-', '/')::pg_lsn END \
+               <= (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = $1)";
+    for row in within(STATEMENT_TIMEOUT, primary.query(sql, &[&slot])).await? {
+        let file = data.join("pg_logical/snapshots").join(row.try_get::<_, &str>(0)?);
+        crate::util::write_atomically(&file, row.try_get::<_, &[u8]>(1)?)?;
     }
     Ok(())
 }

@@ -225,10 +225,10 @@ impl SlotKeeper {
         Ok(readings)
     }
 
-    /// Never past what the consumer has confirmed. The server stops at what it has replayed.
+    /// Never past what the consumer has confirmed. The server stops at what it has replayed, and would log each call.
     async fn advance(&self, stream: &Stream, confirmed: u64) -> Result<()> {
         let sql = format!(
-            "SELECT pg_replication_slot_advance(slot_name, '{}') FROM pg_replication_slots \
+            "SET log_min_messages = fatal; SELECT pg_replication_slot_advance(slot_name, '{}') FROM pg_replication_slots \
              WHERE slot_name = {} AND confirmed_flush_lsn < pg_last_wal_replay_lsn() AND pg_is_in_recovery()",
             PgLsn::from(confirmed),
             literal(&stream.server_name())
