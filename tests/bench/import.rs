@@ -56,7 +56,7 @@ async fn piped(it: &Importing) -> Duration {
     here.run("CREATE DATABASE piped").await.unwrap();
     let pipeline = match it.group.engine {
         Mysql => format!(
-            "mysqldump --no-defaults -h {source} -u mover --single-transaction --set-gtid-purged=OFF app | mysql --no-defaults -S {} -u root piped",
+            "mysqldump --no-defaults -h {source} -u mover --single-transaction --set-gtid-purged=OFF app | env -u MYSQL_PWD mysql --no-defaults -S {} -u root piped",
             here.host
         ),
         _ => format!(
