@@ -37,7 +37,8 @@ pub fn plan(
     // Without it, an import could not even clear up at its source.
     let is_kept = import.source.is_none() && import.orders.is_some();
     let source = if is_kept { kept(IMPORT_FILE) } else { file_of(import.source.as_ref()) };
-    files.extend((!source.is_empty()).then_some((IMPORT_FILE, source)));
+    // A key that is merely left out would stay as it is, with the source's password.
+    files.extend((!source.is_empty() || !kept(IMPORT_FILE).is_empty()).then_some((IMPORT_FILE, source)));
     let is_needed = stored.is_some() || files.iter().any(|(_, text)| !text.is_empty());
     let write = is_needed.then(|| converge(secrets::store(desired, &files), &children.secrets)).flatten();
     Contribution {
