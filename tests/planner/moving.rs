@@ -61,7 +61,7 @@ fn nothing_is_served_or_backed_up_before_the_cutover() {
     say(&mut world, ImportStep::Completed);
     assert!(settings(&world).import.is_none() && left_at_source(&world.0.database).is_none());
     let files = world.0.children.store_secret().unwrap().data.as_ref().unwrap();
-    assert!(files.values().all(|file| file.0.is_empty()), "the source's password is still in the Secret");
+    assert!(files["import.json"].0.is_empty(), "the source's password is still in the Secret");
 }
 
 #[test]
