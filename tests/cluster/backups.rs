@@ -27,7 +27,8 @@ async fn scheduled_backups_hold_the_rows_and_failures_show(engine: Engine) {
         serde_json::from_str(&db.kubectl("create job broken --from cronjob/db-backup --dry-run=client -o json").await)
             .unwrap();
     job["spec"]["backoffLimit"] = json!(0);
-    job["spec"]["template"]["spec"]["containers"][0]["args"][1] = json!("--hosts=127.0.0.1");
+    let flags = job["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
+    *flags.iter_mut().find(|flag| flag.as_str().unwrap().starts_with("--hosts=")).unwrap() = json!("--hosts=127.0.0.1");
     db.apply_object(&job).await;
     let failure = db.await_condition("BackupHealthy", Truth::False, "BackupFailed").await;
     assert!(failure.message.starts_with("the Job broken failed: can't copy the database"), "{}", failure.message);
