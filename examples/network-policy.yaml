@@ -2,13 +2,15 @@
 #
 #   From                       To                 Port          For
 #   your applications          members            5432 or 3306  queries
+#   your applications          gateways           5432 or 3306  queries; for reads, the port is 10 higher
+#   gateways                   members, gateways  7432          routes and cancels; to members also 5432 or 3306
 #   consumers of streams       members            7433          change streams; add it for them
 #   members, backup Jobs       members            5432 or 3306  replication, clones and backups
 #   the operator               members            5432 or 3306  users and databases
 #   members, Jobs, operator    members            3307          the same on MySQL, when clients fill the server
 #   the operator, members      members            7432          roles, and watching the primary
 #   members                    the restore Job    7432          reading a backup claim
-#   Prometheus                 members            9187          metrics
+#   Prometheus                 members, gateways  9187          metrics
 #   the API server             members            9187          lag and disk in `kubectl db status`; optional
 #   Prometheus                 the operator       8080          metrics
 #   members, Jobs              DNS, your S3       53, its own   names, backups and archived logs
@@ -36,7 +38,7 @@ spec:
   - from:
     - podSelector:
         matchLabels: {app: my-application}
-    ports: [{port: database}]
+    ports: [{port: database}, {port: reads}]
   - from:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}

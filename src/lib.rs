@@ -7,6 +7,7 @@ pub mod agent;
 pub mod api;
 pub mod backup;
 pub mod engine;
+pub mod gateway;
 pub mod import;
 pub mod manifests;
 pub mod metrics;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use database_operator::protocol::ExitReport;
-use database_operator::{agent, api, backup, import, operator};
+use database_operator::{agent, api, backup, gateway, import, operator};
 use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -41,6 +41,8 @@ enum Command {
     Operator(operator::Options),
     /// Run one member's server (in a database pod)
     Agent(agent::Options),
+    /// Carry clients' sessions to the members (in a gateway's pod)
+    Gateway(gateway::Options),
     /// Take one backup (in a backup Job)
     Backup(backup::job::Options),
     /// Take a backup, and keep its copy for a rehearsal (in an upgrade's Job, on the old image)
@@ -95,8 +97,12 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         }
         agent::reaper::unblock_signals()?;
     }
-    // Two workers are enough, and keep the memory the same on any node. One may wait for the disk.
-    let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = match command {
+        // Handing a message from one thread to another would cost more than relaying it. More pods take more cores.
+        Command::Gateway(_) => Builder::new_current_thread().enable_all().build()?,
+        // Two workers are enough, and keep the memory the same on any node. One may wait for the disk.
+        _ => Builder::new_multi_thread().worker_threads(2).enable_all().build()?,
+    };
     let result = run_on(&runtime, command);
     // Dropping it would wait for a thread that is stuck on a store.
     runtime.shutdown_background();
@@ -107,6 +113,7 @@ fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Operator(options) => runtime.block_on(operator::run(options))?,
         Command::Agent(options) => runtime.block_on(agent::run(options))?,
+        Command::Gateway(options) => runtime.block_on(gateway::run(options))?,
         Command::Backup(options) => runtime.block_on(backup::job::run(options))?,
         Command::PrepareRehearsal(options) => runtime.block_on(backup::rehearsal::prepare(options))?,
         Command::Rehearse(options) => runtime.block_on(backup::rehearsal::run(options))?,

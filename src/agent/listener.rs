@@ -8,14 +8,15 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::metrics::Exporter;
-use super::{Options, Shared, children, watchdog};
+use super::{Options, Shared, children, gateways, watchdog};
 use crate::protocol::{Orders, ServerState, wire};
 use crate::tls::Holder;
 use crate::util::{describe, lock};
 
+/// Gateways have as many again, so that they can't crowd out the operator.
 const MOST_CONNECTIONS: usize = 64;
 
 pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
@@ -27,16 +28,21 @@ pub async fn serve_peers(listener: TcpListener, shared: Arc<Shared>) {
         };
         let shared = Arc::clone(&shared);
         tokio::spawn(async move {
-            if let Err(error) = serve_peer(socket, &shared).await {
+            if let Err(error) = serve_peer(socket, slot, &shared).await {
                 tracing::debug!("the connection from {peer} ended: {}", describe(&error));
             }
-            drop(slot);
         });
     }
 }
 
-async fn serve_peer(socket: TcpStream, shared: &Shared) -> io::Result<()> {
-    let (mut stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &[Holder::Operator, Holder::Member]).await?;
+async fn serve_peer(socket: TcpStream, slot: OwnedSemaphorePermit, shared: &Shared) -> io::Result<()> {
+    let holders = [Holder::Operator, Holder::Member, Holder::Gateway];
+    let (mut stream, holder) = wire::accept(socket, &shared.paths.tls_dir, &holders).await?;
+    if holder == Holder::Gateway {
+        drop(slot);
+        let has_room = shared.gateways.borrow().len() < MOST_CONNECTIONS;
+        return if has_room { gateways::serve(stream, shared).await.map(drop) } else { Ok(()) };
+    }
     if wire::asks_for_conversion(&stream) {
         let parcel = tokio::fs::File::open(shared.paths.parcel()).await?;
         tokio::io::copy_buf(&mut BufReader::with_capacity(1 << 18, parcel), &mut stream).await?;

@@ -4,6 +4,7 @@ mod children;
 mod drift;
 mod driver;
 mod error;
+mod gateways;
 mod install;
 mod listener;
 pub mod machine;

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use super::machine::{Inbox, MemberMachine, Surroundings};
 use crate::engine::Paths;
 use crate::engine::streams::Readings;
-use crate::protocol::{MemberState, Orders, Ordinal, Parameters};
+use crate::protocol::{GatewayReport, MemberState, Orders, Ordinal, Parameters};
 use crate::util::lock;
 
 pub struct Shared {
@@ -27,6 +27,10 @@ pub struct Shared {
     pub streams: Mutex<Readings>,
     /// When a start last couldn't get what the change streams need from the primary.
     pub failed_stream_fetch: Mutex<Option<Duration>>,
+    /// By their connections.
+    pub gateways: watch::Sender<BTreeMap<u64, GatewayReport>>,
+    /// See `MemberRoute::drain`.
+    pub drain: watch::Sender<Option<u64>>,
     /// Ends the driver's rest.
     pub wake: Notify,
 }
@@ -44,6 +48,8 @@ impl Shared {
             proposal: Mutex::default(),
             streams: Mutex::default(),
             failed_stream_fetch: Mutex::default(),
+            gateways: watch::Sender::default(),
+            drain: watch::Sender::default(),
             wake: Notify::new(),
         }
     }

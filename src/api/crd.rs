@@ -76,6 +76,17 @@ const RULES: &[Rule] = &[
         "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']",
         "allow: createDatabases needs privileges: readwrite",
     ),
+    (
+        "spec.users.*",
+        "!has(self.rotation) || !has(self.passwordSecretRef)",
+        "must not have both rotation and passwordSecretRef, since your own Secret is never written; remove one",
+    ),
+    (
+        "spec",
+        "self.engine != 'postgresql' || !has(self.users) || \
+         self.users.all(u, !has(u.rotation) || (has(self.gateway) && !has(u.networks)))",
+        "spec.users[].rotation: PostgreSQL keeps one password, so only a gateway can take two; add spec.gateway, and give that user no networks",
+    ),
     ("spec.users.*.networks.*", NETWORK, NETWORK_CURE),
     (
         "spec.databases.*.initSQL",
@@ -241,7 +252,7 @@ const STORE_RULES: &[Rule] = &[
 
 const METADATA_RULES: &[Rule] = &[("labels", NOT_OURS, NOT_OURS_CURE), ("annotations", NOT_OURS, NOT_OURS_CURE)];
 
-/// Within `services.primary` and `services.replicas`.
+/// Within each of `services`.
 const SERVICE_RULES: &[Rule] = &[
     (
         "",
@@ -291,6 +302,8 @@ pub fn definition() -> Value {
         ("spec.users.*.secretMetadata", METADATA_RULES),
         ("spec.services.primary", SERVICE_RULES),
         ("spec.services.replicas", SERVICE_RULES),
+        ("spec.services.gateway", SERVICE_RULES),
+        ("spec.services.gatewayRead", SERVICE_RULES),
     ];
     let stores = ["backup", "restore"].map(|parent| ["s3", "gcs", "azure"].map(|kind| format!("spec.{parent}.{kind}")));
     let stores = stores.iter().flatten().map(|path| (path.as_str(), STORE_RULES));

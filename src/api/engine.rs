@@ -47,6 +47,13 @@ pub struct Profile {
     series_numbers: usize,
 }
 
+impl Profile {
+    /// Where a gateway takes readers. Its Service for them has the usual port.
+    pub fn read_port(&self) -> u16 {
+        self.port + 10
+    }
+}
+
 /// What an image tag asks of data that exists.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum VersionChange {

@@ -1,5 +1,7 @@
 //! The names of labels, annotations, ports and paths, and of the objects that a Database creates.
 
+use std::time::Duration;
+
 use crate::protocol::Ordinal;
 pub use crate::protocol::wire::AGENT_PORT;
 
@@ -25,6 +27,12 @@ pub const PURPOSE_ANNOTATION: &str = "db.example.com/purpose";
 pub const REHEARSAL_ANNOTATION: &str = "db.example.com/rehearsal";
 /// On a Database, and copied to its members' template: a new time replaces their pods.
 pub const RESTARTED_AT_ANNOTATION: &str = "db.example.com/restarted-at";
+/// On a Database: a new value replaces its gateway's pods, which then run the operator's present image.
+pub const GATEWAY_RESTARTED_AT_ANNOTATION: &str = "db.example.com/gateway-restarted-at";
+/// On a Database: one more maintenance window opens at this time.
+pub const MAINTAIN_AT_ANNOTATION: &str = "db.example.com/maintain-at";
+/// On a user's Secret: when its password was last rotated.
+pub const ROTATED_AT_ANNOTATION: &str = "db.example.com/rotated-at";
 /// On a claim that is larger than the spec asked for: the size that it did ask for.
 pub const GROWN_FROM_ANNOTATION: &str = "db.example.com/grown-from";
 /// On a child: the keys of the annotations that came from the spec, so that they go when they leave it.
@@ -41,13 +49,15 @@ pub const UNSCHEDULED_ANNOTATION: &str = "db.example.com/unscheduled-backup";
 pub const RENDERED_ANNOTATION: &str = "db.example.com/rendered";
 /// On a member pod: a hash of the settings that only a new pod can change.
 pub const POD_SETTINGS_ANNOTATION: &str = "db.example.com/pod-settings";
-/// On a member pod: a hash of its certificate. A change makes the kubelet refresh the mounted Secret at once.
+/// On a member's or a gateway's pod: a hash of its certificate. A change makes the kubelet refresh the mounted Secret at once.
 pub const CERTIFICATE_ANNOTATION: &str = "db.example.com/certificate";
 /// On a member pod: the version of the Secret with the stores, for the same reason.
 pub const STORE_ANNOTATION: &str = "db.example.com/store";
 
 pub const MEMBER: &str = "member";
 pub const BACKUP: &str = "backup";
+pub const GATEWAY: &str = "gateway";
+pub const ROTATION: &str = "rotation";
 pub const RESTORE: &str = "restore";
 pub const STORE: &str = "store";
 pub const UPGRADE: &str = "upgrade";
@@ -59,6 +69,8 @@ pub const STOCK_IMAGES: &str = "docker.io/library/";
 
 pub const SERVER_CONTAINER: &str = "database";
 pub const METRICS_PORT: u16 = 9187;
+/// How long a gateway whose pod was told to stop serves on for the clients that it has.
+pub const GATEWAY_FAREWELL: Duration = Duration::from_mins(5);
 
 pub const DEFAULT_DATABASE: &str = "app";
 /// The `readwrite` account that always exists.
@@ -103,6 +115,19 @@ impl Names {
 
     pub fn members_service(&self) -> String {
         self.suffixed("members")
+    }
+
+    /// Its Deployment, its Secret, its disruption budget, and its Service for writes.
+    pub fn gateway(&self) -> String {
+        self.suffixed(GATEWAY)
+    }
+
+    pub fn gateway_read_service(&self) -> String {
+        self.suffixed("gateway-read")
+    }
+
+    pub fn rotation_secret(&self) -> String {
+        self.suffixed(ROTATION)
     }
 
     /// A Service's host name. It leaves out the cluster's domain, which differs between clusters.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while both Services are ClusterIP.
+    /// Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while all Services are ClusterIP.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<TlsMode>,
     /// More host names for the generated certificate, such as that of a load balancer.
@@ -30,6 +30,7 @@ pub enum TlsMode {
 
 /// The Services for clients.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Services {
     /// NAME-primary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,6 +38,12 @@ pub struct Services {
     /// NAME-replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<ServiceOptions>,
+    /// NAME-gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<ServiceOptions>,
+    /// NAME-gateway-read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway_read: Option<ServiceOptions>,
 }
 
 /// One Service.
@@ -67,7 +74,8 @@ pub enum ServiceType {
 impl Tls {
     /// `default` is the mode while the spec names none, and only the cluster can reach the Services.
     pub fn is_required(&self, services: &Services, default: TlsMode) -> bool {
-        let mut given = [&services.primary, &services.replicas].into_iter().flatten();
+        let mut given =
+            [&services.primary, &services.replicas, &services.gateway, &services.gateway_read].into_iter().flatten();
         let is_exposed = given.any(|service| service.kind != ServiceType::ClusterIP);
         self.mode.map_or(is_exposed || default == TlsMode::Required, |mode| mode == TlsMode::Required)
     }

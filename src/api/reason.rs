@@ -14,6 +14,7 @@ pub enum Reason {
     NothingRefused,
     NotDegraded,
     UpgradeHeld,
+    MaintenancePending,
 
     // A change is under way.
     ApplyingAccounts,
@@ -23,6 +24,7 @@ pub enum Reason {
     Importing,
     Initializing,
     Rehearsing,
+    PreparingGateway,
     PreparingStreams,
     Reloading,
     ReplicasLag,
@@ -69,6 +71,7 @@ pub enum Reason {
     ContainerFailing,
     DiskFull,
     FewerCopies,
+    GatewayDown,
     GrowthFailed,
     ImageUnavailable,
     MemberFailing,

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::quantity::Amount;
 use super::{
-    Backup, ChangeStream, DatabaseStatus, Engine, Import, LogicalDatabase, Metadata, ParameterValue, PodOptions,
-    Resources, Restore, SecretName, Services, Tls, UpgradeOptions, User,
+    Backup, ChangeStream, DatabaseStatus, Engine, Gateway, Import, LogicalDatabase, Maintenance, Metadata,
+    ParameterValue, PodOptions, Resources, Restore, SecretName, Services, Tls, UpgradeOptions, User,
 };
 
 /// The database that you want.
@@ -103,6 +103,12 @@ pub struct DatabaseSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub change_streams: Vec<ChangeStream>,
+    /// Leads the Secrets' URIs through pods that keep sessions across switchovers, and can pool them. {} is enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Gateway>,
+    /// When rollouts and upgrades may begin. Default: at any time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
     /// Whether clients must use TLS, and the certificate that they see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,

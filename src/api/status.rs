@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeStreamStatus, Lifecycle, Problem, Reason, UpgradeStatus};
+use super::{ChangeStreamStatus, GatewayStatus, Lifecycle, MaintenanceStatus, Problem, Reason, UpgradeStatus};
 use crate::protocol::{ImportState, Parameters, Record, Window};
 
 /// The database as it was last observed.
@@ -68,6 +68,12 @@ pub struct DatabaseStatus {
     /// How the latest major upgrade is doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
+    /// How the gateway is doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayStatus>,
+    /// What waits for a maintenance window, and until when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<MaintenanceStatus>,
     /// The members.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
@@ -228,6 +234,9 @@ pub struct UserStatus {
     pub name: String,
     /// The Secret with the user's password and URIs.
     pub secret_name: String,
+    /// When the password is next replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_rotation: Option<DateTime<Utc>>,
 }
 
 /// A change of primary.

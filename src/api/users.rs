@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Metadata, SecretKey};
+use super::{Metadata, Rotation, SecretKey};
 
 /// A user who logs in with a password.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +44,9 @@ pub struct User {
     /// A Secret of your own that holds the password. It is watched and never written. Default: a random password.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_secret_ref: Option<SecretKey>,
+    /// Replaces the password on a schedule, while the old one still works for a time. On PostgreSQL it needs spec.gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +71,11 @@ impl User {
     /// Whether it is a change stream's account. No declared user can have such a name.
     pub fn is_consumer(&self) -> bool {
         self.name.starts_with(crate::protocol::STREAM_PREFIX)
+    }
+
+    /// A gateway would hide its address from the server, and carries no stream.
+    pub fn connects_directly(&self) -> bool {
+        self.networks.is_some() || self.is_consumer()
     }
 
     /// `None` if it may connect from anywhere. An entry that is no network admits nobody.

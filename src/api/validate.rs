@@ -12,15 +12,15 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use super::names::{
-    ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, Names, RESTARTED_AT_ANNOTATION,
-    RETRY_UPGRADE_ANNOTATION, STOCK_IMAGES,
+    ACCEPT_COLLATION_ANNOTATION, DEFAULT_DATABASE, DEFAULT_USER, GATEWAY_RESTARTED_AT_ANNOTATION,
+    MAINTAIN_AT_ANNOTATION, Names, RESTARTED_AT_ANNOTATION, RETRY_UPGRADE_ANNOTATION, STOCK_IMAGES,
 };
 use super::quantity::Amount;
 use super::users::parse_network;
 use super::{
-    AutoGrow, Backup, ChangeStream, Database, Durability, Engine, Field, LogicalDatabase, Metadata, PodAdditions,
-    PodOptions, Privileges, Problem, Reason, Resources, Restore, Schedule, Services, Tls, UpgradeOptions, User,
-    parameters, quantity, refuse_parameter, size_in_bytes, time_zone,
+    AutoGrow, Backup, ChangeStream, Database, Durability, Engine, Field, Gateway, LogicalDatabase, Maintenance,
+    Metadata, PodAdditions, PodOptions, Privileges, Problem, Reason, Resources, Restore, RotationTimes, Schedule,
+    Services, Tls, UpgradeOptions, User, Windows, parameters, quantity, refuse_parameter, size_in_bytes, timing,
 };
 use crate::protocol::{Networks, Parameters, Stream};
 
@@ -75,6 +75,12 @@ pub struct Desired {
     pub backup: Field<DesiredBackup>,
     pub restore: Option<Restore>,
     pub streams: Vec<Stream>,
+    pub gateway: Option<Gateway>,
+    pub gateway_resources: Field<ResourceRequirements>,
+    /// The value of `GATEWAY_RESTARTED_AT_ANNOTATION`.
+    pub gateway_restart: Option<String>,
+    pub maintenance: Field<Windows>,
+    pub maintain_at: Field<DateTime<Utc>>,
     pub problems: Vec<Problem>,
 }
 
@@ -82,6 +88,7 @@ pub struct Desired {
 pub struct Account {
     pub user: User,
     pub secret_name: String,
+    pub rotation: Option<RotationTimes>,
 }
 
 #[derive(Clone, Debug)]
@@ -108,11 +115,18 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
     let registry = if ["postgres", "mysql"].contains(&repository) { STOCK_IMAGES } else { "" };
     let repository = format!("{registry}{repository}");
     let memory = spec.engine.profile().memory_request;
+    let for_gateway =
+        spec.gateway.as_ref().map(|given| resources("gateway.resources", given.resources.as_ref(), "32Mi"));
+    let gateway_resources = Field::checked(for_gateway, &mut problems);
+    let maintenance = Field::checked(spec.maintenance.as_ref().map(Maintenance::windows), &mut problems);
+    let maintain_at = Field::checked(annotated_time(database, MAINTAIN_AT_ANNOTATION), &mut problems);
     let (resources, parameters) = server_settings(database, &mut problems);
     let storage_size = Field::checked(Some(size("storageSize", &spec.storage_size, SMALLEST_VOLUME)), &mut problems);
     let auto_grow = spec.storage_auto_grow.as_ref().map(|given| growth(given, storage_size.get().copied()));
     let auto_grow = Field::checked(auto_grow, &mut problems);
-    let restarted_at = Field::checked(restarted_at(database).transpose(), &mut problems);
+    // Another spelling of the same moment restarts nothing.
+    let restarted_at = annotated_time(database, RESTARTED_AT_ANNOTATION).map(|time| Ok(time?.to_rfc3339()));
+    let restarted_at = Field::checked(restarted_at, &mut problems);
     let backup = Field::checked(spec.backup.as_ref().map(|given| backup(given, memory)), &mut problems);
     let pod = spec.pod.clone().unwrap_or_default();
     let pod_additions = Field::checked(Some(PodAdditions::check(&pod, spec.engine, &names)), &mut problems);
@@ -132,7 +146,7 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
                 format!("\"{}\" is not in spec.databases; add it there", stream.database),
             ));
         }
-        accounts.push(Account { user, secret_name: names.stream_secret(&stream.name) });
+        accounts.push(Account { user, secret_name: names.stream_secret(&stream.name), rotation: None });
     }
 
     let replicas = u8::try_from(spec.replicas.clamp(1, 5)).unwrap_or(1);
@@ -181,6 +195,11 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         backup,
         restore: spec.restore.clone(),
         streams: spec.change_streams.iter().map(ChangeStream::for_agents).collect(),
+        gateway: spec.gateway.clone(),
+        gateway_resources,
+        gateway_restart: database.annotations().get(GATEWAY_RESTARTED_AT_ANNOTATION).cloned(),
+        maintenance,
+        maintain_at,
         problems,
     }
 }
@@ -224,12 +243,10 @@ fn growth(given: &AutoGrow, storage_size: Option<u64>) -> Result<DesiredGrowth, 
     })
 }
 
-/// Another spelling of the same moment restarts nothing.
-fn restarted_at(database: &Database) -> Result<Option<String>, Problem> {
-    let Some(text) = database.annotations().get(RESTARTED_AT_ANNOTATION) else { return Ok(None) };
-    let message = format!("{RESTARTED_AT_ANNOTATION} must be a time such as 2026-01-31T12:00:00Z");
-    let time = text.trim().parse::<DateTime<Utc>>().map_err(|_| Problem { reason: Reason::InvalidSpec, message })?;
-    Ok(Some(time.to_rfc3339()))
+fn annotated_time(database: &Database, annotation: &str) -> Option<Result<DateTime<Utc>, Problem>> {
+    let text = database.annotations().get(annotation)?;
+    let message = format!("{annotation} must be a time such as 2026-01-31T12:00:00Z");
+    Some(text.trim().parse().map_err(|_| Problem { reason: Reason::InvalidSpec, message }))
 }
 
 fn size(field: &str, size: &Amount, least: u64) -> Result<u64, Problem> {
@@ -267,14 +284,10 @@ fn resources(field: &str, given: Option<&Resources>, memory: &str) -> Result<Res
 }
 
 fn backup(spec: &Backup, memory: &str) -> Result<DesiredBackup, Problem> {
-    let zone = spec.time_zone.as_deref().unwrap_or("UTC");
-    let zone = time_zone(zone).ok_or_else(|| {
-        Problem::invalid("backup.timeZone", format!("\"{zone}\" is not a time zone; write it like Europe/Berlin"))
-    })?;
     let volume_size = spec.volume.as_ref().and_then(|volume| volume.size.as_ref());
     Ok(DesiredBackup {
         spec: spec.clone(),
-        schedule: Schedule::parse(&spec.schedule, zone).map_err(|error| Problem::invalid("backup.schedule", error))?,
+        schedule: timing::schedule("backup", &spec.schedule, spec.time_zone.as_deref())?,
         size: volume_size.map(|given| size("backup.volume.size", given, 1 << 20)).transpose()?,
         resources: resources("backup.resources", spec.resources.as_ref(), memory)?,
     })
@@ -309,7 +322,9 @@ fn accounts(
         names.store_secret(),
     ];
     let of_streams = database.spec.change_streams.iter().map(|stream| names.stream_secret(&stream.name));
-    let our_secrets: Vec<_> = our_secrets.into_iter().chain(of_streams).collect();
+    let of_gateway = database.spec.gateway.as_ref().map(|_| names.gateway());
+    let of_rotation = users.iter().any(|user| user.rotation.is_some()).then(|| names.rotation_secret());
+    let our_secrets: Vec<_> = our_secrets.into_iter().chain(of_streams).chain(of_gateway).chain(of_rotation).collect();
     let check = |user: &User, secret: &String| {
         let refuse =
             |part: &str, problem: String| Err(Problem::invalid(&format!("users[{}].{part}", user.name), problem));
@@ -340,12 +355,13 @@ fn accounts(
     };
 
     let owner = User { name: DEFAULT_USER.into(), privileges: Privileges::Readwrite, ..User::default() };
-    let mut accounts = vec![Account { user: owner, secret_name: names.credentials_secret() }];
+    let mut accounts = vec![Account { user: owner, secret_name: names.credentials_secret(), rotation: None }];
     let mut refused = Vec::new();
     for user in users {
         let secret_name = secret_of(user);
-        match check(user, &secret_name) {
-            Ok(()) => accounts.push(Account { user: user.clone(), secret_name }),
+        let rotation = || user.rotation.as_ref().map(|rotation| rotation.times(&user.name)).transpose();
+        match check(user, &secret_name).and_then(|()| rotation()) {
+            Ok(rotation) => accounts.push(Account { user: user.clone(), secret_name, rotation }),
             Err(problem) => {
                 problems.push(problem);
                 refused.push(user.name.clone());

@@ -107,7 +107,7 @@ fn for_reading(mut spec: DatabaseSpec) -> DatabaseSpec {
     // A declared database that didn't exist at that moment would be created, and dumped empty.
     (spec.databases, spec.users) = (Vec::new(), Vec::new());
     (spec.backup, spec.claim_metadata, spec.secret_metadata, spec.replication) = (None, None, None, None);
-    DatabaseSpec { replicas: 1, deletion_policy: DeletionPolicy::Delete, ..spec }
+    DatabaseSpec { replicas: 1, gateway: None, deletion_policy: DeletionPolicy::Delete, ..spec }
 }
 
 /// Gives the member's pod.

@@ -60,6 +60,8 @@ enum Command {
     Promote(primary::Promote),
     /// Replace the pods one at a time
     Restart(Change),
+    /// Open a maintenance window now, for the changes that wait
+    Maintain(Change),
     /// Stop all members, and keep the data
     Hibernate(Change),
     /// Wake a Database that hibernates
@@ -116,6 +118,7 @@ fn run(Cli { command, kubectl }: Cli) -> Result {
         Command::Switchover(options) => primary::switch_over(&kubectl, &options),
         Command::Promote(options) => primary::promote(&kubectl, &options),
         Command::Restart(change) => power::restart(&kubectl, &change),
+        Command::Maintain(change) => power::maintain(&kubectl, &change),
         Command::Hibernate(change) => power::hibernate(&kubectl, &change, true),
         Command::Resume(change) => power::hibernate(&kubectl, &change, false),
         Command::Logs(options) => logs::run(&kubectl, &options),

@@ -41,6 +41,12 @@ impl Secrets {
             // A shorter line is the end of a key, or some setting, and would hide parts of other words.
             texts.extend(lines.map(str::trim).filter(|line| line.len() >= 8 || key == "password").map(String::from));
         }
+        // Neither a password that is about to be published nor the former one has a key of its own.
+        let rotations = secrets.iter().filter(|secret| secret.metadata.name == Some(found.names.rotation_secret()));
+        for (_, pair) in rotations.flat_map(|secret| secret.data.iter().flatten()) {
+            let pair: Value = serde_json::from_slice(&pair.0).unwrap_or_default();
+            texts.extend([&pair["old"], &pair["new"]].into_iter().filter_map(Value::as_str).map(String::from));
+        }
         texts.remove("");
         Ok(Self(texts))
     }

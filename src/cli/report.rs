@@ -14,7 +14,8 @@ use crate::redact::{self, Secrets};
 use crate::screen::{Output, yaml};
 use crate::{Failure, Result, status};
 
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 9] = [
+    "deployments",
     "statefulsets",
     "pods",
     "persistentvolumeclaims",

@@ -109,7 +109,7 @@ pub fn create(kubectl: &Kubectl, manifest: &Value) -> Result {
 pub fn spec_of_copy(source: &Found) -> DatabaseSpec {
     let mut spec = source.database.spec.clone();
     (spec.hibernate, spec.paused, spec.services) = (false, false, None);
-    (spec.import, spec.change_streams) = (None, Vec::new());
+    (spec.import, spec.change_streams, spec.maintenance) = (None, Vec::new(), None);
     spec.users.iter_mut().for_each(|user| user.secret_name = None);
     if let Some(tls) = &mut spec.tls {
         (tls.dns_names, tls.secret_name) = (Vec::new(), None);

@@ -8,7 +8,8 @@ use database_operator::api::ConditionType;
 use database_operator::api::Reason;
 use database_operator::api::names::METRICS_PORT;
 use database_operator::api::{
-    ChangeStreamStatus, DatabaseStatus, MemberStatus, Phase, Truth, UpgradeStatus, UpgradeStep,
+    ChangeStreamStatus, DatabaseStatus, GatewayStatus, MaintenanceStatus, MemberStatus, Phase, Truth, UpgradeStatus,
+    UpgradeStep,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -211,6 +212,8 @@ fn summary(found: &Found) -> String {
                 .map(|condition| found.message_of(condition)),
         ),
         ("Host", status.connection_info.as_ref().map(|info| format!("{}:{}", info.host, info.port))),
+        ("Gateway", status.gateway.as_ref().map(gateway_line)),
+        ("Maintenance", status.maintenance.as_ref().map(maintenance_line)),
         ("Backup", Some(backups)),
         (
             "Restorable",
@@ -238,6 +241,22 @@ fn summary(found: &Found) -> String {
     let notes = rehearsal.filter(|_| is_recent).flat_map(|rehearsal| &rehearsal.attention);
     let rows = rows.chain(notes.map(|note| vec![paint(DOUBTFUL, "Attention"), note.clone()]));
     format!("{title}\n{}", screen::table(&[], rows))
+}
+
+fn gateway_line(GatewayStatus { host, replicas, ready_replicas, last_move, .. }: &GatewayStatus) -> String {
+    let last = last_move.as_ref().map(|last| {
+        format!("; the last switchover kept {} sessions and closed {}", last.moved, last.closed.values().sum::<i32>())
+    });
+    format!("{host}, {ready_replicas} of {replicas} pods ready{}", last.unwrap_or_default())
+}
+
+fn maintenance_line(status: &MaintenanceStatus) -> String {
+    let window = match (status.open_until, status.next_window) {
+        (Some(end), _) => format!("the window is open until {}", moment(end)),
+        (None, Some(start)) => format!("the next window opens {}", moment(start)),
+        (None, None) => "there is no window".into(),
+    };
+    if status.pending.is_empty() { window } else { format!("{window}, for {}", status.pending.join(" and ")) }
 }
 
 fn stream_text(stream: &ChangeStreamStatus) -> String {
@@ -329,6 +348,7 @@ fn next_step(found: &Found, members: &[Member], reason: Option<Reason>) -> Strin
         Reason::MembersDown | Reason::FewerCopies => {
             format!("it heals by itself; if this lasts: {}", found.command("logs", down))
         }
+        Reason::GatewayDown => format!("kubectl describe pods -n {namespace} -l db.example.com/component=gateway"),
         Reason::MemberFailing | Reason::ContainerFailing => found.command("logs", down),
         Reason::Electing
         | Reason::SwitchingOver

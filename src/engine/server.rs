@@ -37,6 +37,8 @@ pub(crate) trait Supervise {
         Ok(())
     }
     async fn observe(&mut self) -> Result<Observation>;
+    /// Does what it can of a gentle `step_down` while clients still write.
+    async fn prepare_to_step_down(&mut self) {}
     /// Stops being a primary, and tells no waiting client that it succeeded. It may stop the server.
     /// If `gently`, it first lets the replicas receive everything.
     async fn step_down(&mut self, process: &mut Process, gently: bool);

@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod claims;
 pub mod cron_job;
+pub mod gateway;
 mod metadata;
 mod pod;
 mod pod_settings;

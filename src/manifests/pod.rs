@@ -1,11 +1,12 @@
 //! What member pods and Job pods share: our binary on the engine's image, at the `restricted` level.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, LocalObjectReference, ObjectFieldSelector,
-    PodAffinityTerm, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
-    WeightedPodAffinityTerm,
+    Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, LocalObjectReference,
+    ObjectFieldSelector, PodAffinityTerm, PodSecurityContext, PodSpec, Probe, SeccompProfile, SecurityContext, Volume,
+    VolumeMount, WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 use super::metadata::Labels;
@@ -47,6 +48,12 @@ pub fn container(name: &str, subcommand: &str, flags: impl IntoIterator<Item = S
 
 pub fn port(name: &str, number: u16) -> ContainerPort {
     ContainerPort { name: Some(name.into()), container_port: number.into(), ..Default::default() }
+}
+
+pub fn http_probe(path: &str) -> Probe {
+    let request =
+        HTTPGetAction { path: Some(path.into()), port: IntOrString::String("metrics".into()), ..Default::default() };
+    Probe { http_get: Some(request), ..Default::default() }
 }
 
 /// A variable with the value of one of the pod's own fields.
@@ -96,6 +103,18 @@ pub fn spec(
         volume_mounts: Some(shared_mounts().into_iter().chain(mounts).chain(added.volume_mounts.clone()).collect()),
         ..container
     };
+    PodSpec {
+        init_containers: Some(
+            [installer(settings, agent)].into_iter().chain(added.init_containers.iter().map(users_container)).collect(),
+        ),
+        containers: vec![container],
+        volumes: Some(shared_volumes(tls_secret).into_iter().chain(volumes).chain(added.volumes.clone()).collect()),
+        ..placed(settings)
+    }
+}
+
+/// A pod without containers: where it may run, and as whom.
+pub fn placed(settings: &PodSettings) -> PodSpec {
     let options = &settings.options;
     let pull_secrets = settings.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
     PodSpec {
@@ -107,11 +126,6 @@ pub fn spec(
         enable_service_links: Some(false),
         image_pull_secrets: Some(pull_secrets.collect()),
         security_context: Some(security_context(settings)),
-        init_containers: Some(
-            [installer(settings, agent)].into_iter().chain(added.init_containers.iter().map(users_container)).collect(),
-        ),
-        containers: vec![container],
-        volumes: Some(shared_volumes(tls_secret).into_iter().chain(volumes).chain(added.volumes.clone()).collect()),
         ..Default::default()
     }
 }
@@ -166,7 +180,7 @@ fn shared_volumes(tls_secret: &str) -> [Volume; 5] {
     ]
 }
 
-fn confined() -> SecurityContext {
+pub fn confined() -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),

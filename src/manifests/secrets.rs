@@ -1,17 +1,19 @@
-//! The Secrets: the CA, the certificates, the stores, and one for each account.
+//! The Secrets: the CA, the certificates, the stores, the gateway's, and one for each account.
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::metadata::{add_from_spec, annotate, retained};
-use crate::api::names::{DEFAULT_DATABASE, Names, STORE, TLS, USER};
+use super::metadata::{add_from_spec, annotate, owned, retained};
+use crate::api::names::{DEFAULT_DATABASE, GATEWAY, Names, ROTATION, STORE, TLS, USER};
 use crate::api::{Account, Desired, Engine};
-use crate::protocol::STREAM_PORT;
+use crate::protocol::{GATEWAY_FILE, GatewaySettings, STREAM_PORT};
 use crate::tls::{Authority, CA_FILE, CA_KEY_FILE, Identity};
 
 pub const PASSWORD_KEY: &str = "password";
+/// A Secret has it while its other URIs lead through the gateway.
+pub const DIRECT_URI_KEY: &str = "direct-uri";
 /// Says whose password a Secret holds.
 pub const USER_ANNOTATION: &str = "db.example.com/user";
 
@@ -40,24 +42,55 @@ pub fn store(desired: &Desired, files: &[(&str, String)]) -> Secret {
     secret(metadata, files.iter().map(|(name, text)| (*name, text.as_str())))
 }
 
+pub fn gateway(desired: &Desired, identity: &Identity, settings: &GatewaySettings) -> Secret {
+    let file = serde_json::json!(settings).to_string();
+    secret(owned(desired, &desired.names.gateway(), GATEWAY), identity.files().chain([(GATEWAY_FILE, file.as_str())]))
+}
+
+/// Each user's two passwords, while they are rotated.
+pub fn rotation(desired: &Desired, pairs: &[(&str, String)]) -> Secret {
+    secret(
+        retained(desired, &desired.names.rotation_secret(), ROTATION),
+        pairs.iter().map(|(user, pair)| (*user, pair.as_str())),
+    )
+}
+
 /// The names by which clients reach a member.
 pub fn member_hosts(names: &Names) -> Vec<String> {
-    let services = [names.primary_service(), names.replicas_service()];
+    hosts(names, &[names.primary_service(), names.replicas_service()], Some(format!("*.{}", names.members_service())))
+}
+
+pub fn gateway_hosts(names: &Names) -> Vec<String> {
+    hosts(names, &[names.gateway(), names.gateway_read_service()], None)
+}
+
+fn hosts(names: &Names, services: &[String], pods: Option<String>) -> Vec<String> {
     let short = services.iter().flat_map(|service| [service.clone(), format!("{service}.{}", names.namespace)]);
-    let hosts =
-        services.iter().cloned().chain([format!("*.{}", names.members_service())]).map(|name| names.host(&name));
+    let hosts = services.iter().cloned().chain(pods).map(|name| names.host(&name));
     short.chain(hosts.flat_map(|host| [format!("{host}.cluster.local"), host])).collect()
 }
 
-pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, requires_tls: bool) -> Secret {
+pub fn account(
+    desired: &Desired,
+    account: &Account,
+    password: &str,
+    ca: &str,
+    requires_tls: bool,
+    has_gateway: bool,
+) -> Secret {
     let (names, profile, username) = (&desired.names, desired.engine.profile(), account.user.name.as_str());
     let is_consumer = account.user.is_consumer();
     let (scheme, port) = (profile.name, if is_consumer { STREAM_PORT } else { profile.port });
-    let (host, read_host) = (names.host(&names.primary_service()), names.host(&names.replicas_service()));
+    let (has_gateway, direct_host) =
+        (has_gateway && !account.user.connects_directly(), names.host(&names.primary_service()));
+    let (host, read_host) = match has_gateway {
+        true => (names.host(&names.gateway()), names.host(&names.gateway_read_service())),
+        false => (direct_host.clone(), names.host(&names.replicas_service())),
+    };
     let database = account.user.databases.iter().flatten().next().map_or(DEFAULT_DATABASE, String::as_str);
     let [user, pass, path] = [username, password, database].map(|text| utf8_percent_encode(text, RESERVED_IN_URIS));
     let uri = |host: &str, query: &str| format!("{scheme}://{user}:{pass}@{host}:{port}/{path}{query}");
-    let node_uri = uri(&host, profile.node_uri_query);
+    let (node_uri, direct_uri) = (uri(&host, profile.node_uri_query), uri(&direct_host, profile.uri_query));
     let jdbc_uri =
         format!("jdbc:{scheme}://{host}:{port}/{path}?user={user}&password={pass}&{}", profile.jdbc_tls_option);
 
@@ -90,6 +123,7 @@ pub fn account(desired: &Desired, account: &Account, password: &str, ca: &str, r
                 .into_iter()
                 .filter(|_| is_consumer && desired.engine == Engine::Postgresql),
         )
-        .chain(requires_tls.then_some(("node-uri", node_uri.as_str()))),
+        .chain(requires_tls.then_some(("node-uri", node_uri.as_str())))
+        .chain(has_gateway.then_some((DIRECT_URI_KEY, direct_uri.as_str()))),
     )
 }

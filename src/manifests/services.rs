@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 use super::metadata::{self, Labels};
-use crate::api::names::{AGENT_PORT, MEMBER, RESTORE, ROLE_LABEL};
+use crate::api::names::{AGENT_PORT, COMPONENT_LABEL, GATEWAY, MEMBER, RESTORE, ROLE_LABEL};
 use crate::api::{Desired, Metadata, ServiceOptions};
 use crate::protocol::{Ordinal, STREAM_PORT};
 
@@ -34,7 +34,7 @@ fn agent_port() -> ServicePort {
 
 fn for_clients(desired: &Desired, name: &str, selector: Labels, options: Option<&ServiceOptions>) -> Service {
     let options = options.cloned().unwrap_or_default();
-    let mut metadata = metadata::owned(desired, name, MEMBER);
+    let mut metadata = metadata::owned(desired, name, &selector[COMPONENT_LABEL]);
     metadata::add_from_spec(&mut metadata, &Metadata { annotations: options.annotations, ..Metadata::default() });
     let spec = ServiceSpec {
         type_: Some(format!("{:?}", options.kind)),
@@ -91,6 +91,16 @@ pub fn replicas(desired: &Desired, primary: Option<Ordinal>, has_replica: bool) 
     let selector =
         if has_replica { select_members(desired, ROLE_LABEL, "replica".into()) } else { select_pod(desired, primary) };
     for_clients(desired, &desired.names.replicas_service(), selector, desired.services.replicas.as_ref())
+}
+
+/// Those for writes and for reads, and the one that declares the port on which gateways pass on cancels.
+pub fn gateway(desired: &Desired) -> [Service; 3] {
+    let (names, pods) = (&desired.names, || metadata::selector(desired, GATEWAY));
+    let writes = for_clients(desired, &names.gateway(), pods(), desired.services.gateway.as_ref());
+    let mut reads = for_clients(desired, &names.gateway_read_service(), pods(), desired.services.gateway_read.as_ref());
+    reads.spec.get_or_insert_default().ports = Some(vec![port("database", desired.engine.profile().port, "reads")]);
+    let peers = metadata::owned(desired, &format!("{}-peers", names.gateway()), GATEWAY);
+    [writes, reads, headless(peers, pods(), vec![agent_port()])]
 }
 
 /// Gives each pod a name, by which the members find each other without the operator.

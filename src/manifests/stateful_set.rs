@@ -2,10 +2,9 @@
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, HTTPGetAction, PersistentVolumeClaim, PersistentVolumeClaimSpec, PodAntiAffinity, PodSpec,
-    PodTemplateSpec, Probe,
+    Affinity, Container, PersistentVolumeClaim, PersistentVolumeClaimSpec, PodAntiAffinity, PodSpec, PodTemplateSpec,
+    Probe,
 };
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 use super::metadata::{self, annotate, matching_members};
@@ -109,21 +108,15 @@ fn container(desired: &Desired, settings: &PodSettings) -> Container {
             period_seconds: Some(1),
             timeout_seconds: Some(3),
             failure_threshold: Some(2),
-            ..http_probe("/readyz")
+            ..pod::http_probe("/readyz")
         }),
         // It tests only the agent: a server may take hours to recover.
         liveness_probe: Some(Probe {
             period_seconds: Some(10),
             timeout_seconds: Some(5),
             failure_threshold: Some(6),
-            ..http_probe("/healthz")
+            ..pod::http_probe("/healthz")
         }),
         ..pod::container(SERVER_CONTAINER, "agent", flags)
     }
-}
-
-fn http_probe(path: &str) -> Probe {
-    let request =
-        HTTPGetAction { path: Some(path.into()), port: IntOrString::String("metrics".into()), ..Default::default() };
-    Probe { http_get: Some(request), ..Default::default() }
 }

@@ -206,6 +206,7 @@ impl Cache {
             Kind::PodDisruptionBudget => unpack(&mut all.budgets, name, &json),
             Kind::CronJob => unpack(&mut all.cron_jobs, name, &json),
             Kind::Job => unpack(&mut all.jobs, name, &json),
+            Kind::Deployment => unpack(&mut all.deployments, name, &json),
         });
         Some(unpacked.map(|()| all))
     }

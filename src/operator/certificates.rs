@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use crate::api::names::Names;
 use crate::api::{Desired, Problem, Reason};
-use crate::manifests::secrets::member_hosts;
+use crate::manifests::secrets::{gateway_hosts, member_hosts};
 use crate::plan::{Certificates, Children, Referenced, read_referenced, secret_text};
 use crate::tls::{self, Authority, CA_FILE, CA_KEY_FILE, CERTIFICATE_FILE, Custom, Holder, Identity, KEY_FILE};
 use crate::util::lock;
@@ -36,11 +36,11 @@ impl CheckedCertificates {
     ) -> Result<Certificates, tls::Error> {
         let names = &desired.names;
         let version = |secret: &Secret| secret.metadata.resource_version.clone();
-        let ours = [names.ca_secret(), names.member_tls_secret(), names.backup_tls_secret()];
+        let ours = [names.ca_secret(), names.member_tls_secret(), names.backup_tls_secret(), names.gateway()];
         let ours = ours.map(|name| version(children.secrets.get(&name)?));
         let given = desired.tls.secret_name.as_ref().and_then(|name| referenced.get(name));
         let given = given.map(|read| read.as_ref().map(|secret| secret.as_deref().map(version)));
-        let inputs = format!("{ours:?} {given:?} {:?}", desired.tls);
+        let inputs = format!("{ours:?} {given:?} {:?} {}", desired.tls, desired.gateway.is_some());
         if let Some(known) =
             lock(&self.0).get(names).filter(|known| known.inputs == inputs && known.at.elapsed() < RECHECK)
         {
@@ -88,6 +88,8 @@ fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Res
     };
     let public = custom.clone().map(|custom| Custom { key: String::new(), ..custom });
     let hosts = [member_hosts(names), desired.tls.dns_names.clone()].concat();
+    let gateway_hosts =
+        desired.gateway.as_ref().map(|_| [gateway_hosts(names), desired.tls.dns_names.clone()].concat());
     let issue = |authority: Authority| {
         let renew = |secret: String, holder, hosts: &[String], custom: &Option<Custom>| {
             authority
@@ -98,6 +100,10 @@ fn check(desired: &Desired, children: &Children, referenced: &Referenced) -> Res
             operator: renew(names.ca_secret(), Holder::Operator, &[], &public)?,
             member: renew(names.member_tls_secret(), Holder::Member, &hosts, &custom)?,
             backup: renew(names.backup_tls_secret(), Holder::Backup, &[], &public)?,
+            gateway: gateway_hosts
+                .as_ref()
+                .map(|hosts| renew(names.gateway(), Holder::Gateway, hosts, &custom))
+                .transpose()?,
             problem: problem.clone(),
             authority,
         })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Request;
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -71,5 +71,6 @@ pub fn resource(kind: Kind) -> ApiResource {
         Kind::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
         Kind::CronJob => ApiResource::erase::<CronJob>(&()),
         Kind::Job => ApiResource::erase::<Job>(&()),
+        Kind::Deployment => ApiResource::erase::<Deployment>(&()),
     }
 }

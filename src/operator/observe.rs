@@ -66,6 +66,7 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
         storage_classes: context.cache.storage_classes(),
         accounts: context.accounts.progress(names, primary),
         fresh_archive: random_id(),
+        fresh_password: random_password(),
         agent_image: AgentImage {
             name: options.agent_image.clone(),
             pull_policy: options.agent_image_pull_policy.clone(),
@@ -79,6 +80,10 @@ pub async fn observe(context: &Context, database: &Database) -> Result<Option<Sn
         referenced,
         source,
     }))
+}
+
+fn random_password() -> Password {
+    Password(Alphanumeric.sample_string(&mut rand::rng(), 32))
 }
 
 fn is_usable(password: &&str) -> bool {
@@ -101,7 +106,7 @@ async fn password(
         holder.and_then(|secret| secret_text(secret, PASSWORD_KEY)).filter(is_usable).map(|text| Password(text.into()));
 
     let Some(SecretKey { name, key }) = &account.user.password_secret_ref else {
-        return Ok(stored.unwrap_or_else(|| Password(Alphanumeric.sample_string(&mut rand::rng(), 32))));
+        return Ok(stored.unwrap_or_else(random_password));
     };
     let secret = context.references.get(&context.clients.reader, names, name).await.map_err(|error| error.to_string());
     if let (Err(_), Some(stored)) = (&secret, stored) {

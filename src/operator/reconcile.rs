@@ -58,6 +58,8 @@ pub async fn reconcile(context: &Context, pass: &Pass) -> Result<Again, Error> {
     // So does the grace of a node that is not ready.
     let has_unready_node = snapshot.nodes.values().any(|node| node.not_ready_since.is_some());
     let longest = if has_unready_node { Duration::from_secs(5) } else { RECHECK }.min(context.options.resync());
+    let alarm = plan.facts.alarm().and_then(|alarm| (alarm - snapshot.now).to_std().ok());
+    let longest = alarm.map_or(longest, |alarm| alarm.min(longest));
     match carry_out(context, &writer, &snapshot, &plan).await {
         Ok(status) => Ok(soon.or(Some((plan::patience(&status).min(longest), Lane::Routine)))),
         Err(Error::Deferred) if is_electing => Ok(soon),

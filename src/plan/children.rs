@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodCondition, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -31,6 +31,7 @@ pub struct Children {
     pub budgets: ByName<PodDisruptionBudget>,
     pub cron_jobs: ByName<CronJob>,
     pub jobs: ByName<Job>,
+    pub deployments: ByName<Deployment>,
 }
 
 impl Children {

@@ -3,7 +3,7 @@
 use super::facts::Facts;
 use super::features::prerequisites::Prerequisites;
 use super::features::{
-    accounts, backups, pods, restore_job, secrets, services, storage, stores, upgrade_jobs, workloads,
+    accounts, backups, gateway, pods, restore_job, secrets, services, storage, stores, upgrade_jobs, workloads,
 };
 use super::replication::{self, Blocked, Decision};
 use super::step::Contribution;
@@ -61,8 +61,8 @@ pub fn plan_for(facts: Facts, decision: Decision) -> Plan {
 }
 
 /// The steps are carried out in this order, so the Services and the images come first: clients may be waiting for them.
-fn contributions(facts: &Facts) -> [Contribution; 11] {
-    let Snapshot { desired, children, certificates, passwords, agent_image, storage_classes, .. } = facts.snapshot;
+fn contributions(facts: &Facts) -> [Contribution; 12] {
+    let Snapshot { desired, children, agent_image, storage_classes, .. } = facts.snapshot;
     let (cluster, template) = (&facts.cluster, facts.template.as_ref());
     let upgrade = facts.stored.upgrade.as_ref();
     let for_jobs = Prerequisites {
@@ -77,19 +77,13 @@ fn contributions(facts: &Facts) -> [Contribution; 11] {
     [
         services::plan(desired, children, cluster),
         pods::change_images(&facts.image_changes),
-        secrets::plan(
-            desired,
-            children,
-            certificates,
-            passwords,
-            facts.tls,
-            facts.rehearsal.job.is_some() || !facts.rehearsal.pulls.is_empty(),
-        ),
+        secrets::plan(facts),
         stores::plan(desired, children, cluster, &facts.stores, &facts.restore, &facts.import),
         restore_job::plan(desired, children, template, agent_image, facts.restore.claim.as_deref()),
         storage::plan(desired, children, cluster, facts.restore.source_bytes),
         workloads::plan(desired, children, cluster, template, agent_image),
         pods::plan(children, cluster),
+        gateway::plan(facts),
         accounts::plan(desired, children, cluster, &facts.accounts),
         backups::plan(desired, children, cluster, &facts.backups, &for_jobs),
         upgrade_jobs::plan(

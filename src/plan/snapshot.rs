@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub accounts: AccountsProgress,
     /// A random name, used if a new history or a new archive begins.
     pub fresh_archive: String,
+    /// Used if a rotation begins.
+    pub fresh_password: Password,
     pub agent_image: AgentImage,
     /// The platform gives pods their user and groups, as OpenShift does.
     pub platform_assigns_user: bool,
@@ -89,6 +91,8 @@ pub struct Certificates {
     pub operator: Identity,
     pub member: Identity,
     pub backup: Identity,
+    /// Only if the spec asks for one.
+    pub gateway: Option<Identity>,
     /// Why the user's own certificate isn't among them.
     pub problem: Option<Problem>,
 }

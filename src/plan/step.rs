@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -28,10 +28,11 @@ pub enum Kind {
     PodDisruptionBudget,
     CronJob,
     Job,
+    Deployment,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::StatefulSet,
         Self::Pod,
         Self::PersistentVolumeClaim,
@@ -40,6 +41,7 @@ impl Kind {
         Self::PodDisruptionBudget,
         Self::CronJob,
         Self::Job,
+        Self::Deployment,
     ];
 }
 
@@ -68,7 +70,8 @@ children!(
     Secret { data, immutable, string_data, type_ },
     PodDisruptionBudget { spec },
     CronJob { spec },
-    Job { spec }
+    Job { spec },
+    Deployment { spec }
 );
 
 /// Objects are held as the JSON that is sent.

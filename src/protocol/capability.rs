@@ -29,6 +29,8 @@ pub enum Capability {
     Imports,
     /// It keeps `Settings::streams`.
     Streams,
+    /// It tells gateways its route, and lets them drain it.
+    Gateways,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -44,6 +46,7 @@ impl Capability {
             Self::Upgrades,
             Self::Imports,
             Self::Streams,
+            Self::Gateways,
         ]
         .into()
     }

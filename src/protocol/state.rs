@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GtidSet, Head, ImportState, MemberId,
-    Record, RestoreState, Stamp, StreamState, UpgradeProgress,
+    ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GatewayReport, GtidSet, Head, ImportState,
+    MemberId, Record, RestoreState, Stamp, StreamState, UpgradeProgress,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,9 @@ pub struct MemberState {
     /// By name, as of its last role.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub streams: BTreeMap<String, StreamState>,
+    /// On a primary: the gateways that it hears, by their pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gateways: BTreeMap<String, GatewayReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,10 +34,15 @@ const CONVERSION: &[u8] = b"database-operator-conversion";
 
 /// Connects to the agent at `address`.
 pub async fn connect(address: IpAddr, tls: Arc<ClientConfig>) -> io::Result<TlsStream<TcpStream>> {
+    connect_to(Holder::Member, address, tls).await
+}
+
+/// A gateway hears from the others on the same port.
+pub async fn connect_to(holder: Holder, address: IpAddr, tls: Arc<ClientConfig>) -> io::Result<TlsStream<TcpStream>> {
     let connecting = async {
         let socket = TcpStream::connect((address, AGENT_PORT)).await?;
         socket.set_nodelay(true)?;
-        TlsConnector::from(tls).connect(Holder::Member.server_name(), socket).await
+        TlsConnector::from(tls).connect(holder.server_name(), socket).await
     };
     timeout(CONNECT_TIMEOUT, connecting).await?
 }

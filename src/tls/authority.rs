@@ -80,7 +80,7 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if holder == Holder::Member {
+        if matches!(holder, Holder::Member | Holder::Gateway) {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let (key, issuer) = (new_key()?, Issuer::new(ca_params(now)?, KeyPair::from_pem(&self.key)?));

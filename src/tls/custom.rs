@@ -21,7 +21,7 @@ pub struct Custom {
     pub ca: String,
     /// With any intermediate ones after it.
     pub certificate: String,
-    /// Empty for all but the members.
+    /// Empty for all but the members and the gateways.
     pub key: String,
 }
 

@@ -3,12 +3,14 @@
 use rustls::pki_types::{CertificateDer, DnsName, ServerName};
 use rustls::server::ParsedCertificate;
 
-/// Whose certificate it is. Only the operator may assign, and only a member may act as a server.
+/// Whose certificate it is. Only the operator may assign, and only a member may act as a database server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
     Operator,
     Member,
     Backup,
+    /// No database server takes it for a login.
+    Gateway,
 }
 
 impl Holder {
@@ -18,6 +20,7 @@ impl Holder {
             Self::Operator => "operator",
             Self::Member => "member",
             Self::Backup => "backup",
+            Self::Gateway => "gateway",
         }
     }
 
@@ -27,6 +30,7 @@ impl Holder {
             Self::Operator => "operator.database-operator.invalid",
             Self::Member => "member.database-operator.invalid",
             Self::Backup => "backup.database-operator.invalid",
+            Self::Gateway => "gateway.database-operator.invalid",
         }
     }
 

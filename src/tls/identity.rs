@@ -10,7 +10,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ServerConfig};
 
-use super::x509::{provider, roots};
+use super::x509::{certificates, end_point_hash, provider, roots};
 use super::{Custom, Error, Holder};
 use crate::util::{short_hash, write_atomically};
 
@@ -82,8 +82,7 @@ impl Identity {
         std::fs::create_dir_all(directory)?;
         let issuers = self.custom.as_ref().map(Custom::issuers_of_servers_only).transpose()?;
         let (ca, chain) = (self.server_ca(), format!("{}{}", self.ca, issuers.unwrap_or_default()));
-        let (certificate, key) =
-            self.custom.as_ref().map_or((&self.certificate, &self.key), |custom| (&custom.certificate, &custom.key));
+        let (certificate, key) = self.shown();
         let server = [
             (SERVER_CA_FILE, &*ca),
             (CHAIN_CA_FILE, &chain),
@@ -92,6 +91,36 @@ impl Identity {
         ];
         let mut all = server.into_iter().chain(self.files());
         Ok(all.try_for_each(|(name, text)| write_atomically(&directory.join(name), text))?)
+    }
+
+    /// The certificate that clients of the database see, and its key.
+    fn shown(&self) -> (&String, &String) {
+        self.custom.as_ref().map_or((&self.certificate, &self.key), |custom| (&custom.certificate, &custom.key))
+    }
+
+    /// For a gateway's ports, where a client shows no certificate.
+    pub fn config_for_clients(&self) -> Result<ServerConfig, Error> {
+        let (chain, key) = self.shown();
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut config = builder
+            .with_no_client_auth()
+            .with_single_cert(certificates(chain)?, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
+        // Drivers resume no session, and some take a ticket that arrives unasked for the server's answer.
+        config.send_tls13_tickets = 0;
+        Ok(config)
+    }
+
+    /// What binds a login to the certificate that clients see. `None` if its kind of signature has no such hash.
+    pub fn channel_binding(&self) -> Result<Option<Vec<u8>>, Error> {
+        end_point_hash(&CertificateDer::from_pem_slice(self.shown().0.as_bytes())?)
+    }
+
+    /// For a connection to the database's port on behalf of a user.
+    pub fn anonymous_client_config(&self) -> Result<ClientConfig, Error> {
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_root_certificates(roots(&self.server_ca())?).with_no_client_auth();
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(config)
     }
 
     /// For a connection to one of our own programs.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use aws_lc_rs::digest::{SHA256, SHA384, SHA512, digest};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -32,6 +33,18 @@ pub(super) fn dns_names(certificate: &CertificateDer<'_>) -> Result<Vec<String>,
     Ok(names
         .filter_map(|name| if let GeneralName::DnsName(name) = name { Some(name.to_string()) } else { None })
         .collect())
+}
+
+/// The certificate's hash by the function in its signature, as RFC 5929 has it for `tls-server-end-point`.
+pub(super) fn end_point_hash(certificate: &CertificateDer<'_>) -> Result<Option<Vec<u8>>, Error> {
+    // RSA's and ECDSA's, for each.
+    let function = match parse(certificate)?.signature_algorithm.oid.to_string().as_str() {
+        "1.2.840.113549.1.1.11" | "1.2.840.10045.4.3.2" => &SHA256,
+        "1.2.840.113549.1.1.12" | "1.2.840.10045.4.3.3" => &SHA384,
+        "1.2.840.113549.1.1.13" | "1.2.840.10045.4.3.4" => &SHA512,
+        _ => return Ok(None),
+    };
+    Ok(Some(digest(function, certificate).as_ref().into()))
 }
 
 pub(super) fn unix_time(time: SystemTime) -> UnixTime {

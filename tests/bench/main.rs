@@ -4,6 +4,7 @@ mod backup;
 mod changes;
 #[path = "../common/mod.rs"]
 mod common;
+mod gateway;
 mod import;
 mod limits;
 mod outage;

@@ -1,6 +1,7 @@
 //! The peer.
 
 use database_operator::api::Engine;
+use database_operator::tls::Holder;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::common::kube::{Db, pods, program};
@@ -30,6 +31,8 @@ impl Patroni {
             password: "bench".into(),
             database: "postgres".into(),
             ca: None,
+            holder: Holder::Member,
+            port: None,
         };
         let patroni = Self { home, user };
         patroni.primary().await;

@@ -87,7 +87,7 @@ impl ArchivedBank {
         let copy = self.subject.db.neighbour(&format!("copy-{:04x}", rand::random::<u16>()));
         let mut spec = self.basis.clone();
         spec["restore"] = json!({"database": "db", "time": moment.time});
-        spec["deletionPolicy"] = json!("Delete");
+        (spec["deletionPolicy"], spec["gateway"]) = (json!("Delete"), Value::Null);
         copy.apply(spec).await;
         copy.await_status("it is restored", 900, |status| status.is("Ready")).await;
         let copy = Subject::new(copy).await;

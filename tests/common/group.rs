@@ -258,6 +258,8 @@ impl Group {
             password: password(user),
             database: "app".into(),
             ca: Some(self.authority.certificate.clone()),
+            holder: Holder::Member,
+            port: None,
         }
     }
 

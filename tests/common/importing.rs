@@ -35,6 +35,7 @@ impl Importing {
         let address = Source::parse(engine, &source.uri(engine.profile().port), None).unwrap();
         vault::publish(&group.store_dir().join(IMPORT_FILE), serde_json::json!(address));
         let login = |(name, privileges): (&str, _)| Login {
+            old_password: None,
             user: User { name: name.into(), privileges, ..User::default() },
             password: password(name),
         };

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::IpAddr;
 
 use database_operator::api::{DatabaseStatus, Engine};
+use database_operator::tls::Holder;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use nix::sys::signal::{Signal, kill};
@@ -77,12 +78,22 @@ impl Subject {
             password: secret["password"].clone(),
             database: "app".into(),
             ca: Some(secret["ca.crt"].clone()),
+            holder: Holder::Member,
+            port: None,
         };
         Self { db, user }
     }
 
     pub async fn start(engine: Engine, test: &str, spec: Value) -> Self {
         Self::new(Db::ready(engine, test, spec).await).await
+    }
+
+    /// `user` at the Service for writes or for reads to which the Secrets lead, which may be a gateway's.
+    pub async fn as_in_secret(&self, user: &Target, host_key: &str) -> Target {
+        let host = self.db.secret("credentials").await.remove(host_key).unwrap();
+        let service = host.split('.').next().unwrap();
+        let holder = if service.contains("-gateway") { Holder::Gateway } else { Holder::Member };
+        Target { holder, ..user.at(service_address(&self.db.namespace, service).await) }
     }
 
     /// The account, at a pod's own address.

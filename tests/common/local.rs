@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use database_operator::api::Engine;
 use database_operator::backup::catalog::Manifest;
+use database_operator::tls::Holder;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -135,6 +136,8 @@ pub async fn query_backup(programs: &Path, manifest: &Manifest, data: &[u8], ide
         password: String::new(),
         database: "app".into(),
         ca: None,
+        holder: Holder::Member,
+        port: None,
     };
     let with_log = |error| (error, std::fs::read_to_string(&log));
     let rows = eventually("the backup's server answers", 90, async || target.run(sql).await.map_err(with_log)).await;

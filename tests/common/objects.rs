@@ -34,5 +34,6 @@ pub fn write_child(children: &mut Children, kind: Kind, name: &str, base: Option
         Kind::PodDisruptionBudget => write(&mut children.budgets, name, base, patch),
         Kind::CronJob => write(&mut children.cron_jobs, name, base, patch),
         Kind::Job => write(&mut children.jobs, name, base, patch),
+        Kind::Deployment => write(&mut children.deployments, name, base, patch),
     }
 }

@@ -84,6 +84,8 @@ impl Plain {
             password: PASSWORD.into(),
             database: "app".into(),
             ca: None,
+            holder: Holder::Member,
+            port: None,
         };
         let superuser = Target { host: socket, user: root.into(), password: String::new(), ..user.clone() };
         let flags = if can_be_followed { Self::flags_for_following(engine) } else { Vec::new() };

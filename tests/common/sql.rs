@@ -6,9 +6,11 @@ use std::time::Duration;
 use database_operator::api::Engine;
 use database_operator::tls::Holder;
 use database_operator::util::describe;
+use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tokio::task::JoinHandle;
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::config::SslMode;
 
@@ -23,8 +25,11 @@ pub struct Target {
     pub user: String,
     pub password: String,
     pub database: String,
-    /// With one, the connection must be TLS to a member.
+    /// With one, the connection must be TLS to `holder`.
     pub ca: Option<String>,
+    pub holder: Holder,
+    /// Unless it is the engine's usual one.
+    pub port: Option<u16>,
 }
 
 pub enum Session {
@@ -42,13 +47,19 @@ impl Target {
     }
 
     pub async fn connect(&self) -> Result<Session, String> {
+        self.connect_within(CONNECT_TIMEOUT).await
+    }
+
+    pub async fn connect_within(&self, patience: Duration) -> Result<Session, String> {
         let connecting = async {
             match self.engine {
-                Engine::Postgresql => self.postgres().await.map_err(|error| describe(&error)),
+                Engine::Postgresql => {
+                    self.postgres().await.map(|(session, _)| session).map_err(|error| describe(&error))
+                }
                 Engine::Mysql => self.mysql().await.map_err(|error| error.to_string()),
             }
         };
-        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "no connection in time".to_string())?
+        tokio::time::timeout(patience, connecting).await.map_err(|_| "no connection in time".to_string())?
     }
 
     /// Runs statements on a connection of their own.
@@ -61,37 +72,59 @@ impl Target {
         rows
     }
 
-    async fn postgres(&self) -> Result<Session, tokio_postgres::Error> {
-        let mut config = tokio_postgres::Config::new();
-        config.user(&self.user).password(&self.password).dbname(&self.database).tcp_user_timeout(CONNECT_TIMEOUT);
-        let mut roots = rustls::RootCertStore::empty();
-        match &self.ca {
-            Some(ca) => {
-                roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-                config.hostaddr(self.host.parse().unwrap()).host(Holder::Member.dns_name()).ssl_mode(SslMode::Require)
-            }
-            None => config.host(&self.host).ssl_mode(SslMode::Disable),
+    /// Runs `sql` on a session that then stays idle. The future gives the error with which that session has ended.
+    pub async fn connect_for_last_words(&self, sql: &str) -> BoxFuture<'static, Result<String, String>> {
+        let (mut session, ended) = match self.engine {
+            Engine::Postgresql => self.postgres().await.map(|(session, ended)| (session, Some(ended))).unwrap(),
+            Engine::Mysql => (self.connect().await.unwrap(), None),
         };
+        session.run(sql).await.expect(sql);
+        Box::pin(async move {
+            match (session.run("SELECT 1").await, ended) {
+                (Err(_), Some(ended)) => ended.await.unwrap().map(|()| String::new()).map_err(|error| describe(&error)),
+                (answer, _) => answer,
+            }
+        })
+    }
+
+    pub fn postgres_tls(&self) -> tokio_postgres_rustls::MakeRustlsConnect {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(
+            self.ca.iter().flat_map(|ca| CertificateDer::pem_slice_iter(ca.as_bytes()).flatten()),
+        );
         let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let tls =
             tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-        let (client, connection) = config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls)).await?;
-        tokio::spawn(connection);
-        Ok(Session::Postgres(client))
+        tokio_postgres_rustls::MakeRustlsConnect::new(tls)
+    }
+
+    async fn postgres(
+        &self,
+    ) -> Result<(Session, JoinHandle<Result<(), tokio_postgres::Error>>), tokio_postgres::Error> {
+        let mut config = tokio_postgres::Config::new();
+        config.user(&self.user).password(&self.password).dbname(&self.database).tcp_user_timeout(CONNECT_TIMEOUT);
+        match &self.ca {
+            Some(_) => {
+                config.hostaddr(self.host.parse().unwrap()).host(self.holder.dns_name()).ssl_mode(SslMode::Require)
+            }
+            None => config.host(&self.host).ssl_mode(SslMode::Disable),
+        };
+        let (client, connection) = config.port(self.port.unwrap_or(5432)).connect(self.postgres_tls()).await?;
+        Ok((Session::Postgres(client), tokio::spawn(connection)))
     }
 
     async fn mysql(&self) -> Result<Session, mysql_async::Error> {
         let tls = self.ca.as_ref().map(|ca| {
             let roots = mysql_async::SslOpts::default().with_disable_built_in_roots(true);
             let tls = roots.with_root_certs(vec![ca.clone().into_bytes().into()]);
-            tls.with_danger_tls_hostname_override(Some(Holder::Member.dns_name()))
+            tls.with_danger_tls_hostname_override(Some(self.holder.dns_name()))
         });
         let options = mysql_async::OptsBuilder::default().user(Some(&self.user)).pass(Some(&self.password));
         let options = options.db_name(Some(&self.database)).prefer_socket(false).ssl_opts(tls);
         let options = if self.host.starts_with('/') {
             options.socket(Some(&self.host))
         } else {
-            options.ip_or_hostname(&self.host)
+            options.ip_or_hostname(&self.host).tcp_port(self.port.unwrap_or(3306))
         };
         Ok(Session::MySql(mysql_async::Conn::new(options).await?))
     }

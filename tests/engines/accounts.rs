@@ -21,7 +21,11 @@ const DENIED: &[&str] = &[
 /// With no `databases`, the list is left out.
 pub fn login(name: &str, privileges: Privileges, databases: &[&str]) -> Login {
     let databases = (!databases.is_empty()).then(|| databases.iter().map(|name| name.to_string()).collect());
-    Login { user: User { name: name.into(), privileges, databases, ..User::default() }, password: password(name) }
+    Login {
+        old_password: None,
+        user: User { name: name.into(), privileges, databases, ..User::default() },
+        password: password(name),
+    }
 }
 
 fn database(name: &str) -> LogicalDatabase {
@@ -212,7 +216,7 @@ pub async fn changes_take_effect_and_drop_nothing(group: &Group) {
     accounts.databases[1] = LogicalDatabase { encoding: Some("no'such".into()), ..database("bad") };
     accounts.databases.push(LogicalDatabase { encoding: Some("latin1".into()), ..database(&"long".repeat(15)) });
     accounts.logins.truncate(1);
-    accounts.logins.push(Login { password: "new".into(), ..login("order", Readonly, &[]) });
+    accounts.logins.push(Login { old_password: None, password: "new".into(), ..login("order", Readonly, &[]) });
     accounts.logins[1].user.connection_limit = Some(1);
     accounts.untouched.push("dba".into());
     let mut refused_fields = vec!["spec.databases[bad]"];

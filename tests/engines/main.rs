@@ -12,6 +12,7 @@ mod crowding;
 mod databases;
 mod escalation;
 mod events;
+mod gateway;
 mod guards;
 mod imports;
 mod keeping;
@@ -177,4 +178,11 @@ tests!(streams::no_event_is_missing_or_discarded:
     postgresql_13_streams = Postgresql "13.23",
     postgresql_18_streams = Postgresql "18.6",
     mysql_streams = Mysql "8.4.2",
+);
+tests!(gateway::carries_sessions:
+    postgresql_13_gateway = Postgresql "13.23",
+    postgresql_18_gateway = Postgresql "18.6",
+    mysql_8_0_gateway = Mysql "8.0.33",
+    mysql_8_4_gateway = Mysql "8.4.2",
+    mysql_9_gateway = Mysql "9.6.0",
 );

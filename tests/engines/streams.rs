@@ -49,7 +49,10 @@ pub async fn no_event_is_missing_or_discarded(engine: Engine, version: &str) {
         networks: Some(vec![format!("{GATE_ADDRESS}/32")]),
         ..User::default()
     };
-    accounts.logins.extend([login("writer", Privileges::Readwrite, &[]), Login { user, password: "plain".into() }]);
+    accounts.logins.extend([
+        login("writer", Privileges::Readwrite, &[]),
+        Login { old_password: None, user, password: "plain".into() },
+    ]);
     assert_eq!(group.sync(&accounts).await, [""; 0]);
     eventually("the stream is made", 30, async || same(state(&group, group.primary()), Some(StreamState::Idle))).await;
     await_protection(&mut group).await;

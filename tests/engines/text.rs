@@ -18,6 +18,7 @@ pub async fn stays_text(engine: Engine, version: &str) {
     let mut text = |start: String| format!("{start}{}.", awkward(&mut random));
     let names: Vec<_> = (0..8).map(|n| text(format!("d{n}"))).collect();
     let logins = (0..24).map(|n| Login {
+        old_password: None,
         password: text(String::new()),
         ..login(&text(format!("u{n}")), Privileges::Readwrite, &[&names[n % 8]])
     });
@@ -25,7 +26,7 @@ pub async fn stays_text(engine: Engine, version: &str) {
     let accounts = Accounts { databases: databases.collect(), logins: logins.collect(), ..Accounts::default() };
     assert_eq!(group.sync(&accounts).await, [""; 0]);
     let own_database = if engine == Engine::Mysql { "SELECT database()" } else { "SELECT current_database()" };
-    for Login { user, password } in accounts.logins {
+    for Login { user, password, .. } in accounts.logins {
         let database = &user.databases.unwrap()[0];
         let target = Target { password, ..group.user(&user.name).in_database(database) };
         assert_eq!(target.run(own_database).await.as_ref(), Ok(database));

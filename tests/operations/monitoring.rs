@@ -1,5 +1,7 @@
 //! The dashboard has data, and each fault raises its alert.
 
+use std::time::Duration;
+
 use database_operator::api::Engine::{self, Mysql};
 use database_operator::api::Truth;
 use futures::future::join_all;
@@ -39,6 +41,7 @@ async fn prometheus_sees_both_engines_and_their_faults() {
         let watched = Watched { prometheus: &prometheus, subject };
         watched.await_only(&[]).await;
         watched.sessions_show().await;
+        watched.a_crowded_gateway_shows().await;
         watched.a_failover_shows().await;
         watched.the_dashboard_has_data().await;
         watched.lost_replicas_show().await;
@@ -87,7 +90,7 @@ async fn start(engine: Engine, s3: &S3) -> Subject {
     };
     parameters["max_connections"] = json!(50);
     let backup = json!({"schedule": "@yearly", "s3": bucket});
-    db.apply(json!({"replicas": 3, "storageClassName": "sized", "storageSize": "1Gi", "parameters": parameters, "backup": backup})).await;
+    db.apply(json!({"replicas": 3, "storageClassName": "sized", "storageSize": "1Gi", "parameters": parameters, "backup": backup, "gateway": {"replicas": 1, "poolSize": 1, "maxClients": 4}})).await;
     assert_eq!(health(&db).await, "Progressing");
     db.await_ready().await;
     db.await_condition("BackupHealthy", Truth::True, "BackupSucceeded").await;
@@ -165,6 +168,20 @@ impl Watched<'_> {
             sessions.push(user.connect().await.unwrap());
         }
         self.await_alert("DatabaseConnectionsHigh", "uses 82%").await;
+    }
+
+    async fn a_crowded_gateway_shows(&self) {
+        let user = self.subject.as_in_secret(&self.subject.user, "host").await;
+        let mut sessions = Vec::new();
+        for _ in 0..4 {
+            sessions.push(user.connect().await.unwrap());
+        }
+        self.await_alert("DatabaseGatewayFull", "has 100%").await;
+        sessions[0].run("BEGIN").await.unwrap();
+        tokio::select! {
+            answer = sessions[1].run_within(Duration::from_secs(100), "SELECT 1") => panic!("it didn't wait: {answer:?}"),
+            () = self.await_alert("DatabaseGatewayWaiting", "/db-gateway-") => {}
+        }
     }
 
     async fn a_failover_shows(&self) {

@@ -6,6 +6,7 @@ mod backups;
 mod changes;
 mod defaults;
 mod formats;
+mod gateway;
 mod history;
 mod honesty;
 mod lifecycle;

@@ -18,7 +18,7 @@ fn each_engines_driver_reads_from_a_uri_the_password_that_went_in() {
     for engine in [Engine::Postgresql, Engine::Mysql].repeat(500) {
         let password = awkward(&mut random);
         desired.engine = engine;
-        let secret = secrets::account(&desired, &desired.accounts[0], &password, "", true);
+        let secret = secrets::account(&desired, &desired.accounts[0], &password, "", true, false);
         let uri = secret_text(&secret, "uri").unwrap();
         let read = match engine {
             Engine::Postgresql => tokio_postgres::Config::from_str(uri).unwrap().get_password().map(Vec::from),

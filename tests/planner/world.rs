@@ -85,6 +85,7 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         data: Default::default(),
         import: None,
         streams: Default::default(),
+        gateways: Default::default(),
         upgrade: None,
     }
 }
@@ -126,7 +127,8 @@ impl World {
             agents: BTreeMap::new(),
             nodes: BTreeMap::new(),
             storage_classes: BTreeMap::new(),
-            certificates: Certificates { authority, operator, member, backup, problem: None },
+            certificates: Certificates { authority, operator, member, backup, gateway: None, problem: None },
+            fresh_password: Password("fresh".into()),
             passwords: passwords.into(),
             referenced: BTreeMap::new(),
             source: None,

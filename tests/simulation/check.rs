@@ -143,6 +143,7 @@ impl World {
         let state = MemberState {
             import: None,
             streams: Default::default(),
+            gateways: Default::default(),
             capabilities: Capability::all(),
             archive: None,
             restore: None,

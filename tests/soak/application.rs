@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use database_operator::api::{DatabaseStatus, Engine};
 use futures::FutureExt;
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::chores::Scale;
 use crate::common::archived::ArchivedBank;
@@ -49,7 +49,8 @@ async fn soak(rounds: &[Round], scale: Scale, restores: usize) {
     println!("seed {seed}, {versions:?}");
     let start = async |(engine, version): (Engine, String)| {
         let size = format!("{}Mi", scale.volume_mib);
-        let basis = json!({"version": version, "storageSize": size, "storageClassName": "sized"});
+        let gateway: Value = serde_json::from_str(&setting("SOAK_GATEWAY", String::from("null"))).unwrap();
+        let basis = json!({"version": version, "storageSize": size, "storageClassName": "sized", "gateway": gateway});
         ArchivedBank::start(engine, "soak", basis, &s3, seed).await
     };
     let mut soak = Soak { sites: join_all(versions.map(start)).await, scale, stage: Default::default() };

@@ -61,7 +61,12 @@ impl Chore {
 }
 
 async fn log_in(site: &ArchivedBank, user: &Target, pod: &Pod) -> Session {
-    let member = Target { host: site.subject.at(pod).host, ..user.clone() };
+    let member = Target {
+        user: user.user.clone(),
+        password: user.password.clone(),
+        database: user.database.clone(),
+        ..site.subject.at(pod)
+    };
     eventually(&format!("{} logs in at {}", user.user, pod.name_any()), 30, async || member.connect().await).await
 }
 

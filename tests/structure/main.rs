@@ -17,7 +17,7 @@ const LAYERS: [&[&str]; 9] = [
     &["api"],
     &["engine"],
     &["backup"],
-    &["manifests", "agent", "import"],
+    &["manifests", "agent", "import", "gateway"],
     &["plan"],
     &["operator"],
 ];

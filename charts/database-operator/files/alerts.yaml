@@ -46,6 +46,20 @@ groups:
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.database }} serves with fewer members or copies than asked for."
       runbook_url: docs/runbooks.md#databasedegraded
+  - alert: DatabaseGatewayWaiting
+    expr: min_over_time(database_gateway_waiting_sessions[30s]) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Sessions keep waiting in {{ $labels.namespace }}/{{ $labels.pod }}."
+      runbook_url: docs/runbooks.md#databasegatewaywaiting
+  - alert: DatabaseGatewayFull
+    expr: database_gateway_clients / database_gateway_max_clients > 0.8
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizePercentage }} of the clients that it takes."
+      runbook_url: docs/runbooks.md#databasegatewayfull
   - alert: DatabaseMemberDown
     expr: max by (namespace, database, pod) (database_up == 0 or up{job="database-members"} == 0)
     for: 10m

@@ -594,6 +594,58 @@ spec:
                 x-kubernetes-validations:
                 - message: can't be changed; create another Database
                   rule: self == oldSelf
+              gateway:
+                description: >-
+                  Leads the Secrets' URIs through pods that keep sessions across switchovers, and
+                  can pool them. {} is enough.
+                nullable: true
+                properties:
+                  drainSeconds:
+                    description: "How long running transactions get to end before their server stops. New ones wait meanwhile. Default: 5."
+                    format: int32
+                    maximum: 15.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxClients:
+                    description: "The most clients that each pod takes. Default: 10000."
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  poolSize:
+                    description: "Sessions share so many connections, for each user and database in each pod. Default: each has its own."
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  replicas:
+                    description: "The number of pods. Default: 2."
+                    format: int32
+                    maximum: 16.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  resources:
+                    description: "Each pod's requests and limits. Default: modest requests and no limits."
+                    nullable: true
+                    properties:
+                      limits:
+                        additionalProperties:
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                        description: "What the scheduler reserves, such as cpu: 500m and memory: 1Gi."
+                        type: object
+                    type: object
+                type: object
               hibernate:
                 description: Stops all members and keeps the data.
                 type: boolean
@@ -673,6 +725,27 @@ spec:
                 x-kubernetes-validations:
                 - message: an Offline import opens by itself, and never closes its source; remove cutover
                   rule: self.mode != 'Offline' || !has(self.cutover) || !self.cutover
+              maintenance:
+                description: "When rollouts and upgrades may begin. Default: at any time."
+                nullable: true
+                properties:
+                  duration:
+                    description: How long it stays open, such as 2h or 90m. What has begun in it is finished.
+                    maxLength: 32
+                    type: string
+                  schedule:
+                    description: When each window opens, as for a CronJob, such as "0 3 * * sun".
+                    maxLength: 128
+                    type: string
+                  timeZone:
+                    description: "The schedule's time zone, such as Europe/Berlin. Default: UTC."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                required:
+                - duration
+                - schedule
+                type: object
               parameters:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -2381,6 +2454,82 @@ spec:
                 description: How the Services are reached.
                 nullable: true
                 properties:
+                  gateway:
+                    description: NAME-gateway.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations, such as those of a cloud's load balancer.
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                          rule: >-
+                            self.all(key, !key.startsWith('db.example.com/') && key !=
+                            'app.kubernetes.io/managed-by')
+                      loadBalancerSourceRanges:
+                        description: "The networks that may reach a LoadBalancer, such as 10.0.0.0/8. Default: all."
+                        items:
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32
+                            rule: >-
+                              self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
+                        maxItems: 200
+                        type: array
+                      type:
+                        default: ClusterIP
+                        description: ClusterIP, NodePort or LoadBalancer.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "loadBalancerSourceRanges needs type: LoadBalancer"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                  gatewayRead:
+                    description: NAME-gateway-read.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations, such as those of a cloud's load balancer.
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "must not have the operator's own keys: db.example.com/… and app.kubernetes.io/managed-by"
+                          rule: >-
+                            self.all(key, !key.startsWith('db.example.com/') && key !=
+                            'app.kubernetes.io/managed-by')
+                      loadBalancerSourceRanges:
+                        description: "The networks that may reach a LoadBalancer, such as 10.0.0.0/8. Default: all."
+                        items:
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.0.0/8, or for one address 10.1.2.3/32
+                            rule: >-
+                              self.matches('^([0-9]{1,3}([.][0-9]{1,3}){3}/(3[0-2]|[12]?[0-9])|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*/[0-9]{1,3})$')
+                        maxItems: 200
+                        type: array
+                      type:
+                        default: ClusterIP
+                        description: ClusterIP, NodePort or LoadBalancer.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "loadBalancerSourceRanges needs type: LoadBalancer"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
                   primary:
                     description: NAME-primary.
                     nullable: true
@@ -2512,7 +2661,7 @@ spec:
                     maxItems: 50
                     type: array
                   mode:
-                    description: "Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while both Services are ClusterIP."
+                    description: "Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while all Services are ClusterIP."
                     enum:
                     - Required
                     - Optional
@@ -2642,6 +2791,24 @@ spec:
                       - readwrite
                       - admin
                       type: string
+                    rotation:
+                      description: >-
+                        Replaces the password on a schedule, while the old one still works for a time.
+                        On PostgreSQL it needs spec.gateway.
+                      nullable: true
+                      properties:
+                        every:
+                          description: The age at which a password is replaced, such as 30d.
+                          maxLength: 32
+                          type: string
+                        overlap:
+                          description: "How long the old one still works, such as 12h. Default: a day, or half of every if that is less."
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                      required:
+                      - every
+                      type: object
                     secretMetadata:
                       description: More labels and annotations for that Secret, over those of spec.secretMetadata.
                       nullable: true
@@ -2683,6 +2850,10 @@ spec:
                   x-kubernetes-validations:
                   - message: "allow: createDatabases needs privileges: readwrite"
                     rule: "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']"
+                  - message: >-
+                      must not have both rotation and passwordSecretRef, since your own Secret is
+                      never written; remove one
+                    rule: "!has(self.rotation) || !has(self.passwordSecretRef)"
                 maxItems: 500
                 type: array
                 x-kubernetes-list-map-keys:
@@ -2736,6 +2907,10 @@ spec:
               rule: >-
                 self.engine != 'mysql' || !has(self.users) || self.users.all(u,
                 !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))
+            - message: "spec.users[].rotation: PostgreSQL keeps one password, so only a gateway can take two; add spec.gateway, and give that user no networks"
+              rule: >-
+                self.engine != 'postgresql' || !has(self.users) || self.users.all(u,
+                !has(u.rotation) || (has(self.gateway) && !has(u.networks)))
             - message: "spec.upgrade.holdAt: only MySQL can hold after the switch; use Rehearsed"
               rule: >-
                 self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) ||
@@ -2930,6 +3105,52 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              gateway:
+                description: How the gateway is doing.
+                nullable: true
+                properties:
+                  host:
+                    description: The Service that leads through it to the primary.
+                    type: string
+                  lastMove:
+                    description: What became of the sessions in the latest switchover.
+                    nullable: true
+                    properties:
+                      closed:
+                        additionalProperties:
+                          format: int32
+                          type: integer
+                        default: {}
+                        description: The sessions that were closed, by reason.
+                        type: object
+                      epoch:
+                        default: 0
+                        description: The epoch of the primary that stepped down.
+                        format: int64
+                        type: integer
+                      moved:
+                        default: 0
+                        description: The sessions that were kept.
+                        format: int32
+                        type: integer
+                    type: object
+                  readHost:
+                    description: The Service that leads through it to the replicas.
+                    type: string
+                  readyReplicas:
+                    description: The number that take clients.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: The number of pods that are asked for.
+                    format: int32
+                    type: integer
+                required:
+                - host
+                - readHost
+                - readyReplicas
+                - replicas
+                type: object
               import:
                 description: How the import is doing.
                 nullable: true
@@ -3031,6 +3252,29 @@ spec:
                 description: The operator's own note of the operation in progress. No part of the API.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              maintenance:
+                description: What waits for a maintenance window, and until when.
+                nullable: true
+                properties:
+                  nextWindow:
+                    description: When the next window opens.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  openUntil:
+                    description: When the window ends, while one is open.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  pending:
+                    description: The changes that wait.
+                    items:
+                      type: string
+                    type: array
+                  rolling:
+                    description: A rollout has begun in a window, and goes on to its end.
+                    type: boolean
+                type: object
               members:
                 description: The members.
                 items:
@@ -3248,6 +3492,11 @@ spec:
                   properties:
                     name:
                       description: The user's name.
+                      type: string
+                    nextRotation:
+                      description: When the password is next replaced.
+                      format: date-time
+                      nullable: true
                       type: string
                     secretName:
                       description: The Secret with the user's password and URIs.

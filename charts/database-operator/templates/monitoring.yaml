@@ -25,23 +25,26 @@ spec:
     relabelings:
     - {action: replace, targetLabel: job, replacement: database-operator}
     - {action: replace, targetLabel: release, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_instance]}
+{{- $monitors := . }}
+{{- range list "member" "gateway" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-{{- include "operator.monitoringMetadata" (dict "root" $ "labels" .labels "suffix" "-members") }}
+{{- include "operator.monitoringMetadata" (dict "root" $ "labels" $monitors.labels "suffix" (printf "-%ss" .)) }}
 spec:
   namespaceSelector: {{ empty $.Values.watchNamespaces | ternary (dict "any" true) (dict "matchNames" $.Values.watchNamespaces) | toJson }}
   selector:
     matchLabels:
       app.kubernetes.io/managed-by: database-operator
-      db.example.com/component: member
+      db.example.com/component: {{ . }}
   podMetricsEndpoints:
   - port: metrics
-    interval: {{ .interval | default "30s" }}
+    interval: {{ $monitors.interval | default "30s" }}
     honorLabels: true
     relabelings:
-    - {action: replace, targetLabel: job, replacement: database-members}
+    - {action: replace, targetLabel: job, replacement: database-{{ . }}s}
     - {action: replace, targetLabel: database, sourceLabels: [__meta_kubernetes_pod_label_db_example_com_database]}
+{{- end }}
 {{- end }}{{ end }}
 
 {{- with $monitoring.alerts }}{{ if .enabled }}

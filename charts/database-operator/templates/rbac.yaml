@@ -1,7 +1,7 @@
 {{- define "operator.databaseRules" -}}
 - {apiGroups: [db.example.com], resources: [databases], verbs: [get, list, watch, patch]}
 - {apiGroups: [db.example.com], resources: [databases/status], verbs: [update]}
-- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, update, patch, delete]}

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::agent::machine::{Action, Ended, Failure, MemberMachine, Outcome, Remembered, SideTask, Surroundings};
 use crate::agent::volume::Volume;
-use crate::agent::{Error, Options, Shared};
+use crate::agent::{Error, Options, Shared, gateways};
 use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Server, Tuning};
 use crate::protocol::{Assignment, Record, Settings};
@@ -113,7 +113,7 @@ impl<S: Server> Executor<S> {
             Action::StandReady => return self.open(None, &assignment()?.settings).await,
             Action::Close => self.server.close().await?,
             Action::StepDown { gently } => self.step_down(*gently).await,
-            Action::Stop => self.stop().await,
+            Action::Stop => self.shut_down(false).await,
             Action::Kill => self.kill().await,
             Action::Begin(task) => {
                 self.side_task = Some(Task::spawn(match task {
@@ -256,6 +256,10 @@ impl<S: Server> Executor<S> {
 
     async fn step_down(&mut self, gently: bool) {
         if let Some(process) = &mut self.process {
+            if gently {
+                self.server.prepare_to_step_down().await;
+                gateways::drain(&self.shared).await;
+            }
             self.server.step_down(process, gently).await;
         }
         self.marking = None;
@@ -282,6 +286,8 @@ impl<S: Server> Executor<S> {
     pub async fn shut_down(&mut self, may_be_writable: bool) {
         if may_be_writable {
             self.step_down(true).await;
+        } else {
+            gateways::drain(&self.shared).await;
         }
         self.stop().await;
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::maintenance::Maintenance;
-use crate::agent::Shared;
 use crate::agent::machine::MemberMachine;
+use crate::agent::{Shared, gateways};
 use crate::protocol::MemberState;
 
 const LATELY: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ impl Reporter {
 
     pub fn publish(&mut self, machine: &MemberMachine, maintenance: &Maintenance) {
         let state = machine.state(&self.shared.surroundings(machine));
-        let beat = state.beat;
+        let (beat, gateways) = (state.beat, gateways::reports(&self.shared, &state));
         let for_operator =
             MemberState { configuration: Some(maintenance.tuner.configuration.clone()), ..state.for_operator() };
         // The child processes write their own parts.
@@ -30,7 +30,7 @@ impl Reporter {
             let archive = shown.archive.clone().filter(|_| maintenance.is_archiving());
             let import = shown.import.clone().filter(|_| maintenance.is_importing());
             let (restore, streams) = (shown.restore.clone(), shown.streams.clone());
-            let state = MemberState { archive, import, restore, streams, ..for_operator };
+            let state = MemberState { archive, import, restore, streams, gateways, ..for_operator };
             std::mem::replace(shown, state) != *shown
         });
         let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };

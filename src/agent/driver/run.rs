@@ -60,6 +60,7 @@ impl<S: Server> Driver<S> {
             self.executor.store_findings(&self.machine.volume);
             self.maintenance.keep_tasks(&self.executor, &self.machine, &around);
             self.reporter.publish(&self.machine, &self.maintenance);
+            self.shared.drain.send_if_modified(|drain| drain.take().is_some());
             *lock(&self.shared.last_responsive) = around.now;
             if self.machine.may_exit(&around) {
                 self.maintenance.stop_tasks();

@@ -48,6 +48,7 @@ impl MemberMachine {
             upgrade: self.upgrade_progress(),
             import: None,
             streams: Default::default(),
+            gateways: Default::default(),
         }
     }
 

@@ -94,6 +94,10 @@ pub(in crate::engine) trait Session {
     async fn enable(&mut self, login: &Login) -> Result<String>;
     async fn lock(&mut self, name: &str) -> Result<()>;
     async fn end_sessions(&mut self, name: &str) -> Result<()>;
+    /// Gives `users` what a gateway needs in order to move their sessions.
+    async fn admit_gateway(&mut self, _users: &[&str]) -> Result<()> {
+        Ok(())
+    }
     /// Does what concerns the whole server, and ends the connection.
     async fn finish(self) -> Result<()>;
 }

@@ -35,11 +35,15 @@ pub(in crate::engine) async fn sync<S: Session>(mut session: S, wanted: &Account
     let managed =
         inventory.noted(DATABASE).map(|(name, _)| name).filter(|name| inventory.databases.contains_key(*name));
     let managed: BTreeSet<String> = managed.map(String::from).collect();
-    let (mut obstacles, mut includes_a_login) = (Vec::new(), false);
+    let (mut obstacles, mut includes_a_login, mut existing) = (Vec::new(), false, Vec::new());
     for login in &wanted.logins {
         let result = sync_user(&mut session, &inventory, &managed, login).await.map(|found| obstacles.extend(found));
         includes_a_login |= result.is_err();
+        existing.extend(result.is_ok().then_some(login.user.name.as_str()));
         tolerate(format!("users[{}]", login.user.name), "choose another name", result)?;
+    }
+    if wanted.has_gateway {
+        session.admit_gateway(&existing).await?;
     }
     for (name, note) in inventory.noted(USER) {
         let is_declared =
@@ -149,7 +153,7 @@ async fn sync_user<S: Session>(
     let kept = held.filter(|held| rights.extend(held));
     let kept_fingerprint = current
         .filter(|_| kept.is_some())
-        .map(|found| fingerprint(&login.password, &found.credential))
+        .map(|found| fingerprint(login, &found.credential))
         .filter(|credential| noted.as_ref().is_some_and(|note| note.fingerprint == *credential));
 
     let is_whole = found.is_some_and(|found| found.grants.is_superset(&S::grants(&rights)));
@@ -175,14 +179,15 @@ async fn sync_user<S: Session>(
     }
     let fingerprint = match kept_fingerprint {
         Some(fingerprint) => fingerprint,
-        None => fingerprint(&login.password, &session.enable(login).await?),
+        None => fingerprint(login, &session.enable(login).await?),
     };
     session.note(USER, name, &serde_json::json!(UserNote { rights, fingerprint }).to_string()).await?;
     Ok(Vec::new())
 }
 
 /// As slow to guess from as the server's own hash.
-fn fingerprint(password: &str, credential: &str) -> String {
+fn fingerprint(login: &Login, credential: &str) -> String {
+    let password = login.old_password.iter().fold(login.password.clone(), |new, old| format!("{new}\0{old}"));
     const ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
     let mut hash = [0; 16];
     pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, credential.as_bytes(), password.as_bytes(), &mut hash);

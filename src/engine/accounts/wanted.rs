@@ -12,6 +12,7 @@ pub struct Accounts {
     pub untouched: Vec<String>,
     /// No extension is updated meanwhile, since a member that lacks its new library could become the primary.
     pub images_differ: bool,
+    pub has_gateway: bool,
     /// The text of each database's `initSQL`, or why it can't be had.
     pub scripts: BTreeMap<String, Result<String, Problem>>,
 }
@@ -20,6 +21,8 @@ pub struct Accounts {
 pub struct Login {
     pub user: User,
     pub password: String,
+    /// During a rotation. It goes on working where the server can keep two.
+    pub old_password: Option<String>,
 }
 
 /// What the server refused in a sync that ran to its end.

@@ -29,3 +29,6 @@ mod upgrade;
 mod waiting_commits;
 
 pub use server::Postgres;
+
+/// They log in by certificate alone.
+pub const OWN_POSTGRES_USERS: [&str; 2] = [client::SUPERUSER, client::BACKUP_USER];

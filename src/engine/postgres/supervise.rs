@@ -54,11 +54,14 @@ impl Supervise for Postgres {
         Ok(Observation { marker, beat, clock: clock(), streaming, index_rebuilds, ..Observation::default() })
     }
 
-    async fn step_down(&mut self, process: &mut Process, gently: bool) {
-        // Clients still write meanwhile, and the checkpoint of the shutdown has little left to do.
-        if gently && let Err(error) = self.query_within(Duration::from_secs(45), "CHECKPOINT").await {
+    /// The checkpoint of the shutdown then has little left to do.
+    async fn prepare_to_step_down(&mut self) {
+        if let Err(error) = self.query_within(Duration::from_secs(45), "CHECKPOINT").await {
             tracing::warn!("no checkpoint before stepping down: {error}");
         }
+    }
+
+    async fn step_down(&mut self, process: &mut Process, gently: bool) {
         // A fast shutdown drops the waiting clients, and waits until the standbys have everything.
         process.stop(Signal::SIGINT, Duration::from_secs(if gently { 15 } else { 1 })).await;
     }

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 
+use super::rotation::RotationFacts;
 use super::template::Template;
 use crate::api::{Account, ChangeStreamStatus, DatabaseStatus, Engine, Problem, StreamProgress};
 use crate::engine::accounts::{Accounts, Login};
@@ -41,6 +42,7 @@ pub fn of(
     cluster: &Cluster,
     template: Option<&Template>,
     streams: &[ChangeStreamStatus],
+    rotation: &RotationFacts,
 ) -> AccountFacts {
     let progress = &snapshot.accounts;
     let failure = progress.outcome.clone().and_then(Result::err);
@@ -48,7 +50,7 @@ pub fn of(
     let Some(record) = cluster.trusted_record() else {
         return AccountFacts { failure, problems, ..Default::default() };
     };
-    let (accounts, digest) = wanted(snapshot, record, template, streams);
+    let (accounts, digest) = wanted(snapshot, record, template, streams, rotation);
     let is_current = progress.digest.as_ref() == Some(&digest);
     let refused = progress.outcome.as_ref().filter(|_| is_current).and_then(|outcome| outcome.as_ref().ok());
     problems.extend(refused.iter().flat_map(|refused| refused.problems.clone()));
@@ -71,6 +73,7 @@ fn wanted(
     record: &Record,
     template: Option<&Template>,
     streams: &[ChangeStreamStatus],
+    rotation: &RotationFacts,
 ) -> (Accounts, String) {
     let desired = &snapshot.desired;
     let has_extensions = desired.databases.iter().any(|database| !database.extensions.is_empty());
@@ -79,9 +82,10 @@ fn wanted(
         untouched: desired.refused_users.clone(),
         images_differ: has_extensions
             && !template.is_some_and(|template| template.is_image_everywhere(&snapshot.children)),
+        has_gateway: desired.gateway.is_some(),
         ..Accounts::default()
     };
-    let mut versions = Vec::new();
+    let (mut versions, mut rotating) = (Vec::new(), Vec::new());
     // An imported database isn't new.
     accounts.databases.iter_mut().filter(|_| record.importing).for_each(|database| database.init_sql = None);
     // A consumer that finds no slot makes one, and goes on as if it had missed nothing.
@@ -96,7 +100,11 @@ fn wanted(
         match password.zip(secret).filter(|(password, secret)| secret_text(secret, PASSWORD_KEY) == Some(&password.0)) {
             Some((password, secret)) => {
                 versions.push((&account.user, secret.uid(), secret.resource_version()));
-                accounts.logins.push(Login { user: account.user.clone(), password: password.0.clone() });
+                let pair = rotation.for_server(&account.user.name).cloned();
+                rotating.extend(pair.is_some().then_some(&account.user.name));
+                let (password, old_password) =
+                    pair.map_or((password.0.clone(), None), |pair| (pair.new, Some(pair.old)));
+                accounts.logins.push(Login { user: account.user.clone(), password, old_password });
             }
             None => accounts.untouched.push(account.user.name.clone()),
         }
@@ -104,5 +112,12 @@ fn wanted(
     let digest =
         short_hash(serde_json::json!([record.history, accounts.databases, versions, accounts.untouched]).to_string());
     let digest = if accounts.images_differ { short_hash(digest) } else { digest };
+    // A Database that has neither keeps its digest, and so stays ready, when the operator is upgraded.
+    let has_more = accounts.has_gateway || !rotating.is_empty();
+    let digest = if has_more {
+        short_hash(serde_json::json!([digest, accounts.has_gateway, rotating]).to_string())
+    } else {
+        digest
+    };
     (accounts, digest)
 }

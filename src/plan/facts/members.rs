@@ -18,6 +18,8 @@ use crate::protocol::{
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
 const SETTLING: i64 = 2;
+/// Seconds after the last replica has returned for which a rollout waits for a gateway's long transactions to end.
+const TRANSACTION_PATIENCE: i64 = 300;
 
 /// The result is that of a Database which is awake and asks for no upgrade. `Facts::of` adds those, once they are known.
 pub fn cluster(
@@ -89,6 +91,7 @@ fn needed_capabilities(desired: &Desired, stored: &DatabaseStatus, settings: &Se
         (Capability::AdoptedArchive, stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some())),
         (Capability::Networks, !settings.networks.is_empty()),
         (Capability::Streams, !settings.streams.is_empty()),
+        (Capability::Gateways, desired.gateway.is_some()),
         (Capability::OtherClouds, matches!(bucket, Some(BucketSpec::Gcs(_) | BucketSpec::Azure(_)))),
     ];
     needs.into_iter().filter_map(|(capability, is_needed)| is_needed.then_some(capability)).collect()
@@ -125,7 +128,14 @@ fn member(
     });
     let needs_restart = !configuring && configuration.is_some_and(|configuration| configuration.needs_restart);
     let ready_since = pod.and_then(readiness).and_then(|ready| ready.last_transition_time.as_ref());
+    let has_just_returned = |(_, pod)| {
+        let since = readiness(pod).and_then(|ready| ready.last_transition_time.as_ref());
+        since.is_some() && !is_older(since, TRANSACTION_PATIENCE, now)
+    };
     Member {
+        awaits_transactions: state
+            .is_some_and(|state| state.gateways.values().any(|gateway| gateway.has_long_transaction))
+            && children.member_pods().any(has_just_returned),
         outdated: pod.is_some_and(|pod| {
             needs_restart
                 || (!leads

@@ -4,27 +4,35 @@ pub mod accounts;
 pub mod backups;
 mod buckets;
 pub mod claims;
+pub mod gateway;
 mod hibernation;
 pub mod images;
 pub mod import;
+mod maintenance;
 mod members;
 pub mod parameters;
 pub mod pod_trouble;
 pub mod rehearsal;
 pub mod requests;
 pub mod restore;
+pub mod rotation;
 pub mod stores;
 mod streams;
 pub mod template;
 pub mod tls_mode;
 mod version;
 
+use chrono::{DateTime, Utc};
+
 use self::accounts::AccountFacts;
 use self::backups::BackupFacts;
+use self::gateway::GatewayFacts;
 use self::images::ImageChange;
 use self::import::ImportFacts;
+use self::maintenance::MaintenanceFacts;
 use self::rehearsal::{RehearsalFacts, Wish};
 use self::restore::RestoreFacts;
+use self::rotation::RotationFacts;
 use self::stores::StoreFacts;
 use self::template::Template;
 use self::tls_mode::TlsFacts;
@@ -51,6 +59,9 @@ pub struct Facts<'a> {
     pub restore: RestoreFacts,
     pub import: ImportFacts,
     pub streams: Vec<ChangeStreamStatus>,
+    pub gateway: GatewayFacts,
+    pub rotation: RotationFacts,
+    pub maintenance: MaintenanceFacts,
     pub backups: BackupFacts<'a>,
     pub rehearsal: RehearsalFacts,
     pub image_changes: Vec<ImageChange>,
@@ -80,10 +91,12 @@ impl<'a> Facts<'a> {
             .chain(import.problems.clone())
             .chain(lost)
             .collect();
-        let stores = stores::of(snapshot, &cluster);
+        let maintenance = maintenance::apply(snapshot, &stored, &mut cluster);
+        let (stores, gateway) = (stores::of(snapshot, &cluster), gateway::of(snapshot, &stored, &cluster));
+        let rotation = rotation::of(snapshot, &gateway);
         let mut facts = Self {
             operation: stored.lifecycle.unwrap_or_default().operation,
-            accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref(), &streams),
+            accounts: accounts::of(snapshot, &stored, &cluster, template.as_ref(), &streams, &rotation),
             restore: restore::of(snapshot, &stored, &cluster),
             backups: backups::of(children, &stored, &cluster, &stores),
             rehearsal: RehearsalFacts::default(),
@@ -91,6 +104,9 @@ impl<'a> Facts<'a> {
             problems,
             import,
             streams,
+            gateway,
+            rotation,
+            maintenance,
             snapshot,
             stored,
             cluster,
@@ -111,7 +127,12 @@ impl<'a> Facts<'a> {
 
     /// `from` is the data's release, if the spec asks for a later major version.
     fn add_upgrade(&mut self, from: Option<Release>) {
-        let wish = from.map(|from| Wish { from, obstacle: self.obstacle_to_upgrade() });
+        let wish = from.map(|from| Wish {
+            from,
+            obstacle: self.obstacle_to_upgrade(),
+            rehearsal_waits: self.maintenance.holds_rehearsal,
+            upgrade_waits: self.maintenance.is_closed,
+        });
         self.rehearsal = rehearsal::of(self.snapshot, &self.cluster, self.stored.upgrade.as_ref(), wish);
         let upgrade = self.cluster.trusted_record().and_then(|record| record.upgrade.as_ref());
         self.image_changes = upgrade.map(|upgrade| images::changes(self.snapshot, upgrade)).unwrap_or_default();
@@ -157,7 +178,7 @@ impl<'a> Facts<'a> {
             has_had_accounts: self.stored.applied_accounts.is_some() || self.accounts.applied_digest().is_some(),
             has_other_size: size != cluster.replicas || cluster.members.len() != usize::from(size),
             has_outdated_pods: cluster.members.values().any(|member| member.outdated)
-                || cluster.configurations().any(|configuration| configuration.awaits_primary),
+                || (!self.maintenance.holds_rollout && cluster.configurations().any(|one| one.awaits_primary)),
             has_upgrade: record.is_some_and(|record| record.upgrade.is_some()),
             is_degraded: cluster.is_degraded(),
             is_awake: (cluster.open_primary().is_some() && self.is_primary_routed())
@@ -170,6 +191,11 @@ impl<'a> Facts<'a> {
         self.operation = operation;
         self.cluster.settings.hibernating = matches!(operation, Operation::Hibernating | Operation::Hibernated);
         self.cluster.suspended |= self.is_asleep();
+    }
+
+    /// The next moment at which the clock alone calls for a pass.
+    pub fn alarm(&self) -> Option<DateTime<Utc>> {
+        self.rotation.alarm.into_iter().chain(self.maintenance.alarm).min()
     }
 
     /// Whether clients are kept out for an import.

@@ -19,6 +19,7 @@ use crate::util::short_hash;
 
 /// After this, its backup is too old to fall back on, and the schema may have changed.
 const FRESH_FOR: TimeDelta = TimeDelta::hours(1);
+const WINDOW: &str = "the next maintenance window";
 
 #[derive(Default)]
 pub struct RehearsalFacts {
@@ -43,6 +44,9 @@ pub struct Wish {
     pub from: Release,
     /// What must pass first.
     pub obstacle: Option<&'static str>,
+    /// For a maintenance window, to begin the rehearsal and to touch the members.
+    pub rehearsal_waits: bool,
+    pub upgrade_waits: bool,
 }
 
 pub fn of(
@@ -69,15 +73,18 @@ pub fn of(
     let obstacle = refusal.as_ref().map(|_| "the spec to be corrected").or(wish.obstacle);
     let fingerprint = fingerprint(desired);
     let known = stored.filter(|stored| stored.request.as_ref() == Some(&fingerprint));
-    let mut status = next(snapshot, cluster, known, &wish, obstacle);
+    let is_held = desired.upgrade.hold_at == Some(Hold::Rehearsed);
+    let mut status =
+        next(snapshot, cluster, known, &wish, obstacle.or((wish.rehearsal_waits && !is_held).then_some(WINDOW)));
     status.request = Some(fingerprint);
 
-    let is_held = desired.upgrade.hold_at == Some(Hold::Rehearsed);
     let pulls =
         if matches!(status.step, Rehearsing | Rehearsed) { pulls(desired, &snapshot.children) } else { Vec::new() };
     let has_pulled = pulls.iter().all(|pull| has_pulled(desired, &snapshot.children, pull));
     if status.step == Rehearsed {
-        let wait = obstacle.or((!has_pulled).then_some("the members' nodes to pull the new image"));
+        let wait = obstacle
+            .or(wish.upgrade_waits.then_some(WINDOW))
+            .or((!has_pulled).then_some("the members' nodes to pull the new image"));
         status.message = match wait {
             _ if is_held => "the rehearsal has passed; remove spec.upgrade.holdAt to go on".into(),
             Some(wait) => format!("the rehearsal has passed; waiting for {wait}"),

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod backups;
+pub mod gateway;
 pub mod pods;
 pub mod prerequisites;
 pub mod restore_job;

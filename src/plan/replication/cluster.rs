@@ -81,6 +81,8 @@ pub struct Member {
     pub pod_ready: bool,
     /// It became ready a moment ago.
     pub just_ready: bool,
+    /// A gateway has a transaction that a handover would cut off, and that is still worth waiting for.
+    pub awaits_transactions: bool,
     /// There is no pod, or it was told to stop.
     pub pod_going: bool,
     /// The pod can't be scheduled or started.

@@ -19,6 +19,7 @@ pub enum RolloutWait {
     Copies,
     /// kube-proxy is still busy with a pod that has just become ready, which would lengthen the handover.
     Routing,
+    Transactions,
     Handover,
 }
 
@@ -140,6 +141,9 @@ fn next_that_serves(cluster: &Cluster, record: &Record) -> Result<Ordinal, Rollo
         // Only a rollout is looked at again when this wait ends. For a deleted claim alone, the Database is at rest.
         Some(ordinal) if Some(ordinal) == primary && cluster.members[&ordinal].outdated && is_routing_busy => {
             Err(RolloutWait::Routing)
+        }
+        Some(ordinal) if cluster.members[&ordinal].outdated && cluster.members[&ordinal].awaits_transactions => {
+            Err(RolloutWait::Transactions)
         }
         Some(ordinal) => Ok(ordinal),
     }

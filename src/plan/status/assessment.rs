@@ -22,6 +22,7 @@ pub struct Assessment {
     stalled: Option<Explanation>,
     is_paused: bool,
     holds_upgrade: bool,
+    pub awaits_window: bool,
 }
 
 impl Assessment {
@@ -33,17 +34,20 @@ impl Assessment {
             Operation::Hibernated => Some(HIBERNATED.into()),
             Operation::Hibernating => changing.clone(),
             Operation::Waking => unavailable(plan).and(changing.clone()),
-            _ => unavailable(plan).or_else(|| progress::of_import(facts).filter(|_| facts.is_importing())),
+            _ => unavailable(plan)
+                .or_else(|| progress::of_import(facts).filter(|_| facts.is_importing()))
+                .or_else(|| without_gateway(facts)),
         };
         let is_awake = !facts.cluster.settings.hibernating;
         let mut assessment = Self {
             operation: facts.operation,
             unavailable,
             changing: changing.or_else(|| Some(Explanation::new(Reason::Retrying, failed?))),
-            degraded: degraded(&facts.cluster, status).filter(|_| is_awake),
+            degraded: degraded(&facts.cluster, status).or_else(|| short_of_gateways(facts)).filter(|_| is_awake),
             stalled: None,
             is_paused: facts.snapshot.desired.paused,
             holds_upgrade: status.upgrade.as_ref().is_some_and(|status| upgrade::is_held(facts, status)),
+            awaits_window: status.maintenance.as_ref().is_some_and(|status| !status.pending.is_empty()),
         };
         let problems = assessment.problems(plan, refused);
         let messages = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(". ");
@@ -83,7 +87,12 @@ impl Assessment {
         let is_updating = self.changing.as_ref().is_some_and(|why| {
             matches!(
                 why.reason,
-                Reason::Growing | Reason::Reloading | Reason::Rehearsing | Reason::Upgrading | Reason::PreparingStreams
+                Reason::Growing
+                    | Reason::Reloading
+                    | Reason::Rehearsing
+                    | Reason::Upgrading
+                    | Reason::PreparingStreams
+                    | Reason::PreparingGateway
             )
         });
         match self.operation {
@@ -127,6 +136,9 @@ impl Assessment {
             Operation::Hibernated => HIBERNATED,
             _ if self.holds_upgrade => {
                 (Reason::UpgradeHeld, "it serves, and its upgrade rests as spec.upgrade.holdAt asks")
+            }
+            _ if self.awaits_window => {
+                (Reason::MaintenancePending, "it serves, and a change waits; see status.maintenance")
             }
             _ => (Reason::Applied, "the spec is applied and the primary accepts writes"),
         };
@@ -196,6 +208,19 @@ fn unavailable(plan: &Plan) -> Option<Explanation> {
         return None;
     };
     Some(Explanation::new(Reason::PrimaryStarting, message))
+}
+
+fn without_gateway(facts: &Facts) -> Option<Explanation> {
+    let is_down = facts.gateway.is_in_use && facts.gateway.status.as_ref()?.ready_replicas == 0;
+    is_down
+        .then(|| Explanation::new(Reason::GatewayDown, "no pod of the gateway is ready; the Secrets' direct-uri works"))
+}
+
+fn short_of_gateways(facts: &Facts) -> Option<Explanation> {
+    let status = facts.gateway.status.as_ref().filter(|_| facts.gateway.is_in_use && facts.stored.is_established())?;
+    let cause = facts.gateway.trouble.as_ref().map(|trouble| format!(": {}", trouble.message)).unwrap_or_default();
+    let message = format!("{} of the gateway's {} pods are ready{cause}", status.ready_replicas, status.replicas);
+    (status.ready_replicas < status.replicas).then(|| Explanation::new(Reason::GatewayDown, message))
 }
 
 fn degraded(cluster: &Cluster, status: &DatabaseStatus) -> Option<Explanation> {

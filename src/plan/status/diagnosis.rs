@@ -98,6 +98,7 @@ pub fn of_rollout_wait(wait: RolloutWait, names: &Names) -> Option<String> {
         RolloutWait::Template => Some("for the StatefulSet to take up the new template".into()),
         RolloutWait::Primary => Some("for a primary".into()),
         RolloutWait::Copies => Some("until each commit has its full number of copies".into()),
+        RolloutWait::Transactions => Some("up to five minutes for a long transaction to end".into()),
         RolloutWait::Routing | RolloutWait::Handover => Some("for the primary to hand over".into()),
         RolloutWait::NothingToReplace | RolloutWait::Suspended | RolloutWait::Scaling => None,
     }

@@ -2,7 +2,7 @@
 
 use crate::api::ConditionType::{ArchivingHealthy, BackupHealthy, Degraded, SpecUnused, Stalled};
 use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth, UpgradeStep};
-use crate::protocol::ImportStep;
+use crate::protocol::{ImportStep, Move};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -52,6 +52,12 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
         step(before) != step(after) && !matches!(import.step, ImportStep::Refused | ImportStep::Failed)
     }) {
         add(false, &format!("Import{:?}", import.step), import.message.clone());
+    }
+    let last_move = |status: &DatabaseStatus| status.gateway.as_ref()?.last_move.clone();
+    if let Some(Move { moved, closed, .. }) = last_move(after).filter(|new| last_move(before).as_ref() != Some(new)) {
+        let reasons: String = closed.iter().map(|(reason, count)| format!("; {reason}: {count}")).collect();
+        let message = format!("the gateway kept {moved} sessions and closed {}{reasons}", closed.values().sum::<i32>());
+        add(!closed.is_empty(), "SessionsMoved", message);
     }
     let restored = after.restore.as_ref().filter(|restore| restore.state == RestoreProgress::Completed);
     if let Some(restore) = restored.filter(|_| before.restore != after.restore) {

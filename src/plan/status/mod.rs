@@ -17,11 +17,13 @@ use chrono::{DateTime, Utc};
 use self::assessment::Assessment;
 use self::conditions::ConditionValue;
 use super::facts::claims;
+use super::features::gateway;
 use super::replication::Decision;
 use super::{Facts, Plan};
 use crate::api::ConditionType::{ArchivingHealthy, Available, BackupHealthy, Ready, Reconciling, SpecUnused, Stalled};
 use crate::api::{
-    ConnectionInfo, DatabaseStatus, Lifecycle, MemberStatus, Operation, Phase, Problem, Reason, UserStatus,
+    ConnectionInfo, DatabaseStatus, Lifecycle, MaintenanceStatus, MemberStatus, Operation, Phase, Problem, Reason,
+    UserStatus,
 };
 use crate::manifests;
 use crate::protocol::{Ordinal, Record};
@@ -64,7 +66,10 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     status.recovery_window = window;
     let unused = unused::observe(
         facts,
-        status.version.as_deref().filter(|_| assessment.is_ready() && facts.rehearsal.request.is_none()),
+        status
+            .version
+            .as_deref()
+            .filter(|_| assessment.is_ready() && facts.rehearsal.request.is_none() && !assessment.awaits_window),
     );
     for (kind, value) in [(BackupHealthy, backups::health(facts)), (ArchivingHealthy, archiving), (SpecUnused, unused)]
     {
@@ -150,11 +155,27 @@ fn show_spec(status: &mut DatabaseStatus, facts: &Facts) {
     });
     let declared = desired.accounts.iter().skip(1).filter(|account| !account.user.is_consumer());
     status.users = declared
-        .map(|account| UserStatus { name: account.user.name.clone(), secret_name: account.secret_name.clone() })
+        .map(|account| UserStatus {
+            name: account.user.name.clone(),
+            secret_name: account.secret_name.clone(),
+            next_rotation: facts.rotation.next.get(&account.user.name).copied(),
+        })
         .collect();
+    status.gateway.clone_from(&facts.gateway.status);
+    status.maintenance = maintenance(facts);
     status.change_streams.clone_from(&facts.streams);
     status.applied_accounts = facts.accounts.applied_digest().cloned().or(status.applied_accounts.take());
     status.applied_parameters.clone_from(&facts.parameters.proven);
+}
+
+fn maintenance(facts: &Facts) -> Option<MaintenanceStatus> {
+    let mut status = facts.maintenance.status.clone()?;
+    let is_upgrading = facts.cluster.trusted_record().is_some_and(|record| record.upgrade.is_some());
+    if facts.maintenance.is_closed && facts.rehearsal.request.is_some() && !is_upgrading {
+        status.pending.push(format!("upgrading to {}", facts.snapshot.desired.version));
+    }
+    status.pending.extend(gateway::is_deferred(facts).then(|| "replacing the gateway's pods".into()));
+    Some(status)
 }
 
 fn member(facts: &Facts, ordinal: Ordinal) -> MemberStatus {

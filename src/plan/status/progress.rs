@@ -69,10 +69,17 @@ fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
         )
     } else if facts.accounts.applied_digest().is_none() {
         (Reason::ApplyingAccounts, retrying(facts.accounts.failure.as_ref(), "users and databases are being applied"))
+    } else if is_preparing_gateway(facts, status) {
+        (Reason::PreparingGateway, "the gateway's pods are starting, or taking up their settings".into())
     } else {
         return None;
     };
     Some(Explanation::new(reason, message))
+}
+
+fn is_preparing_gateway(facts: &Facts, status: &DatabaseStatus) -> bool {
+    let gateway = &facts.gateway;
+    gateway.status.is_some() && !(gateway.is_in_use && (gateway.is_current || is_settled(facts, status)))
 }
 
 fn is_settled(facts: &Facts, status: &DatabaseStatus) -> bool {

@@ -85,6 +85,7 @@ pub fn progress(facts: &Facts, status: &UpgradeStatus) -> Option<Explanation> {
     let reason = match status.step {
         UpgradeStep::Completed | UpgradeStep::Reverted | UpgradeStep::Failed => return None,
         _ if is_held(facts, status) => return None,
+        UpgradeStep::Waiting | UpgradeStep::Rehearsed if facts.maintenance.is_closed => return None,
         UpgradeStep::Rehearsing => Reason::Rehearsing,
         _ => Reason::Upgrading,
     };

@@ -22,7 +22,7 @@ use self::clients::Books;
 use self::schema::{Shape, TELLERS};
 use self::table::Difference;
 use super::faults::Load;
-use super::lab::{Subject, service_address};
+use super::lab::Subject;
 use super::sql::{Session, Target};
 use super::{eventually, same};
 
@@ -74,10 +74,12 @@ impl Bank {
             session.run(&statement).await.expect(&statement);
         }
         bank.verify(subject).await;
-        let read_service = service_address(&subject.db.namespace, &format!("{}-replicas", subject.db.name)).await;
+        let (teller, reader) =
+            (subject.as_in_secret(&bank.teller, "host").await, subject.as_in_secret(&bank.analyst, "read-host").await);
+        bank.migrator = subject.as_in_secret(&bank.migrator, "host").await;
         let tellers =
-            (0..TELLERS).map(|id| Task::spawn(Arc::clone(&bank.books).teller(id, seed, vec![bank.teller.clone()])));
-        let auditor = Task::spawn(Arc::clone(&bank.books).auditor(bank.analyst.at(read_service)));
+            (0..TELLERS).map(|id| Task::spawn(Arc::clone(&bank.books).teller(id, seed, vec![teller.clone()])));
+        let auditor = Task::spawn(Arc::clone(&bank.books).auditor(reader));
         bank.clients = tellers.chain([auditor]).collect();
         bank.await_commits(30).await;
         let is_audited = async || same(lock(&bank.books.audits).right > 0, true);

@@ -166,7 +166,8 @@ impl Session {
     }
 
     async fn grant_diagnosis(&mut self, user: &str) -> Result<()> {
-        let exists = "SELECT 1 FROM information_schema.routines WHERE routine_schema = 'database_operator'";
+        let exists = "SELECT 1 FROM information_schema.routines WHERE routine_schema = 'database_operator' \
+                      AND routine_name = 'end_session'";
         if query::<u8>(&mut self.connection, exists).await?.is_empty() {
             for statement in END_SESSION {
                 self.execute(statement).await?;

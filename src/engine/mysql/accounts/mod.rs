@@ -2,6 +2,7 @@
 
 mod collation;
 mod definers;
+mod gateway;
 mod grants;
 mod networks;
 mod routines;
@@ -28,6 +29,22 @@ pub(super) fn digest_query() -> String {
          (SELECT sum(crc32(concat_ws(' ', user, db, {privileges}))) FROM mysql.db), \
          (SELECT sum(crc32(concat_ws(' ', routine_schema, routine_name, created))) FROM information_schema.routines))"
     )
+}
+
+impl Session {
+    async fn has_two_passwords(&mut self, name: &str) -> Result<bool> {
+        let has_second = "user_attributes->>'$.additional_password' IS NOT NULL";
+        let sql = format!("SELECT 1 FROM mysql.user WHERE host = '%' AND user = {} AND {has_second}", literal(name));
+        Ok(!query::<u8>(&mut self.connection, &sql).await?.is_empty())
+    }
+
+    async fn takes(&self, login: &Login, password: &str) -> bool {
+        let login = Login { password: password.into(), ..login.clone() };
+        let Ok(session) = client::as_user(self.address, &login, "information_schema", &self.identity).await else {
+            return false;
+        };
+        session.disconnect().await.is_ok()
+    }
 }
 
 impl accounts::Session for Session {
@@ -144,12 +161,25 @@ impl accounts::Session for Session {
 
     async fn enable(&mut self, login: &Login) -> Result<String> {
         let (name, limit) = (&login.user.name, login.user.connection_limit.unwrap_or(0));
-        let password = literal(&login.password);
-        self.execute(&format!(
-            "ALTER USER {} IDENTIFIED BY {password} WITH MAX_USER_CONNECTIONS {limit} ACCOUNT UNLOCK",
-            account(name)
-        ))
-        .await?;
+        let (user, password) = (account(name), literal(&login.password));
+        let mut changes = match &login.old_password {
+            None if self.has_two_passwords(name).await? => {
+                vec!["DISCARD OLD PASSWORD".into(), format!("IDENTIFIED BY {password}")]
+            }
+            None => vec![format!("IDENTIFIED BY {password}")],
+            // Setting the two again would take one of them away for a moment.
+            Some(old) if self.takes(login, old).await && self.takes(login, &login.password).await => Vec::new(),
+            Some(old) => vec![
+                format!("IDENTIFIED BY {}", literal(old)),
+                format!("IDENTIFIED BY {password} RETAIN CURRENT PASSWORD"),
+            ],
+        };
+        // The last change takes the rest along, since each statement is a commit that waits for a replica.
+        let last = changes.pop().unwrap_or_default();
+        for change in changes {
+            self.execute(&format!("ALTER USER {user} {change}")).await?;
+        }
+        self.execute(&format!("ALTER USER {user} {last} WITH MAX_USER_CONNECTIONS {limit} ACCOUNT UNLOCK")).await?;
         let stored =
             format!("SELECT hex(authentication_string) FROM mysql.user WHERE host = '%' AND user = {}", literal(name));
         Ok(query(&mut self.connection, &stored).await?.pop().unwrap_or_default())
@@ -161,6 +191,10 @@ impl accounts::Session for Session {
 
     async fn end_sessions(&mut self, name: &str) -> Result<()> {
         client::kill(&mut self.connection, &format!("CAST(user AS BINARY) = {}", literal(name))).await.map(drop)
+    }
+
+    async fn admit_gateway(&mut self, users: &[&str]) -> Result<()> {
+        self.let_describe_sessions(users).await
     }
 
     async fn finish(mut self) -> Result<()> {
