@@ -16,7 +16,7 @@ use crate::common::gateways::Gateways;
 use crate::common::group::{Group, Setup, identity};
 use crate::common::lab::Subject;
 use crate::common::sql::Target;
-use crate::common::steady::{Steady, pgbench, run, sysbench};
+use crate::common::steady::{Steady, pgbench, run, sysbench, sysbench_directory};
 use crate::common::{eventually, local};
 use crate::{median, release_binary, runs};
 
@@ -31,8 +31,7 @@ async fn start(engine: Engine, members: u8) -> (Group, Gateways, Target) {
     let user = User { name: "web".into(), privileges: Readwrite, ..User::default() };
     let logins = vec![Login { user, password: "plain".into(), old_password: None }];
     let databases = vec![LogicalDatabase { name: "app".into(), ..LogicalDatabase::default() }];
-    let mut gateways = Gateways::start(&group, 1, &Accounts { databases, logins, ..Accounts::default() }).await;
-    gateways.change(&group, |settings| settings.requires_tls = engine == Engine::Postgresql).await;
+    let gateways = Gateways::start(&group, 1, &Accounts { databases, logins, ..Accounts::default() }).await;
     let user = Target { password: "plain".into(), ..gateways.user(&group, "web") };
     (group, gateways, user)
 }
@@ -159,16 +158,11 @@ async fn gateway_speed_on_postgresql() {
 async fn gateway_speed_on_mysql() {
     let (group, _gateways, ours) = start(Engine::Mysql, 1).await;
     let (_peer, theirs) = peer(&group, &ours, "").await;
-    run(sysbench(&ours, "oltp_point_select prepare")).await;
-    identity(&group.authority, Holder::Backup).write(&group.workspace.path().join("client")).unwrap();
-    let directory = group.workspace.path().join("client");
-    for (ours, theirs) in [("ca.crt", "cacert.pem"), ("tls.crt", "client-cert.pem"), ("tls.key", "client-key.pem")] {
-        std::fs::copy(directory.join(ours), directory.join(theirs)).unwrap();
-    }
+    let directory = sysbench_directory(&ours, &group.authority);
+    run(sysbench(&ours, &directory, "oltp_point_select prepare")).await;
     let rate = async |user: &Target| {
-        let mut command = sysbench(user, "oltp_point_select run --threads=16 --time=4 --mysql-ssl=on");
-        command.current_dir(&directory);
-        figure(&run(command).await, "transactions:") / 4.0
+        figure(&run(sysbench(user, &directory, "oltp_point_select run --threads=16 --time=4")).await, "transactions:")
+            / 4.0
     };
     let [own, other] = side_by_side([&ours, &theirs], rate).await;
     println!("point selects: {own:.0} a second, {:.2} of HAProxy's {other:.0}", own / other);

@@ -2,11 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use database_operator::api::Engine;
+use database_operator::tls::{Authority, Holder};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use super::group::identity;
 use super::sql::Target;
 use super::{eventually, local, same};
 
@@ -15,6 +19,7 @@ pub struct Steady {
     /// Each writes rows under its name, and says at its end how many.
     drivers: Vec<(&'static str, Child)>,
     generators: Vec<(String, Child)>,
+    _directory: TempDir,
 }
 
 pub fn pgbench(user: &Target, flags: &str) -> Command {
@@ -24,10 +29,22 @@ pub fn pgbench(user: &Target, flags: &str) -> Command {
     command
 }
 
-/// sysbench takes its password only as an argument, and looks for a certificate of its own in its directory.
-pub fn sysbench(user: &Target, flags: &str) -> Command {
+/// For TLS, sysbench needs a certificate of its own in its directory. A gateway never asks for it.
+pub fn sysbench_directory(user: &Target, authority: &Authority) -> TempDir {
+    let (directory, own) = (TempDir::new().unwrap(), identity(authority, Holder::Backup));
+    for (file, text) in
+        [("cacert.pem", user.ca.as_ref().unwrap()), ("client-cert.pem", &own.certificate), ("client-key.pem", &own.key)]
+    {
+        std::fs::write(directory.path().join(file), text).unwrap();
+    }
+    directory
+}
+
+/// It takes its password only as an argument.
+pub fn sysbench(user: &Target, directory: &TempDir, flags: &str) -> Command {
     let mut command = Command::new("sysbench");
-    command.args(flags.split(' ')).args(["--db-driver=mysql", "--mysql-ignore-errors=1213", "--table-size=10000"]);
+    command.current_dir(directory.path()).args(flags.split(' '));
+    command.args(["--db-driver=mysql", "--mysql-ssl=on", "--mysql-ignore-errors=1213", "--table-size=10000"]);
     let port = user.port.unwrap_or(3306).to_string();
     for (flag, value) in [
         ("host", &user.host),
@@ -84,19 +101,20 @@ impl Steady {
         user.run("DROP TABLE IF EXISTS steady; CREATE TABLE steady (driver varchar(20) NOT NULL, turn int)")
             .await
             .unwrap();
+        let directory = sysbench_directory(user, &Authority::generate(SystemTime::now()).unwrap());
         let (names, generators): (&[_], Vec<_>) = if user.engine == Engine::Postgresql {
             run(pgbench(user, "-i -q")).await;
             let mode = |mode| (format!("pgbench {mode}"), pgbench(user, &format!("-n -c 2 -R 10 -T 9999 -M {mode}")));
             (&["psycopg", "asyncpg", "django", "jdbc", "pg"], ["simple", "extended", "prepared"].map(mode).into())
         } else {
-            run(sysbench(user, "oltp_read_write cleanup")).await;
-            run(sysbench(user, "oltp_read_write prepare")).await;
-            let load = sysbench(user, "oltp_read_write run --threads=2 --time=9999 --rate=5");
+            run(sysbench(user, &directory, "oltp_read_write cleanup")).await;
+            run(sysbench(user, &directory, "oltp_read_write prepare")).await;
+            let load = sysbench(user, &directory, "oltp_read_write run --threads=2 --time=9999 --rate=5");
             (&["pymysql", "django", "jdbc", "mysql2"], vec![("sysbench".into(), load)])
         };
         let drivers = names.iter().map(|name| (*name, spawn(driver(user, name)))).collect();
         let generators = generators.into_iter().map(|(name, command)| (name, spawn(command))).collect();
-        let mut steady = Self { user: user.clone(), drivers, generators };
+        let mut steady = Self { user: user.clone(), drivers, generators, _directory: directory };
         eventually("every driver commits", 90, async || {
             steady.check().await;
             same(user.run("SELECT count(DISTINCT driver) FROM steady").await?, names.len().to_string())
