@@ -31,7 +31,7 @@ async fn start(engine: Engine, members: u8) -> (Group, Gateways, Target) {
     let user = User { name: "web".into(), privileges: Readwrite, ..User::default() };
     let logins = vec![Login { user, password: "plain".into(), old_password: None }];
     let databases = vec![LogicalDatabase { name: "app".into(), ..LogicalDatabase::default() }];
-    let gateways = Gateways::start(&group, 1, &Accounts { databases, logins, ..Accounts::default() }).await;
+    let gateways = Gateways::start(&group, 2, &Accounts { databases, logins, ..Accounts::default() }).await;
     let user = Target { password: "plain".into(), ..gateways.user(&group, "web") };
     (group, gateways, user)
 }
@@ -156,7 +156,7 @@ async fn gateway_speed_on_postgresql() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn gateway_speed_on_mysql() {
-    let (group, _gateways, ours) = start(Engine::Mysql, 1).await;
+    let (group, gateways, ours) = start(Engine::Mysql, 1).await;
     let (_peer, theirs) = peer(&group, &ours, "").await;
     let directory = sysbench_directory(&ours, &group.authority);
     run(sysbench(&ours, &directory, "oltp_point_select prepare")).await;
@@ -164,8 +164,14 @@ async fn gateway_speed_on_mysql() {
         figure(&run(sysbench(user, &directory, "oltp_point_select run --threads=16 --time=4")).await, "transactions:")
             / 4.0
     };
-    let [own, other] = side_by_side([&ours, &theirs], rate).await;
-    println!("point selects: {own:.0} a second, {:.2} of HAProxy's {other:.0}", own / other);
+    // HAProxy has a thread for each core, and a gateway has one.
+    let both = Target { host: format!("{},{}", gateways.addresses[0], gateways.addresses[1]), ..ours.clone() };
+    let [one, two, other] = side_by_side([&ours, &both, &theirs], rate).await;
+    println!(
+        "point selects, to HAProxy's {other:.0} a second: {:.2} through one gateway, {:.2} through two",
+        one / other,
+        two / other
+    );
 }
 
 /// The time from the last commit before a switchover until the first after it, and until every session has had one.
