@@ -74,6 +74,7 @@ impl MySql {
 
     fn end_result(&mut self, outcome: &Outcome) -> Owed {
         (self.status, self.has_failed, self.has_warnings) = (outcome.status, false, outcome.has_warnings);
+        self.has_savepoint &= !self.status.contains(StatusFlags::SERVER_STATUS_AUTOCOMMIT);
         self.has_inserted |= outcome.has_insert_id;
         if let Some(id) = self.running {
             self.unfinished.retain(|unfinished| *unfinished != id);

@@ -86,7 +86,7 @@ impl Conversation for MySql {
 
     /// After an error the transaction may be gone, as after a deadlock, but only the client's next statement shows that.
     fn is_idle(&self) -> bool {
-        let in_transaction = self.status.contains(StatusFlags::SERVER_STATUS_IN_TRANS);
+        let in_transaction = self.status.contains(StatusFlags::SERVER_STATUS_IN_TRANS) || self.has_savepoint;
         self.is_between_commands() && self.unfinished.is_empty() && !in_transaction && !self.awaits_next
     }
 

@@ -34,6 +34,8 @@ pub struct Mentions {
     /// Its last statement is for the sake of the next: SET TRANSACTION, or one that counts the rows beyond its limit.
     pub awaits_next: bool,
     pub only_sets: bool,
+    /// `Some(true)` if it sets a savepoint, and `Some(false)` if it then ends the transaction.
+    pub leaves_savepoint: Option<bool>,
 }
 
 impl Mentions {
@@ -69,6 +71,9 @@ impl Mentions {
     fn begin_statement(&mut self, keyword: Token, mut rest: Lexer) {
         self.awaits_next &= keyword.is("set");
         self.only_sets &= keyword.is("set");
+        if keyword.is_among(&["savepoint", "commit", "rollback"]) && !rest.clone().take(2).any(|token| token.is("to")) {
+            self.leaves_savepoint = Some(keyword.is("savepoint"));
+        }
         if keyword.is_among(PLAIN) {
             return;
         }

@@ -130,6 +130,7 @@ impl MySql {
         self.has_changed |= mentions.changes_state;
         self.has_changed_code |= mentions.changes_code;
         self.awaits_next = mentions.awaits_next || (self.awaits_next && mentions.only_sets);
+        self.has_savepoint = mentions.leaves_savepoint.unwrap_or(self.has_savepoint);
         self.obstacle = self.obstacle.or(mentions.obstacle);
         if mentions.changes_schema {
             self.statements.values_mut().for_each(|statement| statement.is_stranded = true);

@@ -120,6 +120,8 @@ pub struct MySql {
     pub(super) is_mid_answer: bool,
     /// The last statement means something only together with the next.
     pub(super) awaits_next: bool,
+    /// Without autocommit, a savepoint can come before the server says that there is a transaction.
+    pub(super) has_savepoint: bool,
 
     /// Each holds since the last inspection.
     pub(super) has_run: bool,
@@ -160,6 +162,7 @@ impl MySql {
             is_mid_request: false,
             is_mid_answer: false,
             awaits_next: false,
+            has_savepoint: false,
             has_run: false,
             has_changed: false,
             has_inserted: false,

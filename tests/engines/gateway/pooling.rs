@@ -32,8 +32,30 @@ pub async fn no_session_sees_anothers_state(site: &Site) {
             assert_eq!(add(session, round).await, round + term);
         }
     }
-    if let Session::Postgres(_) = other {
-        postgresql_keeps_sequences_and_columns_apart(site, other).await;
+    match other {
+        Session::Postgres(_) => postgresql_keeps_sequences_and_columns_apart(site, other).await,
+        Session::MySql(_) => mysql_keeps_what_comes_before_a_transaction(site, other).await,
+    }
+}
+
+/// The server reports no transaction after any of these.
+async fn mysql_keeps_what_comes_before_a_transaction(site: &Site, mut other: Session) {
+    for (first, next, answer) in [
+        ("SET autocommit = 0; SAVEPOINT a", "RELEASE SAVEPOINT a; COMMIT", Ok("")),
+        ("SET TRANSACTION READ ONLY", "INSERT INTO visits VALUES (8)", Err("READ ONLY transaction")),
+        ("SELECT SQL_CALC_FOUND_ROWS * FROM loaded LIMIT 1", "SELECT found_rows()", Ok("2")),
+    ] {
+        let mut session = after(site, first).await;
+        let going_on = async {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            session.run(next).await
+        };
+        let (got, waited) = tokio::join!(going_on, other.run("SELECT 1"));
+        assert_eq!(waited.unwrap(), "1");
+        match answer {
+            Ok(answer) => assert_eq!(got.as_deref(), Ok(answer), "{first}"),
+            Err(error) => refused(got, &[error]).unwrap(),
+        }
     }
 }
 
