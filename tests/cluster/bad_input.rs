@@ -35,6 +35,17 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         (mysql(json!({"version": "8.0.25"})), "spec.version must be an image tag of MySQL 8.0.26 or later"),
         (spec(json!({"storageSize": "10GB"})), "must be a Kubernetes quantity such as 10Gi"),
         (spec(json!({"storageSize": null})), "spec.storageSize: Required value"),
+        (spec(json!({"users": [{"name": "a", "rotation": {"every": "1d"}}]})), "add spec.gateway"),
+        (
+            mysql(
+                json!({"users": [{"name": "a", "rotation": {"every": "1d"}, "passwordSecretRef": {"name": "a", "key": "a"}}]}),
+            ),
+            "must not have both rotation and passwordSecretRef",
+        ),
+        (
+            spec(json!({"gateway": {"drainSeconds": 60}})),
+            "spec.gateway.drainSeconds in body should be less than or equal to 15",
+        ),
         (spec(json!({"replicas": 6})), "spec.replicas in body should be less than or equal to 5"),
         (spec(json!({"replicas": 0})), "spec.replicas in body should be greater than or equal to 1"),
         (spec(json!({"replica": 3})), "unknown field \"spec.replica\""),
