@@ -35,6 +35,7 @@ pub(crate) use self::server::{Admit, Configure, Provision, Replicate, Server, Su
 pub(crate) use self::tuning::{Tuned, Tuning};
 use self::waiting::{POLL, STATEMENT_TIMEOUT, poll, resolve, within};
 use crate::api::Engine;
+use crate::protocol::Stream;
 use crate::tls::Identity;
 
 /// Brings users and databases into force on the primary. Gives what the server refused.
@@ -78,3 +79,23 @@ macro_rules! on_engine {
     };
 }
 pub(crate) use on_engine;
+
+pub(crate) fn stream_keeper(engine: Engine, paths: Paths) -> Box<dyn streams::Keeper> {
+    match engine {
+        Engine::Postgresql => Box::new(postgres::streams::SlotKeeper::new(paths)),
+        Engine::Mysql => Box::new(mysql::streams::LogKeeper::new(paths)),
+    }
+}
+
+/// Before a replica's server starts: gets from the primary what its change streams need, and it can't take up while it runs.
+pub(crate) async fn prepare_streams(
+    engine: Engine,
+    paths: &Paths,
+    streams: &[Stream],
+    primary: impl Future<Output = String>,
+) -> Result<()> {
+    match engine {
+        Engine::Postgresql => postgres::streams::fetch_missing(paths, streams, primary).await,
+        Engine::Mysql => Ok(()),
+    }
+}

@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use futures::future::BoxFuture;
 
-use super::{Paths, Result, mysql, postgres};
-use crate::api::Engine;
+use super::Result;
 use crate::protocol::{Stream, StreamState};
 
 /// The kind of our notes on streams.
@@ -43,24 +42,4 @@ pub trait Keeper: Send {
     fn follow<'a>(&'a mut self, wanted: &'a Wanted, primary: IpAddr) -> BoxFuture<'a, Result<Readings>>;
     /// Returns once no failover could discard anything that the server has sent so far. Fails unless it is a primary.
     fn await_quorum(&mut self) -> BoxFuture<'_, Result<()>>;
-}
-
-pub fn keeper(engine: Engine, paths: Paths) -> Box<dyn Keeper> {
-    match engine {
-        Engine::Postgresql => Box::new(postgres::streams::SlotKeeper::new(paths)),
-        Engine::Mysql => Box::new(mysql::streams::LogKeeper::new(paths)),
-    }
-}
-
-/// Before a replica's server starts: gets from the primary what it can't take up while it runs.
-pub async fn prepare_replica(
-    engine: Engine,
-    paths: &Paths,
-    streams: &[Stream],
-    primary: impl Future<Output = String>,
-) -> Result<()> {
-    match engine {
-        Engine::Postgresql => postgres::streams::fetch_missing(paths, streams, primary).await,
-        Engine::Mysql => Ok(()),
-    }
 }

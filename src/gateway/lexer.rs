@@ -111,9 +111,9 @@ impl<'a> Iterator for Lexer<'a> {
         loop {
             match self.rest {
                 [] => return None,
-                [..=b' ', ..] => drop(self.take(1)),
+                [0..=b' ', ..] => drop(self.take(1)),
                 [b'-', b'-', ..] if !is_mysql => drop(self.take_while(|byte| !matches!(byte, b'\n' | b'\r'))),
-                [b'-', b'-', ..=b' ', ..] | [b'#', ..] if is_mysql => drop(self.take_while(|byte| byte != b'\n')),
+                [b'-', b'-', 0..=b' ', ..] | [b'#', ..] if is_mysql => drop(self.take_while(|byte| byte != b'\n')),
                 // MySQL runs what is in such a comment.
                 [b'/', b'*', b'!', ..] if is_mysql => {
                     self.take(3);

@@ -15,8 +15,6 @@ mod options;
 mod peers;
 mod pool;
 mod postgres;
-#[cfg(test)]
-mod properties;
 mod registry;
 mod routes;
 mod session;
@@ -116,3 +114,6 @@ async fn serve_clients([for_writes, for_reads]: [TcpListener; 2], gateway: Arc<G
     };
     tokio::join!(accepting, postgres.keep_tidy(&gateway), mysql.keep_tidy(&gateway));
 }
+
+#[cfg(test)]
+mod properties;

@@ -186,3 +186,12 @@ tests!(gateway::carries_sessions:
     mysql_8_4_gateway = Mysql "8.4.2",
     mysql_9_gateway = Mysql "9.6.0",
 );
+tests!(sessions_outlast_an_upgrade:
+    postgresql_sessions_outlast_an_upgrade = Postgresql ["13.23", "18.6"],
+    mysql_sessions_outlast_an_upgrade = Mysql ["8.0.33", "8.4.2"],
+);
+
+async fn sessions_outlast_an_upgrade(engine: Engine, versions: [&str; 2]) {
+    upgrades::a_gateways_sessions_outlast_it(engine, versions, 3).await;
+    upgrades::a_gateways_sessions_outlast_it(engine, versions, 1).await;
+}

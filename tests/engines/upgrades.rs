@@ -12,10 +12,13 @@ use database_operator::engine::accounts::Accounts;
 use database_operator::plan::replication::{Permit, UpgradeRequest};
 use database_operator::protocol::{Parameters, Release, Step, Upgrade};
 use database_operator::tls::Holder;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::accounts::{self, login, may, may_not};
 use crate::backup::begin_archiving;
+use crate::common::gateways::Gateways;
 use crate::common::group::Group;
 use crate::common::ledger::Ledger;
 use crate::common::vault::{self, await_archive, await_window_past};
@@ -332,4 +335,38 @@ pub async fn a_lone_member_is_refused_goes_back_and_goes_on(engine: Engine, vers
     it.ask(false, 0).await;
     assert_eq!(it.finish().await.step, Step::Finishing);
     it.verify(ledger).await;
+}
+
+pub async fn a_gateways_sessions_outlast_it(engine: Engine, versions: [&str; 2], members: u8) {
+    let mut it = Upgrading::start(engine, versions, members).await;
+    let mut gateways = Gateways::start(&it.group, 1, &team(engine)).await;
+    let (set, show) = match engine {
+        Engine::Postgresql => ("SET app.tenant = 'a'", "SELECT current_setting('app.tenant') || version()"),
+        Engine::Mysql => ("SET @tenant = 'a'", "SELECT concat(@tenant, version())"),
+    };
+    let mut sessions = Vec::new();
+    for user in [gateways.user(&it.group, "maker"), gateways.reader(&it.group, "reader")] {
+        sessions.push(user.connect().await.unwrap());
+        sessions.last_mut().unwrap().run(set).await.unwrap();
+    }
+    let asking = async {
+        loop {
+            for session in &mut sessions {
+                assert!(session.run(show).await.unwrap().starts_with('a'));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    it.ask(false, 0).await;
+    tokio::select! { last = it.finish() => assert_eq!(last.step, Step::Finishing), () = asking => {} }
+
+    // A gateway that is told to stop serves on, and ends when its clients have left.
+    kill(Pid::from_raw(gateways.processes[0].id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    for mut session in sessions {
+        assert!(session.run(show).await.unwrap().contains(versions[1]));
+    }
+    assert!(
+        tokio::time::timeout(Duration::from_secs(5), gateways.processes[0].wait()).await.unwrap().unwrap().success()
+    );
 }

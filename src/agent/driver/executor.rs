@@ -204,9 +204,7 @@ impl<S: Server> Executor<S> {
             }
             options.host_of(ordinal)
         };
-        if let Err(error) =
-            engine::streams::prepare_replica(options.engine, &options.paths, &settings.streams, host).await
-        {
+        if let Err(error) = engine::prepare_streams(options.engine, &options.paths, &settings.streams, host).await {
             tracing::warn!("starting without the change streams: {error}");
             *lock(&shared.failed_stream_fetch) = Some(shared.now());
         }

@@ -12,7 +12,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use crate::agent::Options;
-use crate::engine::streams::{self, Keeper};
+use crate::engine::stream_keeper;
+use crate::engine::streams::Keeper;
 use crate::protocol::{GATE_ADDRESS, STREAM_PORT};
 use crate::util::{describe, listen};
 
@@ -25,7 +26,7 @@ type Quorum = Arc<Mutex<Box<dyn Keeper>>>;
 
 /// Runs on a primary that is open, until it is dropped.
 pub async fn serve(options: Options) {
-    let quorum = Arc::new(Mutex::new(streams::keeper(options.engine, options.paths.clone())));
+    let quorum = Arc::new(Mutex::new(stream_keeper(options.engine, options.paths.clone())));
     let server = (options.listen.unwrap_or(Ipv4Addr::LOCALHOST.into()), options.engine.profile().port);
     let listener = loop {
         match listen(options.listen, STREAM_PORT).await {

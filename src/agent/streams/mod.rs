@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Options, Shared};
-use crate::engine::streams::{self, Readings, Wanted};
+use crate::engine::stream_keeper;
+use crate::engine::streams::{Readings, Wanted};
 use crate::protocol::{Epoch, Stream, StreamState};
 use crate::util::{Task, lock};
 
@@ -37,7 +38,7 @@ impl Tending {
 }
 
 async fn tend(shared: Arc<Shared>, options: Options, Duty { streams, history, primary, .. }: Duty) {
-    let (mut keeper, wanted) = (streams::keeper(options.engine, options.paths.clone()), Wanted { streams, history });
+    let (mut keeper, wanted) = (stream_keeper(options.engine, options.paths.clone()), Wanted { streams, history });
     let (mut gate, mut last_failure) = (None, String::new());
     loop {
         let read = match primary {

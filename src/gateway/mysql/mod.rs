@@ -12,8 +12,8 @@ mod state;
 
 pub use session::MySql;
 
-/// A session that has just logged in, and its connection.
 #[cfg(test)]
+/// A session that has just logged in, and its connection.
 pub fn for_test() -> (MySql, session::Server) {
     let profile = session::Profile { flags: session::Profile::ALWAYS, collation: 255, database: b"app" };
     (

@@ -217,7 +217,9 @@ fn without_gateway(facts: &Facts) -> Option<Explanation> {
 }
 
 fn short_of_gateways(facts: &Facts) -> Option<Explanation> {
-    let status = facts.gateway.status.as_ref().filter(|_| facts.gateway.is_in_use && facts.stored.is_established())?;
+    // A pod becomes ready only once it has seen a member that admits clients.
+    let is_expected = facts.stored.is_established() && !facts.is_importing();
+    let status = facts.gateway.status.as_ref().filter(|_| facts.gateway.is_in_use && is_expected)?;
     let cause = facts.gateway.trouble.as_ref().map(|trouble| format!(": {}", trouble.message)).unwrap_or_default();
     let message = format!("{} of the gateway's {} pods are ready{cause}", status.ready_replicas, status.replicas);
     (status.ready_replicas < status.replicas).then(|| Explanation::new(Reason::GatewayDown, message))
