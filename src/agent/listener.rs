@@ -48,7 +48,7 @@ async fn serve_peer(socket: TcpStream, slot: OwnedSemaphorePermit, shared: &Shar
         tokio::io::copy_buf(&mut BufReader::with_capacity(1 << 18, parcel), &mut stream).await?;
         return stream.shutdown().await;
     }
-    let (connection, mut leads) = (rand::random(), false);
+    let (connection, mut leads, mut is_reader) = (rand::random(), false, false);
     let hung = || io::Error::other("the volume hangs");
     if watchdog::hangs(shared) {
         return Err(hung());
@@ -59,7 +59,8 @@ async fn serve_peer(socket: TcpStream, slot: OwnedSemaphorePermit, shared: &Shar
             return Err(hung());
         }
         if let Some(orders) = orders {
-            leads = orders != Orders::default();
+            is_reader = orders.from_reader;
+            leads = orders != Orders { from_reader: is_reader, ..Orders::default() };
             if leads && holder != Holder::Operator {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
@@ -68,7 +69,10 @@ async fn serve_peer(socket: TcpStream, slot: OwnedSemaphorePermit, shared: &Shar
                 shared.receive(orders);
             }
         }
-        lock(&shared.inbox).heard_listener(connection, holder, leads, shared.now());
+        match is_reader {
+            true => lock(&shared.inbox).lost_listener(connection),
+            false => lock(&shared.inbox).heard_listener(connection, holder, leads, shared.now()),
+        }
         Ok(())
     })
     .await;

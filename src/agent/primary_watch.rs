@@ -5,10 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-
 use super::Shared;
-use crate::protocol::{MemberId, MemberState, Orders, Ordinal, wire};
+use crate::protocol::{MemberId, MemberState, Ordinal, wire};
 use crate::tls::Identity;
 use crate::util::{describe, lock};
 
@@ -42,8 +40,7 @@ async fn resolve(host: &str) -> Option<IpAddr> {
 async fn listen(shared: &Shared, primary: MemberId, address: IpAddr) -> io::Result<std::convert::Infallible> {
     let config = Identity::read(&shared.paths.tls_dir).and_then(|identity| identity.client_config());
     let stream = wire::connect(address, config.map_err(io::Error::other)?).await?;
-    let (_no_orders, outgoing) = watch::channel(Orders::default());
-    wire::exchange(stream, wire::HEARTBEAT, outgoing, |news: Option<MemberState>| {
+    wire::exchange(stream, wire::HEARTBEAT, shared.word_to_primary.subscribe(), |news: Option<MemberState>| {
         let news = news.map(|state| (address, Arc::new(state)));
         let is_news = news.is_some();
         let is_there = lock(&shared.inbox).heard_primary(primary, news, shared.now());

@@ -19,6 +19,8 @@ pub struct Shared {
     pub state: watch::Sender<MemberState>,
     /// The same with the time of a primary's marker, which changes too often for the operator.
     pub state_for_members: watch::Sender<MemberState>,
+    /// What this member says when it listens to its primary.
+    pub word_to_primary: watch::Sender<Orders>,
     /// When the driver or the volume last gave a sign of life.
     pub last_responsive: Mutex<Duration>,
     pub inbox: Mutex<Inbox>,
@@ -42,6 +44,7 @@ impl Shared {
             started: Instant::now(),
             state: watch::Sender::new(state.clone()),
             state_for_members: watch::Sender::new(state),
+            word_to_primary: watch::Sender::default(),
             last_responsive: Mutex::default(),
             inbox: Mutex::default(),
             addresses: Mutex::default(),
@@ -62,7 +65,9 @@ impl Shared {
     pub fn receive(&self, orders: Orders) {
         *lock(&self.addresses) = orders.addresses;
         *lock(&self.proposal) = orders.proposal;
-        lock(&self.inbox).take_orders(orders.assignment.map(Arc::new), orders.lacks_primary);
+        let mut inbox = lock(&self.inbox);
+        inbox.hear_of_donors(orders.donors);
+        inbox.take_orders(orders.assignment.map(Arc::new), orders.lacks_primary);
         self.wake.notify_one();
     }
 

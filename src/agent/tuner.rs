@@ -71,6 +71,7 @@ impl Tuner {
                 self.configuration.parameters = Some(digest(&tuning.parameters));
                 self.configuration.needs_restart = matches!(outcome, Tuned::NeedsRestart | Tuned::Refused(_));
                 self.configuration.awaits_primary = outcome == Tuned::AwaitsPrimary;
+                self.configuration.room_for_readers |= tuning.room_for_readers && !self.configuration.needs_restart;
             }
         }
         self.configuration.requires_tls = tuning.requires_tls;

@@ -20,6 +20,7 @@ mod pod_additions;
 pub mod quantity;
 mod reason;
 pub mod reference;
+mod scale;
 mod schedule;
 mod spec;
 mod status;
@@ -43,6 +44,7 @@ pub use parameters::{LOWER_CASE_NAMES, ParameterValue, is_reserved_parameter, re
 pub use pod::*;
 pub use pod_additions::PodAdditions;
 pub use reason::{Problem, Reason};
+pub use scale::is_autoscaler;
 pub use schedule::{Schedule, time_zone};
 pub use spec::*;
 pub use status::*;

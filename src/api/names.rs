@@ -12,6 +12,8 @@ pub const DATABASE_LABEL: &str = "db.example.com/database";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "db.example.com/component";
 pub const ROLE_LABEL: &str = "db.example.com/role";
+/// On the pods that an autoscaler is to measure.
+pub const READS_LABEL: &str = "db.example.com/serves-reads";
 
 pub const SWITCHOVER_ANNOTATION: &str = "db.example.com/switchover-to";
 pub const FORCE_PROMOTE_ANNOTATION: &str = "db.example.com/force-promote";
@@ -189,6 +191,10 @@ impl Names {
 
     pub fn member_selector(&self) -> String {
         format!("{COMPONENT_LABEL}={MEMBER},{DATABASE_LABEL}={}", self.name)
+    }
+
+    pub fn read_selector(&self) -> String {
+        format!("{},{READS_LABEL}=true", self.member_selector())
     }
 
     pub fn of(metadata: &kube::api::ObjectMeta) -> Self {

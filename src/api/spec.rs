@@ -27,7 +27,7 @@ use super::{
     scale(
         spec_replicas_path = ".spec.replicas",
         status_replicas_path = ".status.replicas",
-        label_selector_path = ".status.selector"
+        label_selector_path = ".status.readSelector"
     ),
     printcolumn(name = "Engine", type_ = "string", json_path = ".spec.engine"),
     printcolumn(name = "Version", type_ = "string", json_path = ".spec.version"),
@@ -66,9 +66,9 @@ pub struct DatabaseSpec {
     /// Grows the volumes before they fill. It never changes storageSize. Default: off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage_auto_grow: Option<AutoGrow>,
-    /// The number of members, the primary included: 1 to 5.
+    /// The number of members, the primary included: 1 to 16. At most five vote, and the others only serve reads.
     #[serde(default = "one")]
-    #[schemars(range(min = 1, max = 5))]
+    #[schemars(range(min = 1, max = 16))]
     pub replicas: i32,
     /// The databases to create. The database app always exists. Removing an entry drops nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -35,6 +35,9 @@ pub struct DatabaseStatus {
     /// The label selector of the member pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
+    /// The label selector of the pods whose load comes from reads, over which an autoscaler averages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_selector: Option<String>,
     /// The size of the largest member's volume. After storageAutoGrow it is more than spec.storageSize.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage_size: Option<String>,
@@ -219,6 +222,9 @@ pub struct MemberStatus {
     pub name: String,
     /// primary or replica.
     pub role: String,
+    /// It is a replica that acknowledges no commit, and can't be elected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reader: bool,
     /// Whether it serves in that role.
     pub ready: bool,
     /// Why it doesn't.

@@ -20,7 +20,7 @@ use super::users::parse_network;
 use super::{
     AutoGrow, Backup, ChangeStream, Database, Durability, Engine, Field, Gateway, LogicalDatabase, Maintenance,
     Metadata, PodAdditions, PodOptions, Privileges, Problem, Reason, Resources, Restore, RotationTimes, Schedule,
-    Services, Tls, UpgradeOptions, User, Windows, parameters, quantity, refuse_parameter, size_in_bytes, timing,
+    Services, Tls, UpgradeOptions, User, Windows, parameters, quantity, refuse_parameter, scale, size_in_bytes, timing,
 };
 use crate::protocol::{Networks, Parameters, Stream};
 
@@ -33,6 +33,7 @@ pub struct Desired {
     pub uid: String,
     pub engine: Engine,
     pub replicas: u8,
+    pub most_voters: u8,
     pub durability: Durability,
     pub failover_timeout: Duration,
     pub max_lag_seconds: Option<u32>,
@@ -149,7 +150,7 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         accounts.push(Account { user, secret_name: names.stream_secret(&stream.name), rotation: None });
     }
 
-    let replicas = u8::try_from(spec.replicas.clamp(1, 5)).unwrap_or(1);
+    let replicas = scale::members(database);
     let replication = spec.replication.clone().unwrap_or_default();
     let default_durability = if replicas == 2 { Durability::Preferred } else { Durability::Required };
     Desired {
@@ -157,6 +158,7 @@ pub fn validate(database: &Database, repository: &str) -> Desired {
         uid: database.metadata.uid.clone().unwrap_or_default(),
         engine: spec.engine,
         replicas,
+        most_voters: scale::MOST_VOTERS,
         durability: replication.durability.unwrap_or(default_durability),
         max_lag_seconds: replication.max_lag_seconds.map(i32::unsigned_abs),
         failover_timeout: Duration::from_secs(replication.failover_timeout_seconds.unwrap_or(3).unsigned_abs().into()),

@@ -44,10 +44,13 @@ pub fn switch_over(kubectl: &Kubectl, Switchover { change, member }: &Switchover
     if !found.status.is(ConditionType::Available) {
         return Err(Failure::new(format!("{} has no working primary to hand over", change.name), see));
     }
-    let mut replicas = found.status.members.iter().filter(|member| member.ready && member.role == "replica");
+    let mut replicas =
+        found.status.members.iter().filter(|member| member.ready && member.role == "replica" && !member.reader);
     match (replicas.find(|member| wanted.as_ref().is_none_or(|pod| *pod == member.name)), &wanted) {
         (Some(target), _) => request(kubectl, change, &found, SWITCHOVER_ANNOTATION, &target.name),
-        (None, Some(pod)) => Err(Failure::new(format!("{pod} doesn't serve, so it can't take over"), see)),
+        (None, Some(pod)) => {
+            Err(Failure::new(format!("{pod} doesn't serve or doesn't vote, so it can't take over"), see))
+        }
         (None, None) => Err(Failure::new(format!("{} has no replica that serves", change.name), see)),
     }
 }

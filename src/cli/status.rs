@@ -42,6 +42,7 @@ pub struct Options {
 pub struct Member {
     pub name: String,
     role: String,
+    reader: bool,
     ready: bool,
     message: Option<String>,
     node: Option<String>,
@@ -129,7 +130,7 @@ pub fn metrics(kubectl: &Kubectl, found: &Found, pod: &str) -> Result<String> {
 /// What can't be read is left out, so that the rest still shows.
 pub fn members(kubectl: &Kubectl, found: &Found) -> Vec<Member> {
     let pods: Vec<Pod> = kubectl.list("pods", &found.names.member_selector()).unwrap_or_default();
-    let member = |MemberStatus { name, role, ready, message }| {
+    let member = |MemberStatus { name, role, reader, ready, message }| {
         let pod = pods.iter().find(|pod| pod.name_any() == name);
         let page = pod.and_then(|_| metrics(kubectl, found, &name).ok()).unwrap_or_default();
         let sum = |metric: &str| {
@@ -145,6 +146,7 @@ pub fn members(kubectl: &Kubectl, found: &Found) -> Vec<Member> {
             disk_free_bytes: sum("database_disk_free_bytes"),
             name,
             role,
+            reader,
             ready,
             message,
         }
@@ -162,7 +164,11 @@ pub fn member_table(members: &[Member]) -> String {
         let disk = member.disk_percent().zip(member.disk_free_bytes);
         vec![
             member.name.clone(),
-            if member.role == "primary" { paint(BOLD, &member.role) } else { member.role.clone() },
+            match member.role.as_str() {
+                "primary" => paint(BOLD, &member.role),
+                _ if member.reader => "reader".into(),
+                role => role.into(),
+            },
             or_dash(member.lag_seconds.map(|lag| warn(lag >= LAGGING, format!("{lag:.0}s")))),
             or_dash(member.connections.map(|count| count.to_string())),
             or_dash(

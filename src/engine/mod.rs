@@ -31,7 +31,7 @@ pub use self::paths::Paths;
 pub(crate) use self::postgres::import::{PostgresTarget, PostgresTransfer};
 pub(crate) use self::postgres::{OWN_POSTGRES_USERS, Postgres};
 use self::server::replica_name;
-pub(crate) use self::server::{Admit, Configure, Provision, Replicate, Server, Supervise};
+pub(crate) use self::server::{Admit, CloneOrigin, Configure, Provision, Replicate, Server, Supervise};
 pub(crate) use self::tuning::{Tuned, Tuning};
 use self::waiting::{POLL, STATEMENT_TIMEOUT, poll, resolve, within};
 use crate::api::Engine;

@@ -13,12 +13,20 @@ pub(crate) trait Server: Provision + Supervise + Replicate + Admit + Configure +
 
 impl<S: Provision + Supervise + Replicate + Admit + Configure + Convert> Server for S {}
 
+/// The hosts from which a member is cloned.
+#[derive(Clone, Copy)]
+pub(crate) struct CloneOrigin<'a> {
+    pub primary: &'a str,
+    /// A replica to copy in the primary's place.
+    pub donor: Option<&'a str>,
+}
+
 /// Makes a data directory. The server is stopped.
 pub(crate) trait Provision {
     /// Creates an empty database in `into`, with the marker and our own accounts.
     async fn initialise(&mut self, into: &Path, tuning: &Tuning) -> Result<()>;
-    /// Copies the primary at `host` into `into`.
-    async fn clone_from(&mut self, host: &str, into: &Path, tuning: &Tuning) -> Result<()>;
+    /// Copies another member into `into`.
+    async fn clone_from(&mut self, origin: CloneOrigin<'_>, into: &Path, tuning: &Tuning) -> Result<()>;
     /// Takes the data back to where it left the primary's history, and makes it consistent. `None` unless the
     /// engine's profile says that it can.
     fn rewind<'a>(&'a mut self, _host: &'a str, _tuning: &'a Tuning) -> Option<LocalBoxFuture<'a, Result<()>>> {
@@ -89,6 +97,8 @@ pub(crate) trait Admit {
     async fn open(&mut self, writable: bool) -> Result<()>;
     /// Admits no more clients, and ends their sessions.
     async fn close(&mut self) -> Result<()>;
+    /// Ends the users' sessions that are between two transactions. Gives how many sessions there were in all.
+    async fn end_idle_sessions(&mut self) -> Result<u32>;
     /// Called regularly. Ends the sessions of users who were removed, and undoes what a user can do to all others
     /// with a right that it needs for something else.
     async fn police_sessions(&mut self) -> Result<()>;

@@ -19,6 +19,7 @@ pub struct Tuning {
     pub networks: Networks,
     pub requires_tls: bool,
     pub has_streams: bool,
+    pub room_for_readers: bool,
 }
 
 #[derive(Debug, PartialEq)]

@@ -12,8 +12,8 @@ use kube::core::DeserializeGuard;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::api::Database;
 use crate::api::names::{Names, OPERATOR};
+use crate::api::{Database, is_autoscaler};
 use crate::plan::{ByName, Children, Kind, NodeTrouble};
 use crate::util::lock;
 
@@ -119,7 +119,9 @@ impl Cache {
     }
 
     pub fn put_database(&self, mut database: Guarded, origin: SeenIn) -> Names {
-        database.meta_mut().managed_fields = None;
+        let notes = database.meta_mut().managed_fields.take().unwrap_or_default();
+        let autoscaler = notes.into_iter().find(is_autoscaler);
+        database.meta_mut().managed_fields = autoscaler.map(|entry| vec![entry]);
         let (names, mut contents) = (Names::of(database.meta()), lock(&self.0));
         let is_news = match (origin, contents.databases.get(&names)) {
             (SeenIn::OwnWrite, known) => known.is_some_and(|known| is_older(known.meta(), database.meta())),

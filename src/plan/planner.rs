@@ -106,5 +106,7 @@ fn orders(facts: &Facts, decision: &Decision) -> Orders {
         proposal: facts.parameters.proposal.clone(),
         archive_id: record.map(|record| record.archive_id().into()),
         lacks_primary: decision.lacks_primary(),
+        donors: cluster.donors(),
+        from_reader: false,
     }
 }

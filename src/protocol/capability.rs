@@ -31,6 +31,8 @@ pub enum Capability {
     Streams,
     /// It tells gateways its route, and lets them drain it.
     Gateways,
+    /// It carries out `Quorum::readers` in either role, and heeds `Settings::room_for_readers`.
+    Readers,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -47,6 +49,7 @@ impl Capability {
             Self::Imports,
             Self::Streams,
             Self::Gateways,
+            Self::Readers,
         ]
         .into()
     }

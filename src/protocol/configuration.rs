@@ -38,6 +38,9 @@ pub struct Configuration {
     /// It has taken up what change streams need, in the same way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_streams: bool,
+    /// `Settings::room_for_readers` is in force.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub room_for_readers: bool,
     /// The parameters that its data was made with, once its server has started on it.
     #[serde(skip_serializing_if = "Parameters::is_empty")]
     pub creation_parameters: Parameters,

@@ -48,6 +48,10 @@ pub struct Settings {
     pub import: Option<ImportOrders>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<Stream>,
+    /// The server is to take as many replicas as there can be. PostgreSQL's replicas must match their primary in that,
+    /// so it is set only once every agent knows it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub room_for_readers: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -68,7 +72,7 @@ impl Settings {
     }
 }
 
-/// A message from the operator to an agent.
+/// A message from the operator to an agent. A member that listens to another sends the default, but for `from_reader`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Orders {
@@ -81,4 +85,10 @@ pub struct Orders {
     pub archive_id: Option<String>,
     /// No member can commit, so a replica that hears from none isn't missing anything.
     pub lacks_primary: bool,
+    /// The replicas that a new member may copy, to spare the primary. Only a hint: a copy is checked like any data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub donors: Vec<Ordinal>,
+    /// Its sender acknowledges no commit, so a primary isn't to count on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_reader: bool,
 }

@@ -25,6 +25,16 @@ pub struct Fork {
 pub struct Quorum {
     pub members: BTreeSet<MemberId>,
     pub acks: u8,
+    /// Those that may follow the primary and acknowledge nothing, each with its pod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub readers: BTreeMap<MemberId, Ordinal>,
+}
+
+impl Quorum {
+    /// All that may follow the primary.
+    pub fn followers(&self) -> BTreeSet<MemberId> {
+        self.members.iter().chain(self.readers.keys()).copied().collect()
+    }
 }
 
 /// A change of primary that is under way.
@@ -177,6 +187,15 @@ impl Record {
     /// Whether a voter is, or was, on that pod.
     pub fn votes_from(&self, ordinal: Ordinal) -> bool {
         self.voters.values().any(|voting| *voting == ordinal)
+    }
+
+    pub fn is_reader(&self, id: MemberId) -> bool {
+        self.enforce.readers.contains_key(&id)
+    }
+
+    /// The voters and the readers, each with its pod. One that is losing its vote is both for a moment.
+    pub fn members(&self) -> BTreeMap<MemberId, Ordinal> {
+        self.voters.iter().chain(&self.enforce.readers).map(|(id, ordinal)| (*id, *ordinal)).collect()
     }
 
     pub fn stamp(&self) -> Stamp {

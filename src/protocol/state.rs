@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GatewayReport, GtidSet, Head, ImportState,
-    MemberId, Record, RestoreState, Stamp, StreamState, UpgradeProgress,
+    MemberId, Ordinal, Record, RestoreState, Stamp, StreamState, UpgradeProgress,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub struct MemberState {
     pub stale: bool,
     #[serde(default)]
     pub data: DataState,
+    /// The replica that it is copying.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub donor: Option<Ordinal>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeProgress>,
     /// On a primary that imports.

@@ -44,13 +44,21 @@ pub struct Setup {
     pub storage_bytes: u64,
     pub parameters: Parameters,
     pub imports: bool,
+    pub most_voters: u8,
     /// Another build of our program.
     pub binary: Option<PathBuf>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { origin: None, storage_bytes: 256 << 20, parameters: Parameters::new(), imports: false, binary: None }
+        Self {
+            origin: None,
+            storage_bytes: 256 << 20,
+            parameters: Parameters::new(),
+            imports: false,
+            most_voters: 5,
+            binary: None,
+        }
     }
 }
 
@@ -76,6 +84,8 @@ impl Group {
             engine,
             now: chrono::Utc::now(),
             replicas,
+            most_voters: setup.most_voters,
+            wants_readers: replicas > setup.most_voters,
             durability: Durability::Required,
             settings: Settings {
                 storage_bytes: setup.storage_bytes,
@@ -219,9 +229,9 @@ impl Group {
                 cluster.members.values().filter_map(|member| member.state.as_ref()?.restore.clone()?.problem);
             assert_eq!(problems.collect::<Vec<_>>(), [""; 0]);
             let is_whole = cluster.record.as_ref().is_some_and(|record| {
-                let settled = record.change.is_none() && record.voters.len() == self.addresses.len();
+                let settled = record.change.is_none() && record.voters.len() == usize::from(cluster.seats());
                 settled
-                    && record.acks == cluster.replicas / 2
+                    && record.acks == cluster.full_acks()
                     && self.addresses.keys().all(|n| cluster.serves(record, *n))
             });
             if is_whole { Ok(()) } else { Err(cluster.members.clone()) }
@@ -350,6 +360,8 @@ fn lead(
                 assignment,
                 archive_id,
                 lacks_primary: replication::decide(&cluster).lacks_primary(),
+                donors: cluster.donors(),
+                from_reader: false,
                 addresses: addresses.clone(),
                 proposal: proposal.lock().unwrap().clone(),
             };

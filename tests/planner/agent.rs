@@ -52,7 +52,7 @@ impl Member {
         let mut member = Self::running(1);
         let seen = Observation { marker: Some(record(3).stamp()), ..Observation::default() };
         member.act(Action::Fence, Ok(Outcome::Fenced { fence: Fence::default(), seen }));
-        member.act(Action::Follow { epoch: Epoch(1), address: PRIMARY }, Ok(Outcome::Done));
+        member.act(Action::Follow { epoch: Epoch(1), address: PRIMARY, as_reader: false }, Ok(Outcome::Done));
         member
     }
 
@@ -114,25 +114,25 @@ fn a_replica_that_broke_for_want_of_space_is_restarted_and_one_that_had_room_is_
 
     let mut roomy = Member::following();
     roomy.see(broken());
-    assert_eq!(roomy.next(), Some(Action::Clone { from: PRIMARY }));
+    assert_eq!(roomy.next(), Some(Action::Clone { from: PRIMARY, donor: None }));
 }
 
 #[test]
 fn data_makes_room_for_its_clone_only_while_the_primary_is_in_sight() {
     let mut member = Member::following();
     member.see(Observation { broken: true, ..Observation::default() });
-    member.act(Action::Clone { from: PRIMARY }, Ok(Outcome::NoRoom));
+    member.act(Action::Clone { from: PRIMARY, donor: None }, Ok(Outcome::NoRoom));
     let primary = member.around.primary.take();
     assert_eq!(member.next(), Some(Action::Start { as_primary: false }));
     member.around.primary = primary;
     member.act(Action::Discard, Ok(Outcome::Done));
-    assert_eq!(member.next(), Some(Action::Clone { from: PRIMARY }));
+    assert_eq!(member.next(), Some(Action::Clone { from: PRIMARY, donor: None }));
 }
 
 #[test]
 fn data_that_is_too_new_for_the_image_is_replaced_only_by_data_that_is_not() {
     for (primary_version, next) in
-        [("8.0.32", Action::Clone { from: PRIMARY }), ("8.0.33", Action::Start { as_primary: false })]
+        [("8.0.32", Action::Clone { from: PRIMARY, donor: None }), ("8.0.33", Action::Start { as_primary: false })]
     {
         let mut member = Member::stopped(1);
         member.machine = MemberMachine::new(Engine::Mysql, "8.0.32".into(), member.machine.volume);
@@ -156,9 +156,9 @@ fn a_primary_whose_data_has_vanished_is_disowned_even_during_a_pause() {
 
 #[test]
 fn a_clone_is_cancelled_when_its_source_is_no_longer_the_primary_and_a_fence_never_is() {
-    let (mut member, clone) = (Member::following(), Action::Clone { from: PRIMARY });
+    let (mut member, clone) = (Member::following(), Action::Clone { from: PRIMARY, donor: None });
     assert_eq!(member.machine.reason_to_cancel(&clone, &member.around), None);
-    let elsewhere = Action::Clone { from: [127, 0, 0, 9].into() };
+    let elsewhere = Action::Clone { from: [127, 0, 0, 9].into(), donor: None };
     assert_eq!(member.machine.reason_to_cancel(&elsewhere, &member.around), Some("the primary moved"));
     member.offer(Assignment { record: Record { epoch: Epoch(2), ..record(3) }, settings: Settings::default() });
     assert_eq!(member.machine.reason_to_cancel(&clone, &member.around), Some("the primary changed"));

@@ -17,6 +17,7 @@ mod objects;
 mod passes;
 mod properties;
 mod protocol;
+mod readers;
 mod recovery;
 mod replication;
 #[path = "../common/text.rs"]

@@ -27,8 +27,9 @@ pub fn id(ordinal: Ordinal) -> MemberId {
     MemberId(ordinal.into())
 }
 
-/// Pod 0 is the primary of epoch 1.
+/// Pod 0 is the primary of epoch 1, and the first five vote.
 pub fn record(size: u8) -> Record {
+    let (seats, pod) = (size.min(5), |ordinal| (id(ordinal), ordinal));
     Record {
         uid: "uid".into(),
         history: HistoryId("archive".into()),
@@ -37,9 +38,13 @@ pub fn record(size: u8) -> Record {
         revision: 9,
         primary: Some(id(0)),
         previous: None,
-        voters: (0..size).map(|ordinal| (id(ordinal), ordinal)).collect(),
-        acks: size / 2,
-        enforce: Quorum { members: (1..size).map(id).collect(), acks: size / 2 },
+        voters: (0..seats).map(pod).collect(),
+        acks: seats / 2,
+        enforce: Quorum {
+            members: (1..seats).map(id).collect(),
+            acks: seats / 2,
+            readers: (seats..size).map(pod).collect(),
+        },
         mode: Mode::Serving,
         origin: Origin::Empty,
         size,
@@ -53,13 +58,13 @@ pub fn record(size: u8) -> Record {
         series: None,
         upgraded_in: None,
         importing: false,
-        requires: Default::default(),
+        requires: (size > seats).then_some(Capability::Readers).into_iter().collect(),
         unknown: Default::default(),
     }
 }
 
 pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
-    let as_primary = Role::Primary { followers: record.enforce.members.clone(), stalled: false };
+    let as_primary = Role::Primary { followers: record.enforce.followers(), stalled: false };
     MemberState {
         id: id(ordinal),
         capabilities: Capability::all(),
@@ -83,6 +88,7 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         gaps: Vec::new(),
         stale: false,
         data: Default::default(),
+        donor: None,
         import: None,
         streams: Default::default(),
         gateways: Default::default(),

@@ -200,8 +200,12 @@ impl World {
         let Some((_, primary, ordinal)) = aim else { return };
         let (target, address) = (usize::from(ordinal), self.address(ordinal.into()));
         if self.awake(target).is_some() && self.reaches(pod, target) {
+            let is_reader = self.agent(pod).machine.is_reader();
             let Agent { inbox, published, started, .. } = self.agent(target);
-            inbox.heard_listener(pod as u64, Holder::Member, false, now - *started);
+            match is_reader {
+                true => inbox.lost_listener(pod as u64),
+                false => inbox.heard_listener(pod as u64, Holder::Member, false, now - *started),
+            }
             let (news, agent) = (Some((address, Arc::clone(published))), self.agent(pod));
             agent.inbox.heard_primary(primary, news, uptime);
             agent.last_heard = now;
@@ -290,7 +294,7 @@ impl World {
 
     fn begin_build(&mut self, pod: usize, action: &Action) {
         self.pods[pod].server = None;
-        if let (Action::Clone { from } | Action::Rewind { from }, Some(held)) = (action, self.data(pod)) {
+        if let (Action::Clone { from, .. } | Action::Rewind { from }, Some(held)) = (action, self.data(pod)) {
             let source = self.dial(pod, *from).and_then(|source| self.data(source));
             self.counts.add(
                 "rebuilds of diverged members",
@@ -323,10 +327,18 @@ impl World {
             self.end_action(pod, action, result);
             return Ok(());
         }
+        let origin = match *action {
+            Action::Clone { from, donor: Some(donor) } if self.may_donate(donor.into(), self.dial(pod, from)) => {
+                self.counts.add("clones of a replica", 1);
+                Some(self.address(donor.into()))
+            }
+            Action::Clone { from, .. } | Action::Rewind { from } => Some(from),
+            _ => None,
+        };
         let made = match (cancelled, action) {
             (Some(reason), _) => Err(reason),
-            (None, Action::Clone { from } | Action::Rewind { from }) => {
-                self.copy_from(pod, *from).ok_or("it has no source")
+            (None, Action::Clone { .. } | Action::Rewind { .. }) => {
+                origin.and_then(|origin| self.copy_from(pod, origin)).ok_or("it has no source")
             }
             (None, _) => Ok(self.history.initialise()),
         };
@@ -337,8 +349,8 @@ impl World {
             }
             self.set_data(pod, log);
             self.volume(pod).format.series = Some(self.running_version(pod));
-            if let Action::Clone { from } = action {
-                self.pass_on_strays(self.dial(pod, *from).unwrap(), pod);
+            if let (Action::Clone { .. }, Some(origin)) = (action, origin) {
+                self.pass_on_strays(self.dial(pod, origin).unwrap(), pod);
             }
         }
         let (id, data) = (self.volume(pod).id, self.data(pod));

@@ -166,6 +166,7 @@ impl World {
             gaps: Vec::new(),
             stale: false,
             data: Default::default(),
+            donor: None,
             upgrade: None,
         };
         Member { state: Some(state), ..Member::default() }

@@ -23,6 +23,7 @@ pub const FIRST_IMAGE: &str = "good:0";
 #[derive(Clone)]
 pub struct Api {
     pub database: Arc<Database>,
+    pub most_voters: u8,
     /// The Database's resourceVersion.
     pub version: u64,
     pub children: Children,
@@ -39,7 +40,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(Setup { engine, replicas, durability }: Setup) -> Self {
+    pub fn new(Setup { engine, replicas, durability, most_voters }: Setup) -> Self {
         let database: Database = serde_json::from_value(json!({
             "metadata": {"name": "db", "namespace": "simulation", "uid": "uid-1", "generation": 1},
             "spec": {
@@ -51,6 +52,7 @@ impl Api {
         Self {
             children: Children::none(Names::of(&database.metadata)),
             database: Arc::new(database),
+            most_voters,
             version: 1,
             children_version: 0,
             refuses_until: 0,

@@ -68,6 +68,20 @@ fn an_upgrade_ends_on_one_version_with_every_commit() {
     }
 }
 
+#[test]
+fn readers_take_seats_and_leave_them_without_a_loss() {
+    let (first, seeds) = (setting("SIM_FIRST_SEED", 0), setting("SIM_SEEDS", 500).div_ceil(2));
+    let counts = search(first..first + seeds, Scenario::with_readers, None, |_| true).unwrap_or_else(|failure| {
+        let seed = failure.seed;
+        panic!("{failure}\nTo run it again: SIM_FIRST_SEED={seed} SIM_SEEDS=1 cargo test --test simulation readers")
+    });
+    println!("{seeds} seeds: {:#?}", counts.0);
+    assert!(counts.get(NEEDED_A_PERSON) <= 3 + seeds / 20, "too many runs are excused from healing by themselves");
+    for what in ["readers that took a seat", "clones of a replica"] {
+        assert!(seeds < 100 || counts.get(what) >= seeds / 10, "too few {what}");
+    }
+}
+
 fn assert_every_way_to_change_the_primary_and_to_rejoin_is_taken(counts: &world::Counts) {
     for (what, least) in [
         ("acknowledged commits", 5000),

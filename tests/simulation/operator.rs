@@ -12,7 +12,7 @@ use database_operator::plan::replication::{Blocked, Cluster, Decision};
 use database_operator::plan::{
     self, AccountsProgress, Certificates, Contact, Facts, NodeTrouble, Password, Snapshot, Step,
 };
-use database_operator::protocol::{Assignment, ChangeKind, MemberState, Ordinal, Record};
+use database_operator::protocol::{Assignment, ChangeKind, MemberId, MemberState, Ordinal, Record};
 use database_operator::tls::{Authority, Holder, Identity};
 
 use crate::check::{Checked, Violation};
@@ -43,6 +43,7 @@ pub struct Operator {
 struct Orders {
     assignment: Option<Arc<Assignment>>,
     lacks_primary: bool,
+    donors: Vec<Ordinal>,
 }
 
 #[derive(Clone)]
@@ -145,6 +146,7 @@ impl World {
                 self.now - agent.started,
             );
             if let Some(orders) = orders {
+                agent.inbox.hear_of_donors(orders.donors.clone());
                 agent.inbox.take_orders(orders.assignment.clone().filter(|_| !is_deaf), orders.lacks_primary);
             }
         }
@@ -165,6 +167,7 @@ impl World {
         if versions.0 == 0 || (!lags && versions.0 != self.api.version) {
             (snapshot.database, versions.0) = (Arc::clone(&self.api.database), self.api.version);
             snapshot.desired = validate(&snapshot.database, "unused");
+            snapshot.desired.most_voters = self.api.most_voters;
             snapshot.fresh_archive = format!("archive-{}", self.api.version);
         }
         if versions.1 != self.api.children_version {
@@ -201,6 +204,7 @@ impl World {
                 number,
                 Some(Assignment { record: record.clone(), settings: cluster.settings.clone() }),
                 false,
+                Vec::new(),
             );
         }
         let operator = &mut self.operators[number];
@@ -224,7 +228,7 @@ impl World {
 
     fn carry_out(&mut self, number: usize, step: Step) {
         match step {
-            Step::Send(orders) => self.give_orders(number, orders.assignment, orders.lacks_primary),
+            Step::Send(orders) => self.give_orders(number, orders.assignment, orders.lacks_primary, orders.donors),
             Step::SyncAccounts { digest, .. } => {
                 let outcome = Some(Ok(Default::default()));
                 self.operators[number].snapshot.accounts =
@@ -235,7 +239,13 @@ impl World {
         }
     }
 
-    fn give_orders(&mut self, number: usize, assignment: Option<Assignment>, lacks_primary: bool) {
+    fn give_orders(
+        &mut self,
+        number: usize,
+        assignment: Option<Assignment>,
+        lacks_primary: bool,
+        donors: Vec<Ordinal>,
+    ) {
         let sent = self.operators[number].orders.take().and_then(|orders| orders.assignment);
         let assignment = assignment.map(|new| {
             sent.filter(|sent| **sent == new).unwrap_or_else(|| {
@@ -243,7 +253,7 @@ impl World {
                 Arc::clone(self.api.sent.last().unwrap())
             })
         });
-        self.operators[number].orders = Some(Orders { assignment, lacks_primary });
+        self.operators[number].orders = Some(Orders { assignment, lacks_primary, donors });
     }
 
     fn may_write(&self, number: usize) -> bool {
@@ -275,6 +285,9 @@ impl World {
             };
             self.counts.add(what, 1);
         }
+        let is_seated = |id: &MemberId| record.enforce.members.contains(id);
+        let had_readers = self.api.record().map(|last| last.enforce.readers.keys().any(is_seated));
+        self.counts.add("readers that took a seat", u64::from(had_readers == Some(true)));
         if let Some(ended) =
             self.api.record().and_then(|last| last.upgrade.as_ref()).filter(|_| record.upgrade.is_none())
         {
@@ -297,7 +310,7 @@ pub fn describe(record: &Record) -> String {
         record.upgrade.as_ref().map(|it| format!("; {:?} {:?} {:?}", it.step, it.pods, it.failure)).unwrap_or_default();
     format!(
         "{epoch}.{revision} of {}, primary {primary:?}, previous {previous:?}, voters {voters:?}, acks {acks}, \
-         enforce {} of {:?}, size {size}{change}{upgrade}",
-        history.0, enforce.acks, enforce.members
+         enforce {} of {:?}, readers {:?}, size {size}{change}{upgrade}",
+        history.0, enforce.acks, enforce.members, enforce.readers
     )
 }

@@ -41,6 +41,8 @@ pub struct Setup {
     pub engine: Engine,
     pub durability: Durability,
     pub replicas: u8,
+    /// Fewer than the product's five make readers of the pods that the model has.
+    pub most_voters: u8,
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +134,7 @@ impl Scenario {
             engine: dice.pick(&[Engine::Postgresql, Engine::Mysql]),
             durability: dice.pick(&[Durability::Required, Durability::Preferred]),
             replicas: dice.pick(&[1, 2, 2, 3, 3, 3, 4, 5]),
+            most_voters: 5,
         };
         let mut events = Vec::new();
         // A few kinds of fault, again and again, reach states that an even mix hardly ever does.
@@ -156,6 +159,15 @@ impl Scenario {
             events.extend((0..pause).map(|_| dice.round()));
         }
         Self { setup, starts_healthy: !dice.one_in(10), operator_dies_after_each_write: dice.one_in(6), events }
+    }
+
+    /// The same faults with three seats, and mostly more members. Every fifth is in the midst of an upgrade.
+    pub fn with_readers(seed: u64) -> Self {
+        let mut scenario = if seed.is_multiple_of(5) { Self::upgrading(seed) } else { Self::new(seed) };
+        (scenario.setup.most_voters, scenario.setup.replicas) = (3, Dice::new(!seed).pick(&[3, 4, 5, 5]));
+        // A reader that takes a seat is a new voter, which can't tell on a primary that was rolled back.
+        scenario.events.retain(|event| !matches!(event, Event::Fault { fault: Fault::RollBack, .. }));
+        scenario
     }
 
     /// The same faults, beginning at some step of a major upgrade.

@@ -27,6 +27,8 @@ pub struct Server {
     /// The marker has been acknowledged, and the agent has yet to notice.
     pub mark_ended: bool,
     upstream: Option<IpAddr>,
+    /// On MySQL it has said that it acknowledges nothing.
+    as_reader: bool,
     streaming: bool,
     broken: bool,
     /// How far it has applied, while that is less than it has received.
@@ -89,8 +91,12 @@ impl World {
         })
     }
 
+    fn is_silent_reader(&self, pod: usize) -> bool {
+        self.engine == Engine::Mysql && self.pods[pod].server.as_ref().is_some_and(|server| server.as_reader)
+    }
+
     fn acknowledgers(&self, pod: usize) -> u8 {
-        (0..PODS).filter(|replica| self.streams_from(*replica, pod)).count() as u8
+        (0..PODS).filter(|replica| self.streams_from(*replica, pod) && !self.is_silent_reader(*replica)).count() as u8
     }
 
     /// Whether a MySQL server has a commit of this kind that waits for replicas which aren't there.
@@ -140,7 +146,9 @@ impl World {
         let server = self.server(pod);
         match action {
             Action::Fence => (server.upstream, server.streaming) = (None, false),
-            Action::Follow { address, .. } => server.upstream = Some(*address),
+            Action::Follow { address, as_reader, .. } => {
+                (server.upstream, server.as_reader) = (Some(*address), *as_reader)
+            }
             Action::Promote(_) => {
                 server.close();
                 (server.writable, server.upstream, server.streaming) = (true, None, false);
@@ -185,7 +193,12 @@ impl World {
     fn admits(&self, source: usize, replica: usize, id: MemberId) -> bool {
         let is_connected = self.pods[replica].server.as_ref().is_some_and(|server| server.streaming);
         let quorum = self.running(source).and_then(|server| server.quorum.as_ref());
-        quorum.is_some_and(|quorum| self.counts_on(quorum, id))
+        let has_account = |quorum: &Quorum| match self.engine {
+            Engine::Mysql if self.is_silent_reader(replica) => quorum.readers.contains_key(&id),
+            Engine::Mysql => self.counts_on(quorum, id),
+            Engine::Postgresql => self.counts_on(quorum, id) || quorum.readers.contains_key(&id),
+        };
+        quorum.is_some_and(has_account)
             && (is_connected || !self.is_blocked_by(source, |kind| kind == Commit::AccountChange))
     }
 
@@ -226,7 +239,7 @@ impl World {
             self.set_data(pod, sent);
             self.note_recovery_of_old_copy(pod, sent);
         }
-        if !self.mishap(10) {
+        if !self.mishap(10) && !self.is_silent_reader(pod) {
             self.server(source).confirmed[pod] = Some((id, sent));
         }
         Ok(())

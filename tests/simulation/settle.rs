@@ -58,6 +58,7 @@ impl World {
         let Some(primary) = record.primary_ordinal().and_then(|ordinal| self.data(ordinal.into())) else {
             return false;
         };
+        let seats = replicas.min(self.api.most_voters);
         let is_in_place = |number: usize| {
             let pod = &self.pods[number];
             if number >= replicas.into() {
@@ -73,7 +74,7 @@ impl World {
             let works = if state.leads(record) { !state.is_stalled() } else { state.is_streaming() };
             let is_told = state.record.as_ref().is_some_and(|stored| stored.epoch == record.epoch);
             let serves = works && is_told && state.open && !state.primary_silent;
-            is_staying && serves && record.voters.contains_key(&volume.id) && volume.data.is_some_and(has_all)
+            is_staying && serves && record.members().contains_key(&volume.id) && volume.data.is_some_and(has_all)
         };
         self.operators[0].decision == Some(Decision::Keep)
             && status.phase == Phase::Running
@@ -81,8 +82,9 @@ impl World {
             && Some(&record.uid) == database.metadata.uid.as_ref()
             && record.change.is_none()
             && record.upgrade.is_none()
-            && (record.size, record.voters.len()) == (replicas, replicas.into())
-            && (record.acks, record.enforce.acks) == (replicas / 2, replicas / 2)
+            && (record.size, record.voters.len()) == (replicas, seats.into())
+            && record.enforce.readers.len() == usize::from(replicas - seats)
+            && (record.acks, record.enforce.acks) == (seats / 2, seats / 2)
             && (0..PODS).all(is_in_place)
     }
 

@@ -17,7 +17,7 @@ fn story(engine: Engine, replicas: u8, steps: &[Step], seed: u64) -> Scenario {
         events.push(Event::Fault { fault, who: Who::Number(pod), rounds });
         events.extend((0..pause).map(|_| dice.round()));
     }
-    let setup = Setup { engine, durability: Durability::Required, replicas };
+    let setup = Setup { engine, durability: Durability::Required, replicas, most_voters: 5 };
     Scenario { setup, starts_healthy: true, operator_dies_after_each_write: false, events }
 }
 

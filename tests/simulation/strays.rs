@@ -41,6 +41,12 @@ impl World {
         Some(Fence { position: Position(self.history.length(volume.data?) + counted), strays: own.clone() })
     }
 
+    /// Whether a replica holds no stray that the primary lacks. Otherwise the primary is copied in its place.
+    pub fn may_donate(&self, donor: usize, primary: Option<usize>) -> bool {
+        let held = |pod: usize| self.pods[pod].volume.as_ref().map(|volume| &volume.strays.held);
+        held(donor).zip(primary.and_then(held)).is_some_and(|(its, primarys)| its.is_subset_of(primarys))
+    }
+
     /// A clone or a stream brings the source's strays along.
     pub fn pass_on_strays(&mut self, source: usize, pod: usize) {
         let held = self.volume(source).strays.held.clone();

@@ -2037,9 +2037,9 @@ spec:
                 type: object
               replicas:
                 default: 1
-                description: "The number of members, the primary included: 1 to 5."
+                description: "The number of members, the primary included: 1 to 16. At most five vote, and the others only serve reads."
                 format: int32
-                maximum: 5.0
+                maximum: 16.0
                 minimum: 1.0
                 type: integer
               replication:
@@ -3287,6 +3287,9 @@ spec:
                     name:
                       description: Its pod.
                       type: string
+                    reader:
+                      description: It is a replica that acknowledges no commit, and can't be elected.
+                      type: boolean
                     ready:
                       description: Whether it serves in that role.
                       type: boolean
@@ -3329,6 +3332,12 @@ spec:
                 type: string
               primaryInstance:
                 description: The pod that is the primary.
+                nullable: true
+                type: string
+              readSelector:
+                description: >-
+                  The label selector of the pods whose load comes from reads, over which an
+                  autoscaler averages.
                 nullable: true
                 type: string
               readyReplicas:
@@ -3537,7 +3546,7 @@ spec:
     storage: true
     subresources:
       scale:
-        labelSelectorPath: .status.selector
+        labelSelectorPath: .status.readSelector
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
       status: {}

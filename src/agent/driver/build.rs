@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use super::executor::{Context, Executor};
 use crate::agent::machine::Outcome;
 use crate::agent::{Error, children};
-use crate::engine::Server;
+use crate::engine::{CloneOrigin, Server};
+use crate::protocol::Ordinal;
+use crate::util::lock;
 
 impl<S: Server> Executor<S> {
     pub(super) async fn initialise(&mut self, context: &Context) -> Result<(), Error> {
@@ -18,12 +20,19 @@ impl<S: Server> Executor<S> {
         self.adopt_staged()
     }
 
-    pub(super) async fn clone_primary(&mut self, from: IpAddr, context: &Context) -> Result<Outcome, Error> {
-        let host = self.check_source(from, context)?;
+    pub(super) async fn clone_member(
+        &mut self,
+        from: IpAddr,
+        donor: Option<Ordinal>,
+        context: &Context,
+    ) -> Result<Outcome, Error> {
+        let primary = self.check_source(from, context)?;
         if self.volume.has_data() && !self.volume.fits_second_copy()? {
             return Ok(Outcome::NoRoom);
         }
-        self.server.clone_from(&host, &self.options.paths.staging(), &context.tuning).await?;
+        let donor = donor.and_then(|ordinal| Some(self.host(ordinal, *lock(&self.shared.addresses).get(&ordinal)?)));
+        let origin = CloneOrigin { primary: &primary, donor: donor.as_deref() };
+        self.server.clone_from(origin, &self.options.paths.staging(), &context.tuning).await?;
         self.adopt_staged().map(|()| Outcome::Done)
     }
 
@@ -41,13 +50,17 @@ impl<S: Server> Executor<S> {
         Ok(self.volume.adopt_staged(series)?)
     }
 
-    /// Fails unless this image can run on a copy of the primary. Gives the host to copy from: MySQL clones from no
-    /// IPv6 address, only from a name.
+    /// Fails unless this image can run on a copy of the primary. Gives the primary's host.
     fn check_source(&self, address: IpAddr, context: &Context) -> Result<String, Error> {
         if let Some(version) = &context.source_version {
             self.check_series(self.series_of(version))?;
         }
         let ordinal = context.assignment.as_ref().and_then(|assignment| assignment.record.primary_ordinal());
-        Ok(ordinal.filter(|_| address.is_ipv6()).map_or(address.to_string(), |ordinal| self.options.host_of(ordinal)))
+        Ok(ordinal.map_or(address.to_string(), |ordinal| self.host(ordinal, address)))
+    }
+
+    /// MySQL clones from no IPv6 address, only from a name.
+    fn host(&self, ordinal: Ordinal, address: IpAddr) -> String {
+        if address.is_ipv6() { self.options.host_of(ordinal) } else { address.to_string() }
     }
 }

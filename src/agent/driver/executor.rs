@@ -11,12 +11,15 @@ use crate::agent::volume::Volume;
 use crate::agent::{Error, Options, Shared, gateways};
 use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Server, Tuning};
-use crate::protocol::{Assignment, Record, Settings};
+use crate::protocol::{Assignment, ROUTING_PAUSE, Record, Settings};
 use crate::tls::Identity;
 use crate::util::{Task, lock, truncate};
 
 /// How long a primary that restarts for its parameters is waited for, before it counts as one that has stopped.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long a member that is scaled away waits for the reads that have begun. Its pod has 90 s to stop.
+const READ_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Executor<S> {
     pub server: S,
@@ -46,8 +49,9 @@ impl<S: Server> Executor<S> {
     }
 
     pub fn tuning(&self, settings: Option<&Settings>) -> Tuning {
-        let Settings { storage_bytes, parameters, libraries, networks, requires_tls, streams, .. } =
-            settings.cloned().unwrap_or_default();
+        let Settings {
+            storage_bytes, parameters, libraries, networks, requires_tls, streams, room_for_readers, ..
+        } = settings.cloned().unwrap_or_default();
         Tuning {
             storage_bytes,
             memory_bytes: self.options.memory_bytes,
@@ -56,6 +60,7 @@ impl<S: Server> Executor<S> {
             networks,
             requires_tls,
             has_streams: !streams.is_empty(),
+            room_for_readers,
         }
     }
 
@@ -87,7 +92,7 @@ impl<S: Server> Executor<S> {
         match action {
             Action::Initialise => self.initialise(context).await?,
             Action::Restore => self.restore().await?,
-            Action::Clone { from } => return self.clone_primary(*from, context).await,
+            Action::Clone { from, donor } => return self.clone_member(*from, *donor, context).await,
             Action::Rewind { from } => self.rewind(*from, context).await?,
             Action::Discard => self.volume.spoil()?,
             Action::Disown => {
@@ -288,6 +293,16 @@ impl<S: Server> Executor<S> {
             gateways::drain(&self.shared).await;
         }
         self.stop().await;
+    }
+
+    /// Each session is ended between two transactions, and its client then finds another replica.
+    pub async fn let_reads_finish(&mut self) {
+        let began = Instant::now();
+        sleep(ROUTING_PAUSE).await;
+        gateways::drain(&self.shared).await;
+        while began.elapsed() < READ_PATIENCE && self.server.end_idle_sessions().await.is_ok_and(|left| left > 0) {
+            sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub fn server_gone(&mut self) {

@@ -35,6 +35,10 @@ impl Reporter {
         });
         let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };
         self.shared.state_for_members.send_if_modified(|shown| std::mem::replace(shown, for_members) != *shown);
+        let from_reader = machine.is_reader();
+        self.shared
+            .word_to_primary
+            .send_if_modified(|said| std::mem::replace(&mut said.from_reader, from_reader) != from_reader);
         if has_changed {
             self.last_change = self.shared.now();
         }

@@ -65,6 +65,9 @@ impl<S: Server> Driver<S> {
             if self.machine.may_exit(&around) {
                 self.maintenance.stop_tasks();
                 self.maintenance.archive_the_rest(&mut self.executor.server).await;
+                if self.machine.may_let_reads_finish() {
+                    self.executor.let_reads_finish().await;
+                }
                 return self.executor.shut_down(self.machine.may_be_writable()).await;
             }
             match self.machine.next(&around) {

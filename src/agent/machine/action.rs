@@ -4,15 +4,17 @@ use std::net::IpAddr;
 
 use super::{DataFormat, SideTask};
 use crate::engine::{Fence, Observation};
-use crate::protocol::{Attempt, Epoch, MemberId, Position, Quorum, Stamp};
+use crate::protocol::{Attempt, Epoch, MemberId, Ordinal, Position, Quorum, Stamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Initialise,
     Restore,
-    /// Copies the primary. The old data stays until the copy is whole, and the member then has a new id.
+    /// Copies the primary, or the `donor` in its place. The old data stays until the copy is whole, and the member then
+    /// has a new id.
     Clone {
         from: IpAddr,
+        donor: Option<Ordinal>,
     },
     /// Takes a new id, and takes the data back to where it left the primary's history. If that fails, the data is gone.
     Rewind {
@@ -31,6 +33,7 @@ pub enum Action {
     Follow {
         epoch: Epoch,
         address: IpAddr,
+        as_reader: bool,
     },
     Promote(Epoch),
     Enforce(Quorum),

@@ -54,7 +54,7 @@ impl MemberMachine {
         let record = &assignment.record;
         let leads = record.primary == Some(self.volume.id) && !record.handing_over();
         let source = self.trusted_source(around).map(|(address, _)| address);
-        let clone = source.map(|from| Action::Clone { from });
+        let clone = source.map(|from| Action::Clone { from, donor: self.donor(around) });
 
         if let Break(action) = self.settle_conversion(record) {
             return action;
@@ -89,6 +89,13 @@ impl MemberMachine {
                 self.take_up_role(assignment, leads, around).or_else(|| self.begin_side_task(record))
             }
         }
+    }
+
+    /// Members that are added together take different ones. After any failure the primary is copied.
+    fn donor(&self, around: &Surroundings) -> Option<Ordinal> {
+        let others: Vec<_> = around.donors.iter().filter(|donor| **donor != self.volume.ordinal).collect();
+        let turn = usize::from(self.volume.ordinal).checked_rem(others.len())?;
+        (self.retries.failures == 0).then(|| *others[turn])
     }
 
     /// Whether only a copy of the primary lets it serve again, whatever its head is.
@@ -135,7 +142,9 @@ impl MemberMachine {
             Stage::Unsettled | Stage::Fenced(_) | Stage::Following { .. } if serves_wrong_rows => Some(Action::Close),
             Stage::Unsettled | Stage::Promoting(_) => Some(Action::Fence),
             Stage::Fenced(head) => self.rejoin(&assignment.record, *head, around),
-            Stage::Following { epoch, address } => self.follow(assignment, *epoch, *address, around),
+            // Only the primary decides who acknowledges, and it knows a reader by another account.
+            Stage::Following { as_reader, .. } if *as_reader != self.is_reader() => Some(Action::Fence),
+            Stage::Following { epoch, address, .. } => self.follow(assignment, *epoch, *address, around),
         }
     }
 
@@ -144,10 +153,12 @@ impl MemberMachine {
         // Data that isn't a beginning of the primary's would follow it without any error on MySQL.
         if !record.continues(head) {
             let can_rewind = self.engine.profile().can_rewind;
-            return Some(if can_rewind { Action::Rewind { from: address } } else { Action::Clone { from: address } });
+            let clone = Action::Clone { from: address, donor: self.donor(around) };
+            return Some(if can_rewind { Action::Rewind { from: address } } else { clone });
         }
         let is_let_in = matches!(&primary.role, Role::Primary { followers, .. } if followers.contains(&self.volume.id));
-        is_let_in.then_some(Action::Follow { epoch: record.epoch, address })
+        let agrees = primary.record.as_ref().is_some_and(|its| its.is_reader(self.volume.id) == self.is_reader());
+        (is_let_in && agrees).then_some(Action::Follow { epoch: record.epoch, address, as_reader: self.is_reader() })
     }
 
     fn follow(&self, assignment: &Assignment, epoch: Epoch, address: IpAddr, around: &Surroundings) -> Option<Action> {
@@ -253,7 +264,7 @@ impl MemberMachine {
                 Some("the upgrade was given up")
             }
             _ if offered_epoch > self.record().map(|record| record.epoch) => Some("the primary changed"),
-            (Action::Clone { from } | Action::Rewind { from }, Some((now_at, _))) if now_at != *from => {
+            (Action::Clone { from, .. } | Action::Rewind { from }, Some((now_at, _))) if now_at != *from => {
                 Some("the primary moved")
             }
             _ => None,
@@ -277,6 +288,14 @@ impl MemberMachine {
             || self.is_hibernating()
             || !around.hears_operator
             || around.now.saturating_sub(since) >= LEAVING_PATIENCE
+    }
+
+    /// Whether it serves reads and has been scaled away, so that nothing waits for it to stop.
+    pub fn may_let_reads_finish(&self) -> bool {
+        let is_scaled_away = |record: &Record| {
+            (1..=self.volume.ordinal).contains(&record.size) && !record.voters.contains_key(&self.volume.id)
+        };
+        self.open && !self.may_be_writable() && !self.is_hibernating() && self.record().is_some_and(is_scaled_away)
     }
 
     /// Whether a replica should end the queries that hold up its replay: before it has to end all sessions, and as

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::{Assignment, MemberId, MemberState, ServerState, Settings};
+use crate::protocol::{Assignment, MemberId, MemberState, Ordinal, ServerState, Settings};
 use crate::tls::Holder;
 
 /// All times are since the agent started.
@@ -13,6 +13,7 @@ use crate::tls::Holder;
 pub struct Inbox {
     offered: Option<Arc<Assignment>>,
     lacks_primary: bool,
+    donors: Vec<Ordinal>,
     /// Who is connected to this agent, and when each was last heard.
     listeners: BTreeMap<u64, (Holder, Duration)>,
     /// When an operator pod was last heard that gives orders, as only the leading one does.
@@ -36,7 +37,9 @@ pub struct Surroundings {
     pub hears_operator: bool,
     /// The operator says that no member can commit.
     pub lacks_primary: bool,
-    /// How many other members are listening to this one.
+    /// See `Orders::donors`.
+    pub donors: Vec<Ordinal>,
+    /// How many other members are listening to this one, without the readers.
     pub listeners: u8,
     pub told_to_stop: bool,
     /// This member's importer has seen the point of no return acknowledged.
@@ -55,6 +58,10 @@ impl Inbox {
         if let Some(new) = assignment.filter(is_newest) {
             self.offered = Some(new);
         }
+    }
+
+    pub fn hear_of_donors(&mut self, donors: Vec<Ordinal>) {
+        self.donors = donors;
     }
 
     pub fn offered(&self) -> Option<&Assignment> {
@@ -125,6 +132,7 @@ impl Inbox {
             primary_silence: now.saturating_sub(self.primary_last_working),
             hears_operator: is_led && heard(Holder::Operator) > 0,
             lacks_primary: self.lacks_primary,
+            donors: self.donors.clone(),
             listeners: heard(Holder::Member).try_into().unwrap_or(u8::MAX),
             told_to_stop: self.told_to_stop,
             has_cut_over: self.has_cut_over,

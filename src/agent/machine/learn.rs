@@ -100,6 +100,7 @@ impl MemberMachine {
     /// Called before an action, so that a failure in the middle of it leaves nothing promised.
     pub fn begin(&mut self, action: &Action, now: Duration) {
         self.acting_since = Some(now);
+        self.replica.donor = if let Action::Clone { donor, .. } = action { *donor } else { None };
         // `end` needs to know that a kill was for a stuck server.
         self.follow_up.take_if(|follow_up| *follow_up != FollowUp::Kill);
         match action {
@@ -124,7 +125,7 @@ impl MemberMachine {
     pub fn end(&mut self, action: &Action, ended: Ended, around: &Surroundings) {
         let now = around.now;
         let was_stuck = self.follow_up.take() == Some(FollowUp::Kill);
-        self.acting_since = None;
+        (self.acting_since, self.replica.donor) = (None, None);
         // Until now it has been reported as open, since a hibernation stops the replicas once the primary is closed.
         self.open &= *action != Action::Close;
         if action.replaces_data() || *action == Action::Disown {
@@ -172,8 +173,8 @@ impl MemberMachine {
                 let epoch = self.record().map(|record| record.epoch).filter(|_| *as_primary);
                 self.stage = epoch.map_or(Stage::Unsettled, Stage::Promoting);
             }
-            Action::Follow { epoch, address } => {
-                self.stage = Stage::Following { epoch: *epoch, address: *address };
+            Action::Follow { epoch, address, as_reader } => {
+                self.stage = Stage::Following { epoch: *epoch, address: *address, as_reader: *as_reader };
                 (self.seen.streaming, self.seen.gave_up) = (false, false);
                 self.replica.joined = self.record().map(Record::stamp);
             }

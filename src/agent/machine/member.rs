@@ -66,6 +66,7 @@ pub(super) enum Stage {
     Following {
         epoch: Epoch,
         address: IpAddr,
+        as_reader: bool,
     },
     /// Perhaps writable.
     Promoting(Epoch),
@@ -91,6 +92,8 @@ pub(super) enum FollowUp {
 #[derive(Clone, Debug, Default)]
 pub(super) struct AsReplica {
     pub joined: Option<Stamp>,
+    /// The replica that is being copied.
+    pub donor: Option<Ordinal>,
     /// The server can't go on from its own data.
     pub broken: bool,
     /// Since when the server's log says so.
@@ -233,6 +236,10 @@ impl MemberMachine {
     pub fn source<'a>(&self, around: &'a Surroundings) -> Option<(IpAddr, &'a MemberState)> {
         let record = self.record().filter(|record| !record.is_creating())?;
         around.primary.as_ref().map(|(address, state)| (*address, &**state)).filter(|(_, state)| state.leads(record))
+    }
+
+    pub fn is_reader(&self) -> bool {
+        self.record().is_some_and(|record| record.is_reader(self.volume.id))
     }
 
     pub(super) fn is_in_epoch(&self, epoch: Epoch) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::member::Stage;
 use super::{MemberMachine, Surroundings};
-use crate::protocol::{Capability, DataState, GtidSet, MemberState, Role, ServerState};
+use crate::protocol::{Capability, DataState, GtidSet, MemberState, Quorum, Role, ServerState};
 
 /// One failure may be chance. This many in a row are reported.
 const FAILURES_REPORTED: u32 = 3;
@@ -45,6 +45,7 @@ impl MemberMachine {
                 changed_collations: self.changed_collations.clone(),
                 could_rebuild: self.could_rebuild && self.changed_collations.is_some(),
             },
+            donor: self.replica.donor,
             upgrade: self.upgrade_progress(),
             import: None,
             streams: Default::default(),
@@ -70,7 +71,7 @@ impl MemberMachine {
                 let now = self.acting_since.unwrap_or(now);
                 let quiet = now.saturating_sub(self.primary.last_commit.max(self.primary.last_excused));
                 Role::Primary {
-                    followers: quorum.as_ref().map(|quorum| quorum.members.clone()).unwrap_or_default(),
+                    followers: quorum.as_ref().map(Quorum::followers).unwrap_or_default(),
                     stalled: self.settings().is_some_and(|settings| quiet >= settings.stall_timeout()),
                 }
             }

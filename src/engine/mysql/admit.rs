@@ -43,6 +43,16 @@ impl Admit for MySql {
         self.set_scheduler(false).await
     }
 
+    async fn end_idle_sessions(&mut self) -> Result<u32> {
+        let of_users = "user NOT IN ('root', 'system user', 'event_scheduler') AND user NOT LIKE 'dbop\\_%'";
+        let count = self.one(&format!("SELECT count(*) FROM performance_schema.processlist WHERE {of_users}")).await?;
+        let in_transaction = "SELECT processlist_id FROM performance_schema.threads JOIN \
+                              performance_schema.events_transactions_current USING (thread_id) \
+                              WHERE state = 'ACTIVE' AND processlist_id IS NOT NULL";
+        self.kill(&format!("{of_users} AND command = 'Sleep' AND id NOT IN ({in_transaction})")).await?;
+        Ok(count)
+    }
+
     async fn police_sessions(&mut self) -> Result<()> {
         self.end_long_global_locks().await?;
         self.kill(&format!(

@@ -10,7 +10,7 @@ use super::client::{self, BACKUP_USER, CLONE_USER, OPERATOR_USER, account, liter
 use super::supervise::meaning;
 use super::{MySql, config, time_zones};
 use crate::engine::process::Process;
-use crate::engine::{Error, Provision, Result, STATEMENT_TIMEOUT, Tuning, resolve, within};
+use crate::engine::{CloneOrigin, Error, Provision, Result, STATEMENT_TIMEOUT, Tuning, resolve, within};
 use crate::protocol::Parameters;
 use crate::tls::{Holder, Identity};
 use crate::util::{remove_path, write_atomically};
@@ -55,16 +55,40 @@ impl Provision for MySql {
         self.run_initialize(into, Some(&script), &tuning.parameters).await
     }
 
-    async fn clone_from(&mut self, host: &str, into: &Path, tuning: &Tuning) -> Result<()> {
-        self.clone_as(client::CLONE_USER, host, into).await?;
+    async fn clone_from(&mut self, origin: CloneOrigin<'_>, into: &Path, tuning: &Tuning) -> Result<()> {
+        // Only the primary is sure to have the logs that a change stream needs.
+        if let Some(donor) = origin.donor.filter(|_| !tuning.has_streams)
+            && self.has_only_history(donor, origin.primary).await?
+        {
+            self.clone_as(CLONE_USER, donor, into).await?;
+            if self.has_only_history(donor, origin.primary).await? {
+                return Ok(());
+            }
+            remove_path(into)?;
+        }
+        self.clone_as(CLONE_USER, origin.primary, into).await?;
         if tuning.has_streams {
-            self.add_earlier_logs(host, into, &tuning.parameters).await?;
+            self.add_earlier_logs(origin.primary, into, &tuning.parameters).await?;
         }
         Ok(())
     }
 }
 
 impl MySql {
+    /// A clone couldn't tell its donor's strays from the history, and would count them in an election.
+    async fn has_only_history(&self, donor: &str, primary: &str) -> Result<bool> {
+        let held = self.ask_source(donor).await?.executed;
+        // A replica may apply a commit just before the primary ends it.
+        for _ in 0..10 {
+            if held.is_subset_of(&self.ask_source(primary).await?.executed) {
+                return Ok(true);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        tracing::info!("copying the primary, since {donor} has logged statements by itself");
+        Ok(false)
+    }
+
     async fn run_initialize(&self, into: &Path, script: Option<&Path>, parameters: &Parameters) -> Result<()> {
         let mut command =
             self.mysqld("initialize.cnf", &config::initial(&self.paths, into, &self.socket(), parameters))?;

@@ -6,7 +6,7 @@ use mysql_async::Row;
 
 use super::client::{self, CLONE_USER, literal};
 use super::replica_memory::Following;
-use super::server::{BLOCKED, column, gtids, replica_account};
+use super::server::{BLOCKED, column, gtids, reader_account, replica_account};
 use super::{MySql, admin_port, strays};
 use crate::engine::{Error, Fence, Observation, Result, poll, resolve};
 use crate::protocol::{ChangeKind, GtidSet, MemberId, Record};
@@ -224,13 +224,16 @@ impl MySql {
             self.judge_refusal(host, record).await?;
         }
         self.execute(&format!("SET GLOBAL replica_net_timeout = {READ_TIMEOUT_SECONDS}")).await?;
+        let is_reader = record.is_reader(id);
+        self.execute(&format!("SET GLOBAL rpl_semi_sync_replica_enabled = {}", u8::from(!is_reader))).await?;
+        let account = if is_reader { reader_account(id, record.epoch) } else { replica_account(id, record.epoch) };
         let file = |name: &str| literal(&self.paths.private_tls().join(name).to_string_lossy());
         let change = format!(
             "CHANGE REPLICATION SOURCE TO SOURCE_HOST = {}, SOURCE_PORT = {port}, SOURCE_USER = {}, SOURCE_PASSWORD = '', \
              SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 1000000000, \
              SOURCE_HEARTBEAT_PERIOD = 0.25, SOURCE_SSL = 1, SOURCE_SSL_CA = {}, SOURCE_SSL_CERT = {}, SOURCE_SSL_KEY = {}",
             literal(host),
-            literal(&replica_account(id, record.epoch)),
+            literal(&account),
             file(SERVER_CA_FILE),
             file(CERTIFICATE_FILE),
             file(KEY_FILE),

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 
 use super::client::{self, account, literal};
-use super::server::replica_account;
+use super::server::{reader_account, replica_account};
 use super::{MySql, events};
 use crate::engine::{Admit, Archiving, Delay, Fence, Replicate, Result, STATEMENT_TIMEOUT, clock, poll};
 use crate::protocol::{Beat, MemberId, Quorum, Record, Stamp};
@@ -18,6 +18,8 @@ use crate::util::lock;
 const SENDERS_IN_THE_WAY: &str = "\
     command LIKE 'Binlog Dump%' AND id IN (SELECT substring_index(data, ' ', -1) FROM performance_schema.error_log \
     WHERE error_code = 'MY-010809' AND logged > now() - INTERVAL 2 SECOND)";
+
+const OF_MEMBERS: &str = "(user LIKE 'dbop\\_m\\_%' OR user LIKE 'dbop\\_r\\_%')";
 
 impl Replicate for MySql {
     async fn fence(&mut self, record: &Record) -> Result<Option<Fence>> {
@@ -48,8 +50,9 @@ impl Replicate for MySql {
     /// Each member has its own account on the primary alone, so only the primary decides who may acknowledge.
     async fn enforce(&mut self, quorum: &Quorum) -> Result<()> {
         self.check_unlocked().await?;
-        let wanted: Vec<_> = quorum.members.iter().map(|id| replica_account(*id, self.epoch)).collect();
-        let existing: Vec<String> = self.query("SELECT user FROM mysql.user WHERE user LIKE 'dbop\\_m\\_%'").await?;
+        let readers = quorum.readers.keys().map(|id| reader_account(*id, self.epoch));
+        let wanted: Vec<_> = quorum.members.iter().map(|id| replica_account(*id, self.epoch)).chain(readers).collect();
+        let existing: Vec<String> = self.query(&format!("SELECT user FROM mysql.user WHERE {OF_MEMBERS}")).await?;
         let list = |names: Vec<&String>, each: fn(&str) -> String| {
             names.iter().map(|name| each(name)).collect::<Vec<_>>().join(", ")
         };
@@ -58,7 +61,7 @@ impl Replicate for MySql {
             self.execute(&format!("DROP USER {former}")).await?;
         }
         let listed = wanted.iter().map(|name| format!(", {}", literal(name))).collect::<String>();
-        let unlisted = format!("user LIKE 'dbop\\_m\\_%' AND user NOT IN (''{listed})");
+        let unlisted = format!("{OF_MEMBERS} AND user NOT IN (''{listed})");
         poll(STATEMENT_TIMEOUT, async || self.kill(&unlisted).await).await?;
 
         let accounts = list(wanted.iter().collect(), account);

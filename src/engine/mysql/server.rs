@@ -165,3 +165,9 @@ impl MySql {
 pub(super) fn replica_account(id: MemberId, epoch: Epoch) -> String {
     format!("{}_{:x}", replica_name(id), epoch.0)
 }
+
+/// A replica itself says whether it acknowledges, when it connects. It uses this account only when it says no, so
+/// dropping the other takes its vote away.
+pub(super) fn reader_account(id: MemberId, epoch: Epoch) -> String {
+    format!("dbop_r_{id}_{:x}", epoch.0)
+}

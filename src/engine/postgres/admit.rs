@@ -35,6 +35,12 @@ impl Admit for Postgres {
         self.terminate("backend_type = 'client backend' AND client_addr IS NOT NULL").await
     }
 
+    async fn end_idle_sessions(&mut self) -> Result<u32> {
+        let sql = "SELECT count(CASE WHEN state = 'idle' THEN pg_terminate_backend(pid) ELSE false END)::oid \
+                   FROM pg_stat_activity WHERE backend_type = 'client backend' AND client_addr IS NOT NULL";
+        Ok(self.row(sql).await?.try_get(0)?)
+    }
+
     async fn police_sessions(&mut self) -> Result<()> {
         if self.config.open {
             self.query(accounts::watch::UNDO_UNSAFE_CHANGES).await?;

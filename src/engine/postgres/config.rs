@@ -157,6 +157,7 @@ pub fn write_private(paths: &Paths, name: &str, more: &[(&str, String)]) -> Resu
     let (access, main) = (paths.run_dir.join("recovery_hba.conf"), paths.run_dir.join(name));
     write_atomically(&access, "local all all trust\n")?;
     let (sockets, access) = (paths.run_dir.to_string_lossy(), access.to_string_lossy());
+    let slots = parameters::SENDERS_WITH_READERS.to_string();
     let of_member = [
         ("listen_addresses", ""),
         ("unix_socket_directories", &sockets),
@@ -164,6 +165,8 @@ pub fn write_private(paths: &Paths, name: &str, more: &[(&str, String)]) -> Resu
         ("ssl", "off"),
         // A hot standby would need limits as high as the source's.
         ("hot_standby", "off"),
+        // A server doesn't start on data that has more.
+        ("max_replication_slots", &slots),
         ("autovacuum", "off"),
         ("fsync", "off"),
         ("max_wal_size", "128MB"),
@@ -185,8 +188,6 @@ const FIXED: &[(&str, &str)] = &[
     ("wal_log_hints", "on"),
     ("hot_standby", "on"),
     ("synchronous_commit", "on"),
-    ("max_wal_senders", "16"),
-    ("max_replication_slots", "16"),
     ("wal_sender_timeout", "10s"),
     ("wal_receiver_timeout", "10s"),
     ("superuser_reserved_connections", "6"),

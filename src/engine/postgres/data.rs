@@ -14,7 +14,7 @@ use super::config::Upstream;
 use super::server::CHECKPOINT_TIMEOUT;
 use crate::api::is_older;
 use crate::engine::tuning::output_of;
-use crate::engine::{Error, Provision, Result, Supervise, Tuning, process, resolve, within};
+use crate::engine::{CloneOrigin, Error, Provision, Result, Supervise, Tuning, process, resolve, within};
 use crate::tls::Identity;
 use crate::util::{remove_path, write_atomically};
 
@@ -62,7 +62,8 @@ impl Provision for Postgres {
         process::run(single.stdin(File::open(script)?)).await
     }
 
-    async fn clone_from(&mut self, host: &str, into: &Path, _: &Tuning) -> Result<()> {
+    async fn clone_from(&mut self, origin: CloneOrigin<'_>, into: &Path, _: &Tuning) -> Result<()> {
+        let host = origin.donor.unwrap_or(origin.primary);
         let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
         process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
     }

@@ -9,9 +9,14 @@ use crate::protocol::Parameters;
 /// In MiB: for the server's own processes, the agent and the archiver.
 const BASE_MEMORY: u64 = 96;
 
+/// Senders and slots: for the other members, the change streams, and two for each clone or backup.
+const SENDERS: u32 = 16;
+pub(super) const SENDERS_WITH_READERS: u32 = 48;
+
 /// A standby needs these at least as high as its primary has them. With their labels in pg_controldata, and defaults.
-pub(super) const MATCHED: [(&str, &str, u32); 4] = [
+pub(super) const MATCHED: [(&str, &str, u32); 5] = [
     ("max_connections", "max_connections setting:", 100),
+    ("max_wal_senders", "max_wal_senders setting:", SENDERS),
     ("max_worker_processes", "max_worker_processes setting:", 8),
     ("max_prepared_transactions", "max_prepared_xacts setting:", 0),
     ("max_locks_per_transaction", "max_locks_per_xact setting:", 64),
@@ -23,7 +28,10 @@ pub type Floor = BTreeMap<&'static str, u32>;
 /// The user's parameters, over our defaults.
 pub fn wanted(tuning: &Tuning) -> Parameters {
     let share = |divisor, most| format!("{}MB", tuning.share(divisor, 32, most));
+    let senders = if tuning.room_for_readers { SENDERS_WITH_READERS } else { SENDERS };
     let mut derived = vec![
+        ("max_wal_senders", senders.to_string()),
+        ("max_replication_slots", senders.to_string()),
         ("max_wal_size", share(6, 4096)),
         ("min_wal_size", share(64, 80)),
         // Covers a member from its clone or a failover until its slot exists.

@@ -149,6 +149,6 @@ impl Postgres {
 
 /// As an SQL array.
 fn slot_names(quorum: &Quorum) -> String {
-    let names: Vec<_> = quorum.members.iter().map(|id| literal(&replica_name(*id))).collect();
+    let names: Vec<_> = quorum.followers().into_iter().map(|id| literal(&replica_name(id))).collect();
     format!("ARRAY[{}]::name[]", names.join(","))
 }

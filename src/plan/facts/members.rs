@@ -35,7 +35,9 @@ pub fn cluster(
     // Scaling waits for the end of an upgrade, as a rollout does.
     let is_upgrading = version::stored_upgrade(desired, stored).is_some();
     let pinned = stored.replication.as_ref().filter(|record| is_upgrading && record.was_complete());
-    let replicas = pinned.map_or(desired.replicas, |record| record.size);
+    let room_for_readers = stored.replication.as_ref().is_some_and(|it| it.requires.contains(&Capability::Readers));
+    let most = if awaits_room(snapshot, stored, room_for_readers) { desired.most_voters } else { u8::MAX };
+    let replicas = pinned.map_or(desired.replicas.min(most), |record| record.size);
     let ordinals: BTreeSet<_> = (0..replicas).chain(claimed).collect();
     let smallest_claim = children.data_claims().filter_map(|(_, claim)| claims::real_bytes(claim)).min();
     let settings = Settings {
@@ -47,6 +49,7 @@ pub fn cluster(
         networks: if desired.engine == Engine::Postgresql { desired.networks.clone() } else { Networks::new() },
         requires_tls: tls.is_required,
         accepts_collation_change: desired.accepts_collation_change,
+        room_for_readers,
         // An import would fill a stream with its whole copy.
         streams: if stored.replication.as_ref().map_or(database.spec.import.is_some(), |record| record.importing) {
             Vec::new()
@@ -68,6 +71,8 @@ pub fn cluster(
         now: snapshot.now,
         engine: desired.engine,
         replicas,
+        most_voters: desired.most_voters,
+        wants_readers: desired.replicas > desired.most_voters,
         durability: desired.durability,
         record: stored.replication.clone(),
         members: ordinals.into_iter().map(member).collect(),
@@ -84,6 +89,14 @@ pub fn cluster(
     }
 }
 
+/// Servers that were started by an earlier release take too few replicas, and are restarted before any reader is made.
+fn awaits_room(snapshot: &Snapshot, stored: &DatabaseStatus, is_room_asked_for: bool) -> bool {
+    let has_readers = snapshot.children.data_claims().any(|(ordinal, _)| ordinal >= snapshot.desired.most_voters);
+    let mut configurations = snapshot.agents.values().filter_map(|agent| agent.state.as_ref()?.configuration.as_ref());
+    let has_room = is_room_asked_for && configurations.all(|configuration| configuration.room_for_readers);
+    stored.replication.is_some() && !has_readers && !has_room
+}
+
 /// A pod whose agent lacks one of these is replaced.
 fn needed_capabilities(desired: &Desired, stored: &DatabaseStatus, settings: &Settings) -> Capabilities {
     let bucket = desired.backup.get().and_then(|backup| backup.spec.bucket());
@@ -91,6 +104,7 @@ fn needed_capabilities(desired: &Desired, stored: &DatabaseStatus, settings: &Se
         (Capability::AdoptedArchive, stored.replication.as_ref().is_some_and(|record| record.adopted_as.is_some())),
         (Capability::Networks, !settings.networks.is_empty()),
         (Capability::Streams, !settings.streams.is_empty()),
+        (Capability::Readers, desired.replicas > desired.most_voters),
         (Capability::Gateways, desired.gateway.is_some()),
         (Capability::OtherClouds, matches!(bucket, Some(BucketSpec::Gcs(_) | BucketSpec::Azure(_)))),
     ];

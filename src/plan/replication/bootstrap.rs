@@ -108,6 +108,9 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
     let Some((ordinal, state)) = seen.first() else {
         return Decision::Wait(Blocked::Unseen(vec![0]));
     };
+    // Making room for readers later would take a restart.
+    let requires =
+        [cluster.imports.then_some(Capability::Imports), Some(Capability::Readers).filter(|it| cluster.all_can(it))];
     Decision::Write(Record {
         uid: cluster.uid.clone(),
         history,
@@ -132,7 +135,7 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
         series: None,
         upgraded_in: None,
         importing: cluster.imports,
-        requires: cluster.imports.then_some(Capability::Imports).into_iter().collect(),
+        requires: requires.into_iter().flatten().collect(),
         unknown: Default::default(),
     })
 }

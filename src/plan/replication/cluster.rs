@@ -8,8 +8,8 @@ use chrono::{DateTime, Utc};
 use crate::api::names::Names;
 use crate::api::{Durability, Engine};
 use crate::protocol::{
-    Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Release, Role,
-    ServerState, Settings, Step,
+    Capability, Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Release,
+    Role, ServerState, Settings, Step,
 };
 
 /// All that a decision rests on.
@@ -20,6 +20,9 @@ pub struct Cluster {
     pub engine: Engine,
     pub now: DateTime<Utc>,
     pub replicas: u8,
+    pub most_voters: u8,
+    /// The spec asks for more members than may vote. `replicas` has them only once the servers have room.
+    pub wants_readers: bool,
     pub durability: Durability,
     pub settings: Settings,
     pub record: Option<Record>,
@@ -104,6 +107,35 @@ pub struct Request {
 }
 
 impl Cluster {
+    /// How many of the members are to vote.
+    pub fn seats(&self) -> u8 {
+        self.replicas.min(self.most_voters)
+    }
+
+    /// How many replicas a commit is to wait for.
+    pub fn full_acks(&self) -> u8 {
+        self.seats() / 2
+    }
+
+    /// The same without the members that are still being added.
+    pub fn expected_acks(&self, record: &Record) -> u8 {
+        self.full_acks().min(record.size / 2)
+    }
+
+    /// Whether every member's agent has said that it can do that.
+    pub(super) fn all_can(&self, capability: &Capability) -> bool {
+        let can = |member: &Member| member.state.as_ref().is_some_and(|state| state.capabilities.contains(capability));
+        self.members.values().all(can)
+    }
+
+    /// The replicas that a new member may copy: those that serve, on the image that it will run.
+    pub fn donors(&self) -> Vec<Ordinal> {
+        let Some(record) = self.trusted_record().filter(|record| record.upgrade.is_none()) else { return Vec::new() };
+        let stays = |ordinal: &Ordinal| self.members.get(ordinal).is_some_and(|it| !it.outdated && !it.pod_going);
+        let replicas = (0..self.replicas).filter(|ordinal| Some(*ordinal) != record.primary_ordinal());
+        replicas.filter(|ordinal| stays(ordinal) && self.serves(record, *ordinal)).collect()
+    }
+
     /// The record, unless it is another Database's or older than what a member has stored.
     pub fn trusted_record(&self) -> Option<&Record> {
         self.record.as_ref().filter(|record| {
@@ -129,7 +161,7 @@ impl Cluster {
         self.acting_primary(self.trusted_record()?).filter(|primary| primary.open)
     }
 
-    /// Whether the pod's member is a voter that serves in its role.
+    /// Whether the pod's member is a voter or a reader that serves in its role.
     pub fn serves(&self, record: &Record, ordinal: Ordinal) -> bool {
         self.answering(ordinal).is_some_and(|state| {
             let works = if state.leads(record) {
@@ -137,7 +169,10 @@ impl Cluster {
             } else {
                 follows(state, record)
             };
-            works && state.open && !state.leaving && record.voters.contains_key(&state.id)
+            works
+                && state.open
+                && !state.leaving
+                && (record.voters.contains_key(&state.id) || record.is_reader(state.id))
         })
     }
 
@@ -173,8 +208,8 @@ impl Cluster {
     /// Whether it has fewer members, or fewer copies of each commit, than it should.
     pub fn is_degraded(&self) -> bool {
         self.trusted_record().is_some_and(|record| {
-            let expected = self.expected_members(record);
-            record.acks < expected / 2 || !(0..expected).all(|ordinal| self.serves(record, ordinal))
+            record.acks < self.expected_acks(record)
+                || !(0..self.expected_members(record)).all(|ordinal| self.serves(record, ordinal))
         })
     }
 
@@ -206,9 +241,15 @@ impl Cluster {
         others.filter_map(|id| self.answering_voter(record, *id))
     }
 
-    /// Whether a voter's pod now holds another member, or an old copy of it, so that the voter will never answer again.
+    pub(super) fn answering_readers<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a MemberState> {
+        let readers = record.enforce.readers.iter();
+        readers.filter_map(|(id, ordinal)| self.answering(*ordinal).filter(|state| state.id == *id))
+    }
+
+    /// Whether a member's pod now holds another member, or an old copy of it, so that it will never answer again.
     pub(super) fn is_gone(&self, record: &Record, id: MemberId) -> bool {
-        let in_its_pod = record.voters.get(&id).and_then(|ordinal| self.answering(*ordinal));
+        let in_its_pod =
+            record.voters.get(&id).or(record.enforce.readers.get(&id)).and_then(|ordinal| self.answering(*ordinal));
         in_its_pod.is_some_and(|state| state.id != id) || record.rolled_back.contains(&id)
     }
 

@@ -131,15 +131,17 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
 
 fn promote(cluster: &Cluster, record: &Record, elected: &MemberState, head: Head) -> Record {
     let winner = elected.id;
-    // A voter that may have slept through the last election too is let in once it has been heard from.
+    // A member that may have slept through the last election too is let in once it has been heard from.
+    let members = record.members();
     let is_awake = |id: &MemberId| {
-        let state = cluster.members.get(&record.voters[id]).and_then(|member| member.state.as_ref());
+        let state = cluster.members.get(&members[id]).and_then(|member| member.state.as_ref());
         let has_seen = |fork: &Fork| state.is_some_and(|state| state.id == *id && has_moved_on(state, fork.epoch));
         record.previous == Some(*id) || record.forks.last().is_none_or(has_seen)
     };
     revise(record, |next| {
         (next.primary, next.previous) = (Some(winner), None);
         next.enforce.members = record.voters.keys().copied().filter(|id| *id != winner && is_awake(id)).collect();
+        next.enforce.readers.retain(|id, _| !record.voters.contains_key(id) && is_awake(id));
         next.strays = record.strays.with(&elected.strays);
         next.forks.push(Fork { epoch: record.epoch, from: head, beat: elected.beat });
         next.forks.drain(..next.forks.len().saturating_sub(FORKS_KEPT));

@@ -10,6 +10,7 @@ mod quorum;
 mod revision;
 mod rollback;
 pub mod rollout;
+mod seats;
 pub mod switchover;
 mod upgrade;
 
@@ -17,7 +18,7 @@ use self::cluster::follows;
 pub use self::cluster::{Beginning, Cluster, Member, Permit, Request, UpgradeRequest};
 pub use self::decision::{Blocked, Decision};
 use self::revision::revise;
-use crate::protocol::{MemberId, MemberState, Record, ServerState};
+use crate::protocol::{Capability, MemberId, MemberState, Record, ServerState};
 
 pub fn decide(cluster: &Cluster) -> Decision {
     let decision = decide_unless_suspended(cluster);
@@ -92,6 +93,10 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     if record.importing && acting.import.as_ref().is_some_and(|import| import.step.is_open()) {
         return Decision::Write(revise(record, |next| next.importing = false));
     }
+    if cluster.wants_readers && !record.requires.contains(&Capability::Readers) && cluster.all_can(&Capability::Readers)
+    {
+        return Decision::Write(revise(record, |next| next.requires.extend([Capability::Readers])));
+    }
     if let Some(next) = switchover::advance(cluster, record, acting) {
         return Decision::Write(next);
     }
@@ -112,5 +117,6 @@ fn needs_marker(cluster: &Cluster, record: &Record) -> bool {
     let is_rolling =
         record.upgrade.is_some() || cluster.members.values().any(|member| member.outdated || member.claim_deleted);
     let is_unproven = |state: &MemberState| follows(state, record) && state.joined >= Some(record.stamp());
-    (is_rolling || record.enforce.acks < cluster.replicas / 2) && cluster.answering_replicas(record).any(is_unproven)
+    let mut replicas = cluster.answering_replicas(record).chain(cluster.answering_readers(record));
+    (is_rolling || record.enforce.acks < cluster.full_acks()) && replicas.any(is_unproven)
 }

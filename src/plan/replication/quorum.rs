@@ -4,15 +4,16 @@
 //! So adding a voter and lowering `acks` are recorded at once. The reverse is recorded only after a marker proves
 //! that the primary enforces it, and that enough voters hold all that came before.
 
-use super::cluster::{Cluster, belongs, follows, has_caught_up, has_moved_on};
+use super::cluster::{Cluster, follows, has_caught_up};
 use super::revision::revise;
+use super::seats;
 use crate::api::Durability;
 use crate::protocol::{MemberState, Record, ServerState};
 
 pub fn adjust(cluster: &Cluster, record: &Record, primary: &MemberState) -> Option<Record> {
     let wanted = revise(record, |next| {
-        add_new_members(cluster, primary, next);
         next.enforce.members.retain(|id| !cluster.is_gone(record, *id));
+        seats::assign(cluster, primary, next);
         drop_scaled_away(cluster, record, primary, next);
         next.enforce.acks = acks_to_enforce(cluster, record, primary, next);
         next.acks = next.acks.min(next.enforce.acks);
@@ -31,15 +32,15 @@ pub fn adjust(cluster: &Cluster, record: &Record, primary: &MemberState) -> Opti
     })
 }
 
-/// Whether exactly the members asked for vote and serve, with the full number of acknowledgements.
+/// Whether exactly the members asked for serve, and as many vote as may, with the full number of acknowledgements.
 pub fn is_complete(cluster: &Cluster, record: &Record) -> bool {
     // A sidecar that fails keeps the pod of a sound member unready.
     let has_started =
         |ordinal| cluster.members.get(&ordinal).is_some_and(|member| member.pod_ready || member.pod_stuck);
     let in_place = |ordinal| cluster.serves(record, ordinal) && has_started(ordinal);
     is_settled(record)
-        && record.acks == cluster.replicas / 2
-        && record.voters.len() == usize::from(cluster.replicas)
+        && record.acks == cluster.full_acks()
+        && record.voters.len() == usize::from(cluster.seats())
         && (0..cluster.replicas).all(in_place)
 }
 
@@ -55,39 +56,22 @@ fn acknowledgers<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<
     cluster.answering_replicas(record).filter(|state| record.enforce.members.contains(&state.id))
 }
 
-fn add_new_members(cluster: &Cluster, primary: &MemberState, next: &mut Record) {
-    for ordinal in 0..cluster.replicas {
-        // A deleted claim gets no new voter, but one that is rebuilt there may be needed to acknowledge.
-        let may_vote = !cluster.members[&ordinal].claim_deleted || next.votes_from(ordinal);
-        let Some(state) = cluster.answering(ordinal).filter(|_| may_vote) else { continue };
-        let has_our_data = state.has_data && state.server != ServerState::Building && belongs(state, next);
-        if state.id != primary.id
-            && has_our_data
-            && !next.rolled_back.contains(&state.id)
-            && has_moved_on(state, next.epoch)
-        {
-            next.voters.insert(state.id, ordinal);
-            next.enforce.members.insert(state.id);
-        }
-    }
-}
-
 /// Members that are scaled away go on acknowledging until those that stay can do without them.
 fn drop_scaled_away(cluster: &Cluster, record: &Record, primary: &MemberState, next: &mut Record) {
     let stays = |id| !cluster.is_scaled_away(record, id);
     let staying = count(acknowledgers(cluster, record).filter(|state| stays(state.id) && follows(state, record)));
-    if stays(primary.id) && staying >= record.enforce.acks.min(cluster.replicas / 2) {
+    if stays(primary.id) && staying >= record.enforce.acks.min(cluster.full_acks()) {
         next.enforce.members.retain(|id| stays(*id));
     }
 }
 
 fn acks_to_enforce(cluster: &Cluster, record: &Record, primary: &MemberState, next: &Record) -> u8 {
-    let target = cluster.replicas / 2;
+    let target = cluster.full_acks();
     let replicas = || acknowledgers(cluster, next).filter(|state| !state.leaving);
     // Raising it for a replica that is still catching up would stall every commit until it has.
     let caught_up = count(replicas().filter(|state| follows(state, record) && has_caught_up(state, record)));
     // While members are added, commits wait for no more than those that are there call for.
-    let is_growing = (1..cluster.replicas).contains(&record.size);
+    let is_growing = (1..cluster.seats()).contains(&record.size);
     let acks = record.enforce.acks.max(if is_growing { caught_up.div_ceil(2) } else { caught_up }).min(target);
 
     // If several miss the primary, the primary is what was cut off, and a failover is the better cure. The operator

@@ -137,7 +137,7 @@ fn next_that_serves(cluster: &Cluster, record: &Record) -> Result<Ordinal, Rollo
     let is_routing_busy = cluster.members.values().any(|member| member.just_ready);
     match outdated(cluster).chain(losing_claim).max_by_key(|ordinal| (Some(*ordinal) != primary, *ordinal)) {
         None => Err(RolloutWait::NothingToReplace),
-        Some(_) if record.acks != cluster.replicas / 2 => Err(RolloutWait::Copies),
+        Some(_) if record.acks != cluster.full_acks() => Err(RolloutWait::Copies),
         // Only a rollout is looked at again when this wait ends. For a deleted claim alone, the Database is at rest.
         Some(ordinal) if Some(ordinal) == primary && cluster.members[&ordinal].outdated && is_routing_busy => {
             Err(RolloutWait::Routing)

@@ -235,7 +235,7 @@ fn degraded(cluster: &Cluster, status: &DatabaseStatus) -> Option<Explanation> {
     Some(if down.is_empty() {
         Explanation::new(
             Reason::FewerCopies,
-            format!("a commit waits for {} replicas, not {}", record.acks, expected / 2),
+            format!("a commit waits for {} replicas, not {}", record.acks, cluster.expected_acks(record)),
         )
     } else {
         Explanation::new(Reason::MembersDown, down.join(". "))

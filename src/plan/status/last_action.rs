@@ -52,8 +52,7 @@ fn refused(plan: &Plan, record: &Record) -> Option<(ChangeKind, String)> {
     };
     let forced = refusal(FORCE_PROMOTE_ANNOTATION, Some("is not needed while the primary works; remove it"));
     // During a trial, the switchover is being carried out.
-    let unfit =
-        record.trial.is_none().then_some("names no streaming replica on a usable node; it stands until removed");
+    let unfit = record.trial.is_none().then_some("names no streaming voter on a usable node; it stands until removed");
     let switchover = refusal(SWITCHOVER_ANNOTATION, unfit);
     forced.map(|why| (ChangeKind::ForcedPromotion, why)).or(switchover.map(|why| (ChangeKind::Switchover, why)))
 }

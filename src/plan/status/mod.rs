@@ -142,6 +142,7 @@ fn show_members(status: &mut DatabaseStatus, facts: &Facts) {
     status.ready_replicas = status.members.iter().filter(|member| member.ready).count().try_into().unwrap_or_default();
     status.storage_size = claims::largest(children).map(manifests::claims::quantity);
     status.selector = Some(children.names.member_selector());
+    status.read_selector = Some(children.names.read_selector());
 }
 
 fn show_spec(status: &mut DatabaseStatus, facts: &Facts) {
@@ -190,6 +191,7 @@ fn member(facts: &Facts, ordinal: Ordinal) -> MemberStatus {
     MemberStatus {
         name: cluster.names.pod(ordinal),
         role: if is_primary { "primary" } else { "replica" }.into(),
+        reader: record.is_some_and(|record| record.enforce.readers.values().any(|reading| *reading == ordinal)),
         ready,
         message,
     }

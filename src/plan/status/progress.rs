@@ -35,6 +35,9 @@ pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
                 .map(|stream| format!("; no replica takes over while it would lose the change stream {}", stream.name));
             (Reason::Updating, format!("the pods are being replaced one at a time{wait}{}", stream.unwrap_or_default()))
         }
+        (Operation::Idle, _) if cluster.replicas < facts.snapshot.desired.replicas => {
+            (Reason::Scaling, "readers are added once the members have been restarted with room for them".into())
+        }
         _ => return of_import(facts).or_else(of_upgrade).or_else(|| in_place(facts, status)),
     };
     Some(Explanation::new(reason, message))

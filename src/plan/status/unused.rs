@@ -25,6 +25,7 @@ pub fn observe(facts: &Facts, running: Option<&str>) -> Option<ConditionValue> {
     let (snapshot, cluster) = (facts.snapshot, &facts.cluster);
     let idle = [
         backup_volume(snapshot),
+        autoscaler(snapshot),
         data_class(snapshot),
         running.filter(|_| !cluster.settings.hibernating).and_then(|running| version(snapshot, running)),
         auto_grow(snapshot, cluster),
@@ -33,6 +34,15 @@ pub fn observe(facts: &Facts, running: Option<&str>) -> Option<ConditionValue> {
     ];
     let message = idle.into_iter().flatten().collect::<Vec<_>>().join(". ");
     (!message.is_empty()).then(|| ConditionValue::new(true, (Reason::NoEffect, message)))
+}
+
+fn autoscaler(snapshot: &Snapshot) -> Option<String> {
+    let (asked, kept) = (snapshot.database.spec.replicas, snapshot.desired.replicas);
+    (asked < kept.into()).then(|| {
+        format!(
+            "spec.replicas: an autoscaler asks for {asked}, and {kept} stay for a safe quorum; raise its minReplicas"
+        )
+    })
 }
 
 fn backup_volume(snapshot: &Snapshot) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::steps::{go_to, is_overdue, progress, revert, time_in_step, voters_progress};
+use super::steps::{go_to, is_overdue, members_progress, progress, revert, time_in_step};
 use super::{offline, rolling};
 use crate::plan::replication::cluster::has_caught_up;
 use crate::plan::replication::revision::revise;
@@ -34,7 +34,7 @@ pub fn overrule(cluster: &Cluster, record: &Record) -> Option<Decision> {
 }
 
 fn failure(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<String> {
-    let reported = voters_progress(cluster, record, upgrade).find_map(|(ordinal, progress)| {
+    let reported = members_progress(cluster, record, upgrade).find_map(|(ordinal, progress)| {
         Some(format!("{}: {}", cluster.names.pod(ordinal), progress?.failure.as_ref()?))
     });
     let late = match upgrade.step {
@@ -96,15 +96,19 @@ fn begin(cluster: &Cluster, record: &Record, primary: &MemberState) -> Option<Re
 
 fn is_prepared(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> bool {
     quorum::is_complete(cluster, record)
-        && voters_progress(cluster, record, upgrade).all(|(_, progress)| progress.is_some_and(|its| its.is_prepared))
-        && cluster.answering_replicas(record).all(|state| has_caught_up(state, record))
+        && members_progress(cluster, record, upgrade).all(|(_, progress)| progress.is_some_and(|its| its.is_prepared))
+        && cluster
+            .answering_replicas(record)
+            .chain(cluster.answering_readers(record))
+            .all(|state| has_caught_up(state, record))
 }
 
 /// A member that is down for long is not waited for. It finds its way by the record's `series`.
 fn is_done(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &MemberState) -> bool {
     let series = cluster.engine.series(&upgrade.release_in_force().version);
     let has_series = |state: &MemberState| cluster.engine.series(&state.version) == series;
-    let is_whole = quorum::is_complete(cluster, record) && cluster.answering_replicas(record).all(has_series);
+    let mut replicas = cluster.answering_replicas(record).chain(cluster.answering_readers(record));
+    let is_whole = quorum::is_complete(cluster, record) && replicas.all(has_series);
     let is_analysed = upgrade.step == Step::Reverting || progress(primary, upgrade).is_some_and(|its| its.is_analysed);
     has_nothing_left(cluster, upgrade)
         && has_series(primary)

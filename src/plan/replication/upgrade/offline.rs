@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::steps::{go_to, revert, time_in_step, voters_progress};
+use super::steps::{go_to, members_progress, revert, time_in_step};
 use crate::plan::replication::revision::revise;
 use crate::plan::replication::{Blocked, Cluster, Decision};
 use crate::protocol::{MemberState, Record, Step, Upgrade};
@@ -17,7 +17,8 @@ pub fn failure(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<
         return Some("the primary changed meanwhile".into());
     }
     let patience = if upgrade.step == Step::Stopping { cluster.settings.failover_timeout() } else { RESTART_PATIENCE };
-    let (_, lost) = record.voters.iter().filter(|_| upgrade.step.is_offline()).find(|(id, ordinal)| {
+    let members = record.members();
+    let (_, lost) = members.iter().filter(|_| upgrade.step.is_offline()).find(|(id, ordinal)| {
         let member = cluster.members.get(ordinal);
         cluster.is_gone(record, **id) || member.is_none_or(|member| member.pod_going || member.silence >= patience)
     })?;
@@ -25,7 +26,7 @@ pub fn failure(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<
 }
 
 pub fn decide(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Decision> {
-    let mut all = voters_progress(cluster, record, upgrade).map(|(_, progress)| progress);
+    let mut all = members_progress(cluster, record, upgrade).map(|(_, progress)| progress);
     let next = match upgrade.step {
         Step::Stopping => convert(cluster, record, upgrade),
         Step::Converting => {
@@ -40,7 +41,7 @@ pub fn decide(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<D
 
 /// A replica's files can stand in for the primary's only if it has replayed all the same log.
 fn convert(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Record> {
-    let checkpoints = voters_progress(cluster, record, upgrade).map(|(_, progress)| progress?.checkpoint);
+    let checkpoints = members_progress(cluster, record, upgrade).map(|(_, progress)| progress?.checkpoint);
     let checkpoints = checkpoints.collect::<Option<BTreeSet<_>>>()?;
     if checkpoints.len() > 1 {
         return Some(revert(cluster, record, Some("a replica stopped before it had all of the primary's log".into())));

@@ -46,7 +46,7 @@ pub fn advance(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &
         let has_its_image = |state: &MemberState| runs_new(cluster, upgrade, state) == upgrade.pods.contains(&ordinal);
         cluster.answering(ordinal).is_some_and(has_its_image) && rollout::is_sound(cluster, record, ordinal)
     };
-    let are_all_settled = (0..cluster.replicas).all(is_settled) && record.acks == cluster.replicas / 2;
+    let are_all_settled = (0..cluster.replicas).all(is_settled) && record.acks == cluster.full_acks();
     let may_go_on = are_all_settled && !cluster.upgrade.as_ref().is_some_and(|request| request.holds);
     match upgrade.step {
         Step::Rolling if !is_primary_new && are_all_settled => next_replica(cluster, record, upgrade),

@@ -45,12 +45,14 @@ pub fn progress<'a>(state: &'a MemberState, upgrade: &Upgrade) -> Option<&'a Upg
     state.upgrade.as_ref().filter(|progress| progress.attempt == upgrade.attempt)
 }
 
-/// Each voter's pod, and how far it has got if it says so.
-pub fn voters_progress<'a>(
+/// Each member's pod, and how far it has got if it says so.
+pub fn members_progress<'a>(
     cluster: &'a Cluster,
     record: &'a Record,
     upgrade: &'a Upgrade,
 ) -> impl Iterator<Item = (Ordinal, Option<&'a UpgradeProgress>)> {
-    let of = move |id| cluster.answering_voter(record, id).and_then(|state| progress(state, upgrade));
-    record.voters.iter().map(move |(id, ordinal)| (*ordinal, of(*id)))
+    record.members().into_iter().map(move |(id, ordinal)| {
+        let state = cluster.answering(ordinal).filter(|_| !cluster.is_gone(record, id));
+        (ordinal, state.and_then(|state| progress(state, upgrade)))
+    })
 }
