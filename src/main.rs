@@ -53,6 +53,10 @@ enum Command {
     Archive(backup::Options),
     /// Build a first member's data from a backup (started by its agent)
     Restore(backup::Options),
+    /// Build a standby's data from its source's backup (started by its agent)
+    CopySource(backup::Options),
+    /// Apply the source's archived log to a standby (started by its agent)
+    FollowSource(backup::Options),
     /// Copy and follow another server (started by the primary's agent)
     Import(backup::Options),
     /// Let members read a backup claim (in a restore Job)
@@ -119,6 +123,8 @@ fn run_on(runtime: &Runtime, command: Command) -> Result<(), Box<dyn Error>> {
         Command::Rehearse(options) => runtime.block_on(backup::rehearsal::run(options))?,
         Command::Archive(options) => runtime.block_on(backup::archiver::run(options))?,
         Command::Restore(options) => runtime.block_on(backup::restore::run(options))?,
+        Command::CopySource(options) => runtime.block_on(backup::standby::copy::run(options))?,
+        Command::FollowSource(options) => runtime.block_on(backup::standby::follow::run(options))?,
         Command::Import(options) => runtime.block_on(import::run(options))?,
         Command::ServeClaim(options) => runtime.block_on(backup::store::served::run(options))?,
         Command::Install { directory } => agent::install(&directory)?,

@@ -1,4 +1,4 @@
-//! Runs the archiver, the restore and the importer, and puts what they say into the member's state.
+//! Runs the archiver, the restore, the importer and a standby's programs, and puts what they say into the member's state.
 //!
 //! Each is a process of its own, so that its memory, its waits and its faults are not the agent's.
 
@@ -18,7 +18,10 @@ use crate::backup::access::{self, ARCHIVE_FILE, Destination, RESTORE_FILE};
 use crate::engine::import::IMPORT_FILE;
 use crate::engine::process::{Meaning, Process, kill_strays};
 use crate::engine::{self, Paths, Result};
-use crate::protocol::{ArchiveState, ExitReport, ImportOrders, ImportState, MemberState, Record, RestoreState};
+use crate::protocol::{
+    ArchiveState, ExitReport, ImportOrders, ImportState, MemberState, Record, RestoreState, StandbyOrders,
+    StandbyState, StandbyStep,
+};
 use crate::util::{Task, lock, remove_path, write_atomically};
 
 const CONFIRMED_FILE: &str = "archive-id";
@@ -148,6 +151,48 @@ impl Importer {
     }
 }
 
+/// Applies the source's log until it is stopped.
+pub struct Follower {
+    orders: watch::Sender<StandbyOrders>,
+    task: Task,
+}
+
+impl Follower {
+    pub fn start(shared: Arc<Shared>, options: Options, orders: StandbyOrders) -> Self {
+        let (orders, received) = watch::channel(orders);
+        let task = Task::spawn(async move {
+            let tell = |state: StandbyState| {
+                lock(&shared.inbox).hear_of_source(state.step);
+                set(&shared, |member| &mut member.standby, Some(state));
+                shared.wake.notify_one();
+            };
+            loop {
+                let (file, orders) = (access_file(&options, RESTORE_FILE), received.clone());
+                let feed = async move |input| feed(input, orders).await;
+                if let Err(error) = run(&options, "follow-source", &file, feed, tell).await {
+                    tell(StandbyState {
+                        step: StandbyStep::Failing,
+                        message: Some(error.to_string()),
+                        ..Default::default()
+                    });
+                }
+                sleep(RETRY).await;
+            }
+        });
+        Self { orders, task }
+    }
+
+    pub fn order(&self, new: StandbyOrders) {
+        self.orders.send_if_modified(|sent| std::mem::replace(sent, new) != *sent);
+    }
+
+    /// Returns once its process has been killed, so that the server gets no more log after a fence.
+    pub async fn stop(mut self) {
+        self.task.0.abort();
+        let _ = (&mut self.task.0).await;
+    }
+}
+
 /// Archives until it is dropped.
 pub struct Archiver {
     pub destination: Destination,
@@ -187,7 +232,9 @@ impl Archiver {
 }
 
 /// Returns once restored data is staged. It starts again from nothing after a failure, and when its orders change.
-pub async fn restore(shared: &Shared, options: &Options) -> Result<()> {
+/// With `standby`, the data is that of a standby's member.
+pub async fn restore(shared: &Shared, options: &Options, standby: Option<&StandbyOrders>) -> Result<()> {
+    let subcommand = if standby.is_some() { "copy-source" } else { "restore" };
     let file = access_file(options, RESTORE_FILE);
     let read_orders = || std::fs::read(&file).unwrap_or_default();
     let tell = |state: RestoreState| set(shared, |member| &mut member.restore, Some(state));
@@ -210,7 +257,8 @@ pub async fn restore(shared: &Shared, options: &Options) -> Result<()> {
                     let progress = |state: &RestoreState| (state.backup.is_some(), state.percent);
                     tell(failed.clone().filter(|failed| progress(&last) <= progress(failed)).unwrap_or(last.clone()));
                 };
-                let Err(error) = run(options, "restore", &file, async |_| {}, hear).await else {
+                let feed = async |input| feed(input, watch::channel(standby.cloned()).1).await;
+                let Err(error) = run(options, subcommand, &file, feed, hear).await else {
                     tell(last);
                     return Ok::<_, engine::Error>(());
                 };

@@ -35,6 +35,9 @@ const WINDOW_TO: Metric = Metric("recovery_window_to_timestamp_seconds", "The la
 const STREAM_LAG: Metric =
     Metric("stream_lag_seconds", "On the primary: the time since a change stream's consumer last had all");
 
+const STANDBY_LAG: Metric =
+    Metric("standby_lag_seconds", "On a standby's member: the time since the moment up to which it has every commit");
+
 pub struct Exporter {
     options: Options,
     last: Mutex<Option<(Instant, Samples)>>,
@@ -72,6 +75,9 @@ impl Exporter {
             for (name, caught_up) in streams.iter().filter_map(|(name, reading)| Some((name, reading.caught_up?))) {
                 samples.add(STREAM_LAG, &[("stream", name)], caught_up.elapsed().as_secs_f64());
             }
+        } else if let Some(standby) = &state.standby {
+            let lag = standby.holding.as_ref().map(|holding| (Utc::now() - holding.until).as_seconds_f64());
+            lag.into_iter().for_each(|lag| samples.add(STANDBY_LAG, &[], lag));
         } else {
             samples.add(STREAMING, &[], state.is_streaming());
         }

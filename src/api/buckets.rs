@@ -84,7 +84,7 @@ pub struct Azure {
     pub ca_secret_ref: Option<SecretKey>,
 }
 
-/// The one object store that `backup` or `restore` names.
+/// The one object store that `backup`, `restore` or `standby` names.
 #[derive(Clone, Copy, Debug)]
 pub enum BucketSpec<'a> {
     S3(&'a S3),
@@ -104,6 +104,16 @@ impl<'a> BucketSpec<'a> {
             Self::Gcs(_) => "gcs",
             Self::Azure(_) => "azure",
         }
+    }
+
+    /// BUCKET/PREFIX, however the prefix's slashes are written.
+    pub fn path(self) -> String {
+        let (bucket, prefix) = match self {
+            Self::S3(S3 { bucket, prefix, .. }) | Self::Gcs(Gcs { bucket, prefix, .. }) => (bucket.clone(), prefix),
+            Self::Azure(Azure { account, container, prefix, .. }) => (format!("{account}/{container}"), prefix),
+        };
+        let parts = prefix.iter().flat_map(|prefix| prefix.split('/')).filter(|part| !part.is_empty());
+        parts.fold(bucket, |path, part| format!("{path}/{part}"))
     }
 
     pub fn credentials_secret(self) -> Option<&'a String> {

@@ -208,6 +208,25 @@ const RULES: &[Rule] = &[
         "must start with a letter, and hold only lower-case letters, digits and -",
     ),
     ("spec.changeStreams.*.database", "self == oldSelf", "can't be changed; add another stream"),
+    (
+        "spec.standby",
+        "[has(self.s3), has(self.gcs), has(self.azure)].filter(given, given).size() == 1",
+        "must have exactly one of s3, gcs and azure",
+    ),
+    (
+        "spec",
+        "!has(self.standby) || (!has(self.restore) && !has(self.__import__))",
+        "spec.standby takes its data from its source; remove restore and import",
+    ),
+    (
+        "spec",
+        "!has(self.standby) || !has(self.changeStreams) || size(self.changeStreams) == 0",
+        "spec.standby: no change stream follows a swap; let their consumers catch up, and remove changeStreams",
+    ),
+    ("spec.standby.source.namespace", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.standby.source.name", OBJECT_NAME, OBJECT_NAME_CURE),
+    ("spec.standby.source.archiveID", "self.matches('^[0-9a-z]+$')", "must be the source's status.archiveID"),
+    ("spec.standby.encryptionSecretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.restore.database", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.restore.claimName", OBJECT_NAME, OBJECT_NAME_CURE),
     ("spec.restore.source.namespace", OBJECT_NAME, OBJECT_NAME_CURE),
@@ -297,6 +316,9 @@ pub fn definition() -> Value {
         ("spec.restore.s3", S3_RULES),
         ("spec.restore.gcs", GCS_RULES),
         ("spec.restore.azure", AZURE_RULES),
+        ("spec.standby.s3", S3_RULES),
+        ("spec.standby.gcs", GCS_RULES),
+        ("spec.standby.azure", AZURE_RULES),
         ("spec.claimMetadata", METADATA_RULES),
         ("spec.secretMetadata", METADATA_RULES),
         ("spec.users.*.secretMetadata", METADATA_RULES),
@@ -305,7 +327,8 @@ pub fn definition() -> Value {
         ("spec.services.gateway", SERVICE_RULES),
         ("spec.services.gatewayRead", SERVICE_RULES),
     ];
-    let stores = ["backup", "restore"].map(|parent| ["s3", "gcs", "azure"].map(|kind| format!("spec.{parent}.{kind}")));
+    let stores = ["backup", "restore", "standby"]
+        .map(|parent| ["s3", "gcs", "azure"].map(|kind| format!("spec.{parent}.{kind}")));
     let stores = stores.iter().flatten().map(|path| (path.as_str(), STORE_RULES));
     let all = groups.into_iter().chain(stores).flat_map(|(parent, rules)| rules.iter().map(move |rule| (parent, rule)));
     for (parent, (path, rule, message)) in all {

@@ -15,9 +15,11 @@ pub enum Reason {
     NotDegraded,
     UpgradeHeld,
     MaintenancePending,
+    Standby,
 
     // A change is under way.
     ApplyingAccounts,
+    AwaitingSource,
     Growing,
     Hibernated,
     Hibernating,
@@ -39,7 +41,9 @@ pub enum Reason {
 
     // There is no working primary.
     AgentTooOld,
+    AwaitingHandover,
     DataExists,
+    HandingOver,
     Electing,
     ForeignData,
     MembersLost,
@@ -61,6 +65,7 @@ pub enum Reason {
     Rejected,
     RestoreFailed,
     SecretMissing,
+    StandbyFailed,
     StreamLost,
     Undecodable,
     UpgradeFailed,

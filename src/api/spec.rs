@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::quantity::Amount;
 use super::{
     Backup, ChangeStream, DatabaseStatus, Engine, Gateway, Import, LogicalDatabase, Maintenance, Metadata,
-    ParameterValue, PodOptions, Resources, Restore, SecretName, Services, Tls, UpgradeOptions, User,
+    ParameterValue, PodOptions, Resources, Restore, SecretName, Services, StandbyOptions, Tls, UpgradeOptions, User,
 };
 
 /// The database that you want.
@@ -99,6 +99,10 @@ pub struct DatabaseSpec {
     /// creation, and may be removed once it is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import: Option<Import>,
+    /// Serve only reads, and follow another Database's archive. Adding it to a Database that takes writes hands over
+    /// to the source. Removing it takes over, once the source has handed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyOptions>,
     /// The changes to rows, for consumers such as Debezium. Removing an entry ends its stream for good.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]

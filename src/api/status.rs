@@ -4,7 +4,9 @@ use chrono::{DateTime, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeStreamStatus, GatewayStatus, Lifecycle, MaintenanceStatus, Problem, Reason, UpgradeStatus};
+use super::{
+    ChangeStreamStatus, GatewayStatus, Lifecycle, MaintenanceStatus, Problem, Reason, StandbyStatus, UpgradeStatus,
+};
 use crate::protocol::{ImportState, Parameters, Record, Window};
 
 /// The database as it was last observed.
@@ -50,7 +52,7 @@ pub struct DatabaseStatus {
     /// The latest few backups, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backups: Vec<BackupStatus>,
-    /// Names this data's history, and the directory of its backups. It is new at each initialisation, restore or adoption.
+    /// Names this data's history, and the directory of its backups. It is new at each initialisation, restore, adoption or promotion of a standby.
     #[serde(default, rename = "archiveID", skip_serializing_if = "Option::is_none")]
     pub archive_id: Option<String>,
     /// Where the backups are.
@@ -65,6 +67,9 @@ pub struct DatabaseStatus {
     /// How the import is doing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import: Option<ImportState>,
+    /// How far a standby has followed its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyStatus>,
     /// The change streams and their Secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub change_streams: Vec<ChangeStreamStatus>,
@@ -144,6 +149,7 @@ pub enum Phase {
     Restoring,
     Importing,
     Running,
+    Standby,
     BackingUp,
     Updating,
     Scaling,

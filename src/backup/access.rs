@@ -16,7 +16,7 @@ use crate::protocol::Parameters;
 pub const BACKUP_FILE: &str = "backup.json";
 /// For members: a `Destination` that can encrypt, and not decrypt.
 pub const ARCHIVE_FILE: &str = "archive.json";
-/// For members: an `RestoreSource`.
+/// For members: a `RestoreSource`, which is also what a standby follows.
 pub const RESTORE_FILE: &str = "restore.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

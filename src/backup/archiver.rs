@@ -6,18 +6,18 @@
 use std::time::{Duration, Instant};
 
 use chrono::{SubsecRound, Utc};
-use tokio::sync::watch;
 
 use super::access::{self, Destination};
 use super::catalog::{Catalog, Piece, fork_file};
 use super::codec::{self, Encoder};
 use super::history::History;
-use super::output::tell;
+use super::output::{hear, tell};
 use super::store::Store;
+use super::swaps::Swaps;
 use super::{Error, Options, Result, blocking};
 use crate::engine::on_engine;
 use crate::engine::recovery::{Cut, LogReader, Recoverable};
-use crate::protocol::{ArchiveState, Position, Record};
+use crate::protocol::{ArchiveState, Handover, Head, Position, Record};
 use crate::util::backoff;
 
 /// Whatever was committed goes to the store this often. A full piece goes at once.
@@ -28,17 +28,20 @@ const LIST_EVERY: Duration = Duration::from_hours(1);
 
 pub async fn run(options: Options) -> Result<()> {
     let destination: Destination = access::require(&options.access)?;
-    let store = Store::open(&destination.place, destination.root(), &options.paths.tls_dir)?;
+    let database = Store::open(&destination.place, destination.database.clone(), &options.paths.tls_dir)?;
+    let store = database.within(&destination.archive);
     on_engine!(options.engine, &options.paths, |server| {
         let (reader, state) =
             (server.into_log_reader(), ArchiveState { location: destination.location(), ..ArchiveState::default() });
-        Archiver { reader, store, destination, state, known: None, flushed: None }.run().await;
+        Archiver { reader, database, store, destination, state, known: None, flushed: None }.run().await;
     });
     Ok(())
 }
 
 struct Archiver<R> {
     reader: R,
+    /// The directory of all its Database's archives.
+    database: Store,
     store: Store,
     destination: Destination,
     state: ArchiveState,
@@ -53,19 +56,9 @@ struct Known {
     next: Position,
 }
 
-fn read_records() -> watch::Receiver<Option<Record>> {
-    let (sender, records) = watch::channel(None);
-    std::thread::spawn(move || {
-        for line in std::io::stdin().lines().map_while(std::io::Result::ok) {
-            sender.send_replace(serde_json::from_str(&line).ok());
-        }
-    });
-    records
-}
-
 impl<R: LogReader> Archiver<R> {
     async fn run(mut self) {
-        let (mut records, mut failures, mut is_last) = (read_records(), 0, false);
+        let (mut records, mut failures, mut is_last) = (hear::<Record>(), 0, false);
         while !is_last {
             let pause = LOOK_EVERY.max(backoff(failures, Duration::from_secs(10)));
             // A new member lacks the log from before its clone, and could be the next primary.
@@ -73,7 +66,11 @@ impl<R: LogReader> Archiver<R> {
                 (self.flushed, is_last) = (None, news.is_err());
             }
             let Some(record) = records.borrow_and_update().clone() else { continue };
-            match self.round(&record, if is_last { Duration::MAX } else { LOOK_EVERY * 2 }).await {
+            let round = match record.closing() {
+                Some(closing) => self.hand_over(&record, &closing.handover).await,
+                None => self.round(&record, if is_last { Duration::MAX } else { LOOK_EVERY * 2 }).await,
+            };
+            match round {
                 Ok(()) => (failures, self.state.problem) = (0, None),
                 Err(error) => {
                     tracing::warn!("can't archive the log: {error}");
@@ -119,6 +116,23 @@ impl<R: LogReader> Archiver<R> {
         Ok(())
     }
 
+    /// Archives the rest of a log that has ended, and only then says that it has.
+    async fn hand_over(&mut self, record: &Record, handover: &Handover) -> Result<()> {
+        if self.state.has_handed_over {
+            return Ok(());
+        }
+        let (mut known, epoch) = (self.survey(record).await?, handover.head.epoch);
+        let head = Head { epoch, position: self.reader.seal_for_good(&record.strays).await? };
+        // The record's own epoch never had a primary.
+        self.drain(&mut known, &Record { epoch, ..record.clone() }, Duration::MAX).await?;
+        if known.next < head.position || History::of(&known.catalog).has_gap() {
+            return Err(Error::Refused("a part of the log is no longer there to be archived".into()));
+        }
+        Swaps::hand_over(&self.database, record.archive_id(), &Handover { head, ..handover.clone() }).await?;
+        self.state.has_handed_over = true;
+        Ok(())
+    }
+
     /// Archives what is ready, for about `limit` at most. Gives whether that was all.
     async fn drain(&mut self, known: &mut Known, record: &Record, limit: Duration) -> Result<bool> {
         let started = Instant::now();
@@ -145,7 +159,12 @@ impl<R: LogReader> Archiver<R> {
                 self.store.put(&fork_file(fork), Vec::new()).await?;
             }
         }
-        let next = History::of(&catalog).resume_at();
+        // A follower that finds this takes the forks for complete.
+        Swaps::announce(&self.database, &record.lineage()).await?;
+        // The log from before a promotion is in the source's archive.
+        let promoted_at = record.forks.first().filter(|_| catalog.pieces.is_empty() && !record.ancestors.is_empty());
+        let next = promoted_at
+            .map_or(History::of(&catalog).resume_at(), |fork| Position(fork.from.position.0.saturating_sub(1)));
         self.state.position = Some(next);
         Ok(Known { catalog, listed: Instant::now(), next })
     }

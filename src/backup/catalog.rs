@@ -1,22 +1,20 @@
 //! Takes the files of one archive, and gives its backups and its logs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::store::{Listing, Store};
-use super::{Error, Result, blocking};
+use super::{Error, Result};
 use crate::api::Engine;
-use crate::protocol::{Epoch, Fork, Head, Position};
+use crate::protocol::{Epoch, Fork, GtidSet, Head, Position};
 
 pub const FORMAT: u32 = 1;
 pub const BACKUPS: &str = "backups";
 const LOGS: &str = "logs";
 /// Written last and removed first, so a directory without it is no backup.
 pub const MANIFEST_FILE: &str = "backup.json";
-const LONGEST_MANIFEST: u64 = 64 << 10;
 const PIECE_TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +42,9 @@ pub struct Manifest {
     /// The data was made with MySQL's `lower_case_table_names`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lower_case_names: bool,
+    /// MySQL's transactions that the data may hold, and that are no part of the history. Not in the earliest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strays: Option<GtidSet>,
 }
 
 impl Manifest {
@@ -111,6 +112,16 @@ fn position(hex: &str) -> Option<Position> {
     u64::from_str_radix(hex, 16).ok().map(Position)
 }
 
+/// The archives that have a backup, in a Database's directory. `only` spares listing the others.
+pub async fn archives_with_backups(database: &Store, only: Option<&str>) -> Result<BTreeSet<String>> {
+    let files = database.list(&only.map_or(String::new(), |archive| format!("{archive}/{BACKUPS}"))).await?;
+    let archive = |file: &String| match file.split('/').collect::<Vec<_>>()[..] {
+        [archive, BACKUPS, _, MANIFEST_FILE] => Some(archive.to_owned()),
+        _ => None,
+    };
+    Ok(files.keys().filter_map(archive).collect())
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     /// The good ones, newest first.
@@ -134,7 +145,13 @@ impl Catalog {
     }
 
     pub async fn load_logs(&mut self, store: &Store) -> Result<()> {
-        let files = store.list(LOGS).await?;
+        self.load_logs_from(store, Position(0)).await
+    }
+
+    /// All the forks, and the pieces that begin at `from` or later.
+    pub async fn load_logs_from(&mut self, store: &Store, from: Position) -> Result<()> {
+        let after = (from > Position(0)).then(|| format!("{LOGS}/{:016x}", from.0));
+        let files = store.list_after(LOGS, after.as_deref()).await?;
         self.pieces = files.iter().filter_map(|(file, size)| Piece::parse(file, *size)).collect();
         self.forks = files.keys().filter_map(|file| parse_fork(file)).collect();
         Ok(())
@@ -174,14 +191,8 @@ impl Catalog {
 
 async fn read_manifest(store: &Store, name: &str) -> Result<Manifest> {
     let file = manifest_file(name);
-    let download = store.read(&file).await?;
-    let json = blocking(move || {
-        let mut json = Vec::new();
-        download.take(LONGEST_MANIFEST).read_to_end(&mut json)?;
-        Ok(json)
-    });
     let damaged = |cause: String| Error::Damaged { file: file.clone(), cause };
-    let json: serde_json::Value = serde_json::from_slice(&json.await?).map_err(|error| damaged(error.to_string()))?;
+    let json: serde_json::Value = store.read_json(&file).await?;
     if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
         return Err(Error::Refused(format!("the backup {name} is of format {format}, which needs a newer operator")));
     }

@@ -10,7 +10,7 @@ use chrono::{DateTime, SecondsFormat, SubsecRound, TimeDelta, Utc};
 
 use super::access::Target;
 use super::catalog::{Catalog, Manifest, Piece};
-use crate::protocol::{Epoch, Position, Window};
+use crate::protocol::{Epoch, Head, Position, Window};
 
 pub struct History<'a> {
     catalog: &'a Catalog,
@@ -60,7 +60,26 @@ impl<'a> History<'a> {
 
     /// Whether a backup holds no commit that a later primary is known to lack.
     pub fn includes(&self, backup: &Manifest) -> bool {
-        Some(backup.epoch) > self.newest_epoch() || Some(&backup.to) <= self.ends.get(&backup.epoch)
+        self.goes_on_from(Head { epoch: backup.epoch, position: backup.to })
+    }
+
+    /// The same for any data that ends at `head`.
+    pub fn goes_on_from(&self, head: Head) -> bool {
+        Some(head.epoch) > self.newest_epoch() || Some(&head.position) <= self.ends.get(&head.epoch)
+    }
+
+    /// The pieces that follow `position` without a gap, and whether there are more after one.
+    pub fn after(&self, mut position: Position) -> (Vec<&'a Piece>, bool) {
+        let mut pieces = Vec::new();
+        for piece in &self.pieces {
+            if piece.from > position {
+                return (pieces, true);
+            } else if piece.to > position {
+                pieces.push(*piece);
+                position = piece.to;
+            }
+        }
+        (pieces, false)
     }
 
     fn run(&self, backup: &'a Manifest) -> Run<'a> {

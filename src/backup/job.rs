@@ -200,6 +200,7 @@ impl Job<'_> {
             sha256,
             verified: false,
             lower_case_names: self.destination.parameters.contains_key(LOWER_CASE_NAMES),
+            strays: after.strays,
         })
     }
 
@@ -291,7 +292,7 @@ async fn choose_member<'a>(
         (host, answer.unwrap_or(Err(engine::Error::Stuck)))
     };
     let answers = join_all(hosts.iter().map(|host| probe(host, None))).await;
-    let answering = || answers.iter().filter_map(|(host, answer)| Some((*host, *answer.as_ref().ok()?)));
+    let answering = || answers.iter().filter_map(|(host, answer)| Some((*host, answer.as_ref().ok()?.clone())));
     let newest = answering().map(|(_, probe)| probe.epoch).max();
     let current = || answering().filter(|(_, probe)| Some(probe.epoch) == newest);
     let Some((host, primary)) = current().find(|(_, probe)| probe.is_primary) else {

@@ -1,6 +1,6 @@
 //! Backups, archived logs and restores. docs/backups.md describes the stored format.
 //!
-//! Three programs: `job` takes a backup, `archiver` runs beside a primary, and `restore` builds a first member.
+//! `job` takes a backup, `archiver` runs beside a primary, `restore` builds a first member, and `standby` follows an archive.
 
 pub mod access;
 pub mod archiver;
@@ -16,7 +16,9 @@ pub mod rehearsal;
 pub mod report;
 pub mod restore;
 pub mod retention;
+pub mod standby;
 pub mod store;
+pub mod swaps;
 mod unpack;
 mod watchdog;
 

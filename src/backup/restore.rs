@@ -2,14 +2,13 @@
 //!
 //! Its agent starts it, hears how it is doing, and renames the data into place.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
 
 use super::access::{self, RestoreSource, Target};
-use super::catalog::{BACKUPS, Catalog, MANIFEST_FILE, Manifest};
+use super::catalog::{Catalog, Manifest, archives_with_backups};
 use super::history::{History, Run};
 use super::output::tell;
 use super::store::Store;
@@ -25,7 +24,10 @@ pub async fn run(options: Options) -> Result<()> {
     let mut state = RestoreState::default();
     let result =
         async { on_engine!(options.engine, &options.paths, |server| restore(server, &options, &mut state).await) };
-    let result = result.await;
+    conclude(result.await, state)
+}
+
+pub(super) fn conclude(result: Result<()>, mut state: RestoreState) -> Result<()> {
     match &result {
         Ok(()) => state.percent = 100,
         Err(error) => state.problem = Some(error.to_string()),
@@ -57,6 +59,19 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
     let before = if let Target::Time(time) = origin.target { Some(time) } else { None };
     let needed = run.pieces.iter().filter(|piece| before.is_none_or(|time| piece.time < time));
     let total = run.backup.size + needed.map(|piece| piece.size).sum::<u64>();
+    let building = build(&mut server, &unpacker, &run, before, &origin.parameters, &options.paths);
+    with_progress(building, &unpacker, total, state).await?;
+    // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
+    Ok(sync_file_system(&options.paths.staging())?)
+}
+
+/// Tells how much of `total` bytes the `work` has read.
+pub(super) async fn with_progress(
+    work: impl Future<Output = Result<()>>,
+    unpacker: &Unpacker,
+    total: u64,
+    state: &mut RestoreState,
+) -> Result<()> {
     // Each change is a write to the API server.
     let percent =
         || u8::try_from(unpacker.progress.load(Ordering::Relaxed) * 20 / total.max(1)).unwrap_or(19).min(19) * 5;
@@ -67,13 +82,11 @@ async fn restore(mut server: impl Recoverable, options: &Options, state: &mut Re
         }
     };
     let result = tokio::select! {
-        result = build(&mut server, &unpacker, &run, before, &origin.parameters, &options.paths) => result,
+        result = work => result,
         never = reporting => never,
     };
     state.percent = percent();
-    result?;
-    // Nothing so far was synced, which is quicker. The agent's rename must not reach the disk before the data.
-    Ok(sync_file_system(&options.paths.staging())?)
+    result
 }
 
 /// Leaves the data in the staging directory.
@@ -108,14 +121,7 @@ pub(super) async fn build(
 
 async fn find_archive(database: &Store, origin: &RestoreSource) -> Result<Store> {
     let source = &origin.database;
-    let files = database.list(&origin.archive.as_ref().map_or(String::new(), |id| format!("{id}/{BACKUPS}"))).await?;
-    let archives: BTreeSet<_> = files
-        .keys()
-        .filter_map(|file| match file.split('/').collect::<Vec<_>>()[..] {
-            [archive, BACKUPS, _, MANIFEST_FILE] => Some(archive),
-            _ => None,
-        })
-        .collect();
+    let archives = archives_with_backups(database, origin.archive.as_deref()).await?;
     match (Vec::from_iter(archives).as_slice(), &origin.archive) {
         ([archive], _) => Ok(database.within(archive)),
         ([], archive) => Err(Error::Refused(format!(
@@ -129,7 +135,7 @@ async fn find_archive(database: &Store, origin: &RestoreSource) -> Result<Store>
     }
 }
 
-fn check_engine(backup: &Manifest, engine: Engine, version: &str) -> Result<()> {
+pub(super) fn check_engine(backup: &Manifest, engine: Engine, version: &str) -> Result<()> {
     let series = |engine: Engine, version: &str| format!("{} {}", engine.profile().name, engine.series(version));
     let (stored, image) = (series(backup.engine, &backup.version), series(engine, version));
     if stored == image {
@@ -139,7 +145,7 @@ fn check_engine(backup: &Manifest, engine: Engine, version: &str) -> Result<()> 
     Err(Error::Refused(format!("the backup {} is of {stored}, and the image is {image}; {cure}", backup.name)))
 }
 
-fn check_creation_parameters(backup: &Manifest, parameters: &Parameters) -> Result<()> {
+pub(super) fn check_creation_parameters(backup: &Manifest, parameters: &Parameters) -> Result<()> {
     if backup.lower_case_names == parameters.contains_key(LOWER_CASE_NAMES) {
         return Ok(());
     }

@@ -41,7 +41,7 @@ pub fn switch_over(kubectl: &Kubectl, Switchover { change, member }: &Switchover
     if wanted.is_some() && wanted == found.status.primary_instance {
         return change.ending.conclude(&found, &format!("{} is the primary already", wanted.unwrap_or_default()));
     }
-    if !found.status.is(ConditionType::Available) {
+    if !found.status.is(ConditionType::Available) || found.status.standby.is_some() {
         return Err(Failure::new(format!("{} has no working primary to hand over", change.name), see));
     }
     let mut replicas =
@@ -66,7 +66,9 @@ pub fn promote(kubectl: &Kubectl, Promote { change, member, force, yes }: &Promo
         ));
     }
     let Some(blocked) = &found.status.blocked else {
-        let hint = if found.status.is(ConditionType::Available) {
+        let hint = if found.database.spec.standby.is_some() {
+            "remove spec.standby first".into()
+        } else if found.status.is(ConditionType::Available) {
             found.command("switchover", &pod)
         } else {
             found.command("status", "--watch")
@@ -83,10 +85,10 @@ pub fn promote(kubectl: &Kubectl, Promote { change, member, force, yes }: &Promo
     if let Some(lag) = members.iter().find(|member| member.name == pod).and_then(|member| member.lag_seconds) {
         anstream::eprintln!("The newest commit on {pod} is {:.0} s old, so any later one is among them.", lag + 1.0);
     }
-    anstream::eprintln!(
-        "Where {} hold such commits, their data is overwritten when they return.",
-        others.join(" and ")
-    );
+    if found.status.standby.is_none() {
+        let others = others.join(" and ");
+        anstream::eprintln!("Where {others} hold such commits, their data is overwritten when they return.");
+    }
     anstream::eprintln!("The old primary is not stopped by this. Make sure that it is off.\n");
     if !force {
         return Err(Failure::new("nothing was changed", "add --force to accept that"));

@@ -110,6 +110,7 @@ pub fn spec_of_copy(source: &Found) -> DatabaseSpec {
     let mut spec = source.database.spec.clone();
     (spec.hibernate, spec.paused, spec.services) = (false, false, None);
     (spec.import, spec.change_streams, spec.maintenance) = (None, Vec::new(), None);
+    spec.standby = None;
     spec.users.iter_mut().for_each(|user| user.secret_name = None);
     if let Some(tls) = &mut spec.tls {
         (tls.dns_names, tls.secret_name) = (Vec::new(), None);

@@ -8,8 +8,8 @@ use database_operator::api::ConditionType;
 use database_operator::api::Reason;
 use database_operator::api::names::METRICS_PORT;
 use database_operator::api::{
-    ChangeStreamStatus, DatabaseStatus, GatewayStatus, MaintenanceStatus, MemberStatus, Phase, Truth, UpgradeStatus,
-    UpgradeStep,
+    ChangeStreamStatus, DatabaseStatus, GatewayStatus, MaintenanceStatus, MemberStatus, Phase, StandbyStatus, Truth,
+    UpgradeStatus, UpgradeStep,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -187,7 +187,9 @@ pub fn member_table(members: &[Member]) -> String {
 fn summary(found: &Found) -> String {
     let (spec, status) = (&found.database.spec, &found.status);
     let colour = match status.phase {
-        Phase::Running | Phase::BackingUp | Phase::Hibernated if status.is(ConditionType::Ready) => GOOD,
+        Phase::Running | Phase::Standby | Phase::BackingUp | Phase::Hibernated if status.is(ConditionType::Ready) => {
+            GOOD
+        }
         Phase::Failed => BAD,
         _ => DOUBTFUL,
     };
@@ -196,8 +198,11 @@ fn summary(found: &Found) -> String {
     let backups = match (&spec.backup, status.backups.first()) {
         (None, _) => "none are configured".into(),
         (Some(backup), last) => {
-            let schedule =
-                if backup.suspend { "suspended".into() } else { format!("scheduled \"{}\"", backup.schedule) };
+            let schedule = if backup.suspend || status.standby.is_some() {
+                "suspended".into()
+            } else {
+                format!("scheduled \"{}\"", backup.schedule)
+            };
             let last = last.map_or("none yet".into(), |last| {
                 format!(
                     "{}, {}, {}",
@@ -218,6 +223,7 @@ fn summary(found: &Found) -> String {
                 .map(|condition| found.message_of(condition)),
         ),
         ("Host", status.connection_info.as_ref().map(|info| format!("{}:{}", info.host, info.port))),
+        ("Standby", status.standby.as_ref().map(standby_line)),
         ("Gateway", status.gateway.as_ref().map(gateway_line)),
         ("Maintenance", status.maintenance.as_ref().map(maintenance_line)),
         ("Backup", Some(backups)),
@@ -247,6 +253,11 @@ fn summary(found: &Found) -> String {
     let notes = rehearsal.filter(|_| is_recent).flat_map(|rehearsal| &rehearsal.attention);
     let rows = rows.chain(notes.map(|note| vec![paint(DOUBTFUL, "Attention"), note.clone()]));
     format!("{title}\n{}", screen::table(&[], rows))
+}
+
+fn standby_line(standby: &StandbyStatus) -> String {
+    let data = standby.data_until.map(|until| format!("; it has the commits up to {}, {}", moment(until), ago(until)));
+    format!("{}{}", standby.message, data.unwrap_or_default())
 }
 
 fn gateway_line(GatewayStatus { host, replicas, ready_replicas, last_move, .. }: &GatewayStatus) -> String {
@@ -304,6 +315,9 @@ fn problems(found: &Found, members: &[Member]) -> Vec<Advice> {
         let is_told = status.is(ConditionType::Stalled) && !is_forceable;
         if kind != ConditionType::Available || !(is_expected || is_told) {
             let next = match is_forceable {
+                true if status.standby.is_some() => {
+                    format!("have the source hand over; if it is lost: {}", found.command("promote", "MEMBER --force"))
+                }
                 true => format!(
                     "bring the members back; if they are lost for good: {}",
                     found.command("promote", "MEMBER --force")
@@ -325,7 +339,7 @@ fn problems(found: &Found, members: &[Member]) -> Vec<Advice> {
             let next = "raise spec.storageSize, or set spec.storageAutoGrow";
             add("DiskFilling", &format!("the volume of {} is nearly full", member.name), next.into());
         }
-        if member.lag_seconds >= Some(LAGGING) {
+        if member.lag_seconds >= Some(LAGGING) && status.standby.is_none() {
             add("Lagging", &format!("{} is far behind the primary", member.name), found.command("logs", &member.name));
         }
     }

@@ -11,6 +11,7 @@ mod postgres;
 pub(crate) mod process;
 pub(crate) mod recovery;
 mod server;
+pub(crate) mod standby;
 pub(crate) mod statistics;
 pub(crate) mod streams;
 mod tuning;

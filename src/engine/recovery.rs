@@ -10,10 +10,10 @@ use futures::future::LocalBoxFuture;
 
 use super::process::Process;
 use super::{Error, Result, Server};
-use crate::protocol::{Epoch, Parameters, Position};
+use crate::protocol::{Epoch, GtidSet, Parameters, Position};
 
 /// Where a member's data ends.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Probe {
     /// Whether its server is of this image's major version. No other can be copied.
     pub is_of_our_series: bool,
@@ -23,6 +23,8 @@ pub struct Probe {
     pub applied: Position,
     /// A copy of it holds nothing beyond this.
     pub received: Position,
+    /// What a copy of it may hold that is no part of the history. `None` if the engine has no such thing.
+    pub strays: Option<GtidSet>,
 }
 
 /// The log to apply after a backup.
@@ -64,6 +66,8 @@ impl LogFile {
 pub(crate) trait LogReader {
     /// Makes all that is committed ready to be cut.
     async fn seal(&mut self) -> Result<()>;
+    /// For a fenced member in the primary's place: makes all of its log ready to be cut, for good. Gives its end.
+    async fn seal_for_good(&mut self, strays: &GtidSet) -> Result<Position>;
     /// The piece that holds `from`, if it is ready. If the server no longer has it, the first piece that it has.
     async fn cut(&mut self, from: Position) -> Result<Option<Cut>>;
 }

@@ -59,6 +59,8 @@ pub(crate) trait Replicate {
     /// Stops receiving. Gives the position once all that is on disk has been applied.
     async fn fence(&mut self, record: &Record) -> Result<Option<Fence>>;
     async fn follow(&mut self, host: &str, id: MemberId, record: &Record) -> Result<()>;
+    /// Readies a fenced server for the log that `ApplyArchive` gives it. The next fence ends that.
+    async fn await_archive(&mut self) -> Result<()>;
     /// Ends the users' sessions for whose locks a replica's replay waits.
     async fn end_readers_in_the_way(&mut self) -> Result<()>;
     /// Ends every client session, and then makes the server writable for us alone.

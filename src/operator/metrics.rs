@@ -100,7 +100,7 @@ impl Metrics {
         match change.kind {
             ChangeKind::Failover | ChangeKind::ForcedPromotion => *failovers += 1,
             ChangeKind::Switchover => *switchovers += 1,
-            ChangeKind::Recovery | ChangeKind::Unknown(_) => {}
+            ChangeKind::Recovery | ChangeKind::Demotion | ChangeKind::Promotion | ChangeKind::Unknown(_) => {}
         }
     }
 

@@ -78,7 +78,7 @@ fn contributions(facts: &Facts) -> [Contribution; 12] {
         services::plan(desired, children, cluster),
         pods::change_images(&facts.image_changes),
         secrets::plan(facts),
-        stores::plan(desired, children, cluster, &facts.stores, &facts.restore, &facts.import),
+        stores::plan(desired, children, cluster, &facts.stores, &facts.restore, &facts.import, &facts.standby),
         restore_job::plan(desired, children, template, agent_image, facts.restore.claim.as_deref()),
         storage::plan(desired, children, cluster, facts.restore.source_bytes),
         workloads::plan(desired, children, cluster, template, agent_image),

@@ -18,7 +18,8 @@ pub fn referenced_secrets<'a>(database: &'a Database, source: Option<&'a Databas
         database.spec.restore.iter().filter(|_| !database.status.as_ref().is_some_and(DatabaseStatus::is_restored));
     let settings = backups
         .map(|backup| (backup.bucket(), &backup.encryption_secret_ref))
-        .chain(restore.map(|restore| (restore.bucket(), &restore.encryption_secret_ref)));
+        .chain(restore.map(|restore| (restore.bucket(), &restore.encryption_secret_ref)))
+        .chain(database.spec.standby.iter().map(|standby| (standby.bucket(), &standby.encryption_secret_ref)));
     let names = settings.flat_map(|(bucket, keys)| {
         let (credentials, ca) = (bucket.and_then(BucketSpec::credentials_secret), bucket.and_then(BucketSpec::ca));
         credentials.into_iter().chain(ca.into_iter().chain(keys).map(|reference| &reference.name))

@@ -20,6 +20,9 @@ pub struct ArchiveState {
     pub has_gap: bool,
     /// Why archiving fails.
     pub problem: Option<String>,
+    /// The archive is complete, and its handover is in the store.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_handed_over: bool,
 }
 
 /// The moments that can be restored.

@@ -33,6 +33,8 @@ pub enum Capability {
     Gateways,
     /// It carries out `Quorum::readers` in either role, and heeds `Settings::room_for_readers`.
     Readers,
+    /// It carries out `Record::standby`, and archives `Record::ancestors`.
+    Standby,
     #[serde(untagged)]
     Unknown(String),
 }
@@ -50,6 +52,7 @@ impl Capability {
             Self::Streams,
             Self::Gateways,
             Self::Readers,
+            Self::Standby,
         ]
         .into()
     }

@@ -52,6 +52,9 @@ pub struct Settings {
     /// so it is set only once every agent knows it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub room_for_readers: bool,
+    /// A standby is to be promoted as soon as its source hands over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_handover: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Beat, Capabilities, Epoch, GtidSet, Head, HistoryId, MemberId, Ordinal, Position, Stamp, Step,
-    UnknownFields, Upgrade,
+    Ancestor, Attempt, Beat, Capabilities, Closing, Epoch, GtidSet, Head, HistoryId, Lineage, MemberId, Ordinal,
+    Position, Stamp, Standby, Step, UnknownFields, Upgrade,
 };
 
 /// An epoch whose primary was elected with its data ending at `from`.
@@ -56,6 +56,10 @@ pub enum ChangeKind {
     ForcedPromotion,
     /// The record was lost, and the primary is found again from what the volumes hold.
     Recovery,
+    /// The primary steps down as in a switchover, and none is elected: the Database becomes a standby.
+    Demotion,
+    /// A standby takes over from its source.
+    Promotion,
     /// A newer release's. An agent does the same for every kind.
     #[serde(untagged)]
     Unknown(String),
@@ -115,8 +119,8 @@ pub struct Record {
     pub uid: String,
     #[serde(rename = "archive")]
     pub history: HistoryId,
-    /// The name under which backups and logs are stored, once another Database has adopted the data. The earlier
-    /// one may live on elsewhere, and go on writing under its own.
+    /// The name under which backups and logs are stored, once another Database has adopted the data, or a standby is
+    /// promoted. The earlier one may live on elsewhere, and go on writing under its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_as: Option<String>,
     pub epoch: Epoch,
@@ -153,7 +157,7 @@ pub struct Record {
     /// The primaries of the latest epochs before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_primaries: Vec<(Epoch, MemberId)>,
-    /// Members whose volumes turned out to be older copies. They count as lost, and are cloned.
+    /// Members whose volumes turned out to be older copies, or weren't accounted for at a promotion. They count as lost, and are cloned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub rolled_back: BTreeSet<MemberId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -167,6 +171,11 @@ pub struct Record {
     /// The data is a copy of a server that may still take writes, so no client enters.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub importing: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
+    /// The latest of the archives that the data came through, if it was once a standby's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<Ancestor>,
     /// An agent that lacks one of these would misread the rest.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub requires: Capabilities,
@@ -207,6 +216,20 @@ impl Record {
         self.adopted_as.as_ref().unwrap_or(&self.history.0)
     }
 
+    pub fn lineage(&self) -> Lineage {
+        Lineage { archive: self.archive_id().into(), ancestors: self.ancestors.clone() }
+    }
+
+    /// Present while a Database that is becoming a standby archives the end of its log.
+    pub fn closing(&self) -> Option<&Closing> {
+        self.standby.as_ref()?.closing.as_ref()
+    }
+
+    /// Whether its members replay the source's archive.
+    pub fn follows_source(&self) -> bool {
+        self.standby.is_some() && self.closing().is_none()
+    }
+
     /// Two copies of one write can differ, since an agent of release 0.1.0 stores only the fields that it knows.
     pub fn is_same_write_as(&self, other: &Self) -> bool {
         (self.stamp(), &self.uid, &self.voters, &self.change)
@@ -236,7 +259,7 @@ impl Record {
     pub fn is_in_transition(&self) -> bool {
         let stops_all =
             |upgrade: &Upgrade| upgrade.step.is_offline() || matches!(upgrade.step, Step::Starting | Step::Reverting);
-        self.change.is_some() || self.upgrade.as_ref().is_some_and(stops_all)
+        self.change.is_some() || self.closing().is_some() || self.upgrade.as_ref().is_some_and(stops_all)
     }
 
     /// Whether data that ends at `head` is a beginning of the primary's. If not, or not known, it has diverged.

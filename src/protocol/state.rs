@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ArchiveState, Beat, Capabilities, Configuration, DataState, Disk, Gap, GatewayReport, GtidSet, Head, ImportState,
-    MemberId, Ordinal, Record, RestoreState, Stamp, StreamState, UpgradeProgress,
+    MemberId, Ordinal, Record, RestoreState, Stamp, StandbyState, StreamState, UpgradeProgress,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,9 @@ pub struct MemberState {
     /// On a primary that imports.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import: Option<ImportState>,
+    /// On a member that follows the source's archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyState>,
     /// By name, as of its last role.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub streams: BTreeMap<String, StreamState>,

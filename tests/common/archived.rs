@@ -33,8 +33,7 @@ impl ArchivedBank {
     /// `basis` has the version and the storage.
     pub async fn start(engine: Engine, test: &str, basis: Value, s3: &S3, seed: u64) -> Self {
         let db = Db::prepare(engine, test).await;
-        db.put_secret("s3", json!({"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY})).await;
-        let bucket = json!({"bucket": BUCKET, "endpoint": s3.endpoint(false), "credentialsSecretRef": {"name": "s3"}});
+        let bucket = give_bucket(&db, s3).await;
         let mut spec = basis.clone();
         spec["replicas"] = json!(MEMBERS);
         spec["users"] = json!(bank::users());
@@ -116,6 +115,12 @@ impl ArchivedBank {
         show(format!("-n {namespace} {logs} -l db.example.com/component=backup --prefix")).await;
         show(format!("-n {OPERATOR} {logs} -l app.kubernetes.io/name=database-operator --prefix")).await;
     }
+}
+
+/// Puts the credentials into the Database's namespace, and gives `s3` as a spec has it.
+pub async fn give_bucket(db: &Db, s3: &S3) -> Value {
+    db.put_secret("s3", json!({"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY})).await;
+    json!({"bucket": BUCKET, "endpoint": s3.endpoint(false), "credentialsSecretRef": {"name": "s3"}})
 }
 
 /// Waits until every member serves and votes. A backup may be running.

@@ -12,8 +12,8 @@ use database_operator::api::names::Names;
 use database_operator::api::{Durability, Engine};
 use database_operator::backup::access::{RESTORE_FILE, RestoreSource};
 use database_operator::engine::accounts::Accounts;
-use database_operator::plan::replication::{self, Beginning, Cluster, Decision, Member, Request};
-use database_operator::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, Record, Settings, wire};
+use database_operator::plan::replication::{self, Beginning, Cluster, Decision, Member, Request, StandbyRequest};
+use database_operator::protocol::{Assignment, MemberState, Orders, Ordinal, Parameters, Record, Settings, Site, wire};
 use database_operator::tls::{Authority, Holder, Identity};
 use database_operator::util::Task;
 use nix::sys::signal::{Signal, kill};
@@ -45,6 +45,8 @@ pub struct Setup {
     pub parameters: Parameters,
     pub imports: bool,
     pub most_voters: u8,
+    /// With one, `origin` is what it follows.
+    pub standby: Option<StandbyRequest>,
     /// Another build of our program.
     pub binary: Option<PathBuf>,
 }
@@ -57,6 +59,7 @@ impl Default for Setup {
             parameters: Parameters::new(),
             imports: false,
             most_voters: 5,
+            standby: None,
             binary: None,
         }
     }
@@ -95,9 +98,15 @@ impl Group {
             },
             record: None,
             members: (0..replicas).map(|n| (n, Member { pod_ready: true, ..Member::default() })).collect(),
-            fresh_archive: "archive".into(),
-            beginning: if setup.origin.is_some() { Beginning::Restore } else { Beginning::Empty },
+            fresh_archive: if setup.standby.is_some() { "standby" } else { "archive" }.into(),
+            beginning: if setup.origin.is_some() && setup.standby.is_none() {
+                Beginning::Restore
+            } else {
+                Beginning::Empty
+            },
             imports: setup.imports,
+            site: Site { database: "test/m".into(), bucket: None },
+            standby: setup.standby.clone(),
             switchover_to: None,
             force_promote: None,
             suspended: false,
@@ -261,9 +270,13 @@ impl Group {
 
     /// A user on the primary, with the password that `password` gives.
     pub fn user(&self, user: &str) -> Target {
+        self.user_at(user, self.addresses[&self.primary()])
+    }
+
+    pub fn user_at(&self, user: &str, address: IpAddr) -> Target {
         Target {
             engine: self.engine,
-            host: self.addresses[&self.primary()].to_string(),
+            host: address.to_string(),
             user: user.into(),
             password: password(user),
             database: "app".into(),

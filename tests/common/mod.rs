@@ -20,6 +20,7 @@ pub mod plain;
 pub mod relay;
 pub mod s3;
 pub mod sql;
+pub mod standby;
 pub mod standing;
 pub mod steady;
 pub mod stranded;

@@ -47,7 +47,7 @@ impl Vault {
     }
 
     pub fn store(&self) -> Store {
-        Store::open(&self.0.place, "test/m/archive".into(), "unused".as_ref()).unwrap()
+        Store::open(&self.0.place, format!("test/m/{}", self.0.archive), "unused".as_ref()).unwrap()
     }
 
     pub async fn catalog(&self) -> Catalog {

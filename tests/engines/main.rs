@@ -20,10 +20,12 @@ mod metrics;
 mod overrides;
 mod parameters;
 mod patience;
+mod readers;
 mod replay;
 mod replication;
 mod rights;
 mod s3;
+mod standby;
 mod strays;
 mod streams;
 mod text;
@@ -185,6 +187,17 @@ tests!(gateway::carries_sessions:
     mysql_8_0_gateway = Mysql "8.0.33",
     mysql_8_4_gateway = Mysql "8.4.2",
     mysql_9_gateway = Mysql "9.6.0",
+);
+tests!(readers::they_acknowledge_nothing_until_they_take_a_seat:
+    postgresql_has_readers = Postgresql "17.10",
+    mysql_has_readers = Mysql "8.4.2",
+);
+tests!(standby::it_follows_takes_over_and_hands_back:
+    postgresql_13_stands_by = Postgresql "13.23",
+    postgresql_18_stands_by = Postgresql "18.6",
+    mysql_8_0_stands_by = Mysql "8.0.33",
+    mysql_8_4_stands_by = Mysql "8.4.2",
+    mysql_9_stands_by = Mysql "9.6.0",
 );
 tests!(sessions_outlast_an_upgrade:
     postgresql_sessions_outlast_an_upgrade = Postgresql ["13.23", "18.6"],

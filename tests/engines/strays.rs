@@ -14,7 +14,7 @@ use crate::common::{eventually, same};
 const VERSION: &str = "8.4.2";
 
 /// As an ordinary user. The statement is refused, and logged all the same.
-async fn log_strays(group: &Group, replica: Ordinal, count: usize) {
+pub async fn log_strays(group: &Group, replica: Ordinal, count: usize) {
     let mut session = group.user("AppUser").at(group.addresses[&replica]).connect().await.unwrap();
     eventually("it has the table", 20, async || session.run("SELECT 1 FROM t LIMIT 0").await).await;
     let before = session.run("SELECT @@gtid_executed").await.unwrap();

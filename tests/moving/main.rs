@@ -1,7 +1,8 @@
-//! Imports and change streams on the lab.
+//! Imports, change streams and standbys on the lab.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 mod imports;
+mod standby;
 mod streams;

@@ -58,6 +58,8 @@ pub fn record(size: u8) -> Record {
         series: None,
         upgraded_in: None,
         importing: false,
+        standby: None,
+        ancestors: Vec::new(),
         requires: (size > seats).then_some(Capability::Readers).into_iter().collect(),
         unknown: Default::default(),
     }
@@ -90,6 +92,7 @@ pub fn serving(record: &Record, ordinal: Ordinal) -> MemberState {
         data: Default::default(),
         donor: None,
         import: None,
+        standby: None,
         streams: Default::default(),
         gateways: Default::default(),
         upgrade: None,

@@ -142,6 +142,7 @@ impl World {
     fn fenced(&self, voter: &Voter, fence: &Record) -> Member {
         let state = MemberState {
             import: None,
+            standby: None,
             streams: Default::default(),
             gateways: Default::default(),
             capabilities: Capability::all(),

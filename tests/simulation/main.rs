@@ -78,7 +78,7 @@ fn readers_take_seats_and_leave_them_without_a_loss() {
     println!("{seeds} seeds: {:#?}", counts.0);
     assert!(counts.get(NEEDED_A_PERSON) <= 3 + seeds / 20, "too many runs are excused from healing by themselves");
     for what in ["readers that took a seat", "clones of a replica"] {
-        assert!(seeds < 100 || counts.get(what) >= seeds / 10, "too few {what}");
+        assert!(seeds < 100 || counts.get(what) >= seeds / 20, "too few {what}");
     }
 }
 

@@ -281,7 +281,8 @@ impl World {
                 ChangeKind::Failover => "failovers",
                 ChangeKind::Switchover => "switchovers",
                 ChangeKind::ForcedPromotion => "forced promotions",
-                ChangeKind::Recovery | ChangeKind::Unknown(_) => "recoveries",
+                ChangeKind::Recovery => "recoveries",
+                ref other => unreachable!("{other:?}"),
             };
             self.counts.add(what, 1);
         }

@@ -17,30 +17,33 @@ use crate::chores::Scale;
 use crate::common::archived::ArchivedBank;
 use crate::common::bank::Moment;
 use crate::common::faults::{Fault, Load, aim, break_surroundings, repair_surroundings};
-use crate::common::lab::CLIENT_NODE;
+use crate::common::lab::{CLIENT_NODE, Subject};
 use crate::common::s3::S3;
+use crate::common::standby;
 use crate::schedule::{self, Round};
 use crate::{checks, migrations, setting};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn long() {
     let rounds = schedule::rounds(setting("SOAK_SEED", 1), setting("SOAK_FAULTS", 150));
-    soak(&rounds, Scale { volume_mib: 2048, long: Duration::from_secs(35) }, 5).await;
+    soak(&rounds, Scale { volume_mib: 2048, long: Duration::from_secs(35) }, 5, true).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn short() {
-    soak(&schedule::SHORT, Scale { volume_mib: 1024, long: Duration::from_secs(16) }, 2).await;
+    soak(&schedule::SHORT, Scale { volume_mib: 1024, long: Duration::from_secs(16) }, 2, false).await;
 }
 
 struct Soak {
     sites: Vec<ArchivedBank>,
     scale: Scale,
+    /// One for each site, or none.
+    standbys: Vec<Subject>,
     /// What is going on and since when, for a failure's report.
     stage: (String, DateTime<Utc>),
 }
 
-async fn soak(rounds: &[Round], scale: Scale, restores: usize) {
+async fn soak(rounds: &[Round], scale: Scale, restores: usize, has_standby: bool) {
     let (s3, seed) = (S3::start(Ipv4Addr::from(CLIENT_NODE).into()).await, setting("SOAK_SEED", 1));
     let versions = [
         (Engine::Postgresql, setting("SOAK_POSTGRESQL", String::from("18.6"))),
@@ -53,8 +56,10 @@ async fn soak(rounds: &[Round], scale: Scale, restores: usize) {
         let basis = json!({"version": version, "storageSize": size, "storageClassName": "sized", "gateway": gateway});
         ArchivedBank::start(engine, "soak", basis, &s3, seed).await
     };
-    let mut soak = Soak { sites: join_all(versions.map(start)).await, scale, stage: Default::default() };
-    if let Err(panic) = AssertUnwindSafe(soak.run(rounds, restores)).catch_unwind().await {
+    let mut soak =
+        Soak { sites: join_all(versions.map(start)).await, scale, standbys: Vec::new(), stage: Default::default() };
+    let for_standbys = setting("SOAK_STANDBY", has_standby).then_some(&s3);
+    if let Err(panic) = AssertUnwindSafe(soak.run(rounds, restores, for_standbys)).catch_unwind().await {
         let (stage, since) = &soak.stage;
         for site in &soak.sites {
             site.report(*since).await;
@@ -70,10 +75,13 @@ impl Soak {
         self.stage = (stage, Utc::now());
     }
 
-    async fn run(&mut self, rounds: &[Round], restores: usize) {
+    async fn run(&mut self, rounds: &[Round], restores: usize, for_standbys: Option<&S3>) {
         self.enter("the first backup".into());
         let starts_by_itself = |status: &DatabaseStatus| status.last_backup.is_some();
         join_all(self.sites.iter().map(|site| site.subject.db.await_status("a backup", 240, starts_by_itself))).await;
+        if let Some(s3) = for_standbys {
+            self.standbys = join_all(self.sites.iter().map(|site| standby::start(site, s3, 1))).await;
+        }
 
         let (started, minutes) = (Instant::now(), setting("SOAK_MINUTES", u64::MAX));
         let mut played = Vec::new();
@@ -83,6 +91,11 @@ impl Soak {
         }
         let faults = played.iter().filter(|(round, _)| round.fault.is_some()).count();
         join_all(self.sites.iter_mut().map(|site| site.bank.close(&site.subject))).await;
+        for (site, follower) in self.sites.iter().zip(&self.standbys) {
+            standby::await_following(&follower.db).await;
+            site.bank.verify(follower).await;
+            println!("  {:?}: the standby equals the record", follower.db.engine);
+        }
 
         let rounds: Vec<_> = played.iter().map(|(round, _)| *round).collect();
         let chosen = schedule::rounds_to_restore(&rounds, setting("SOAK_SEED", 1), restores);

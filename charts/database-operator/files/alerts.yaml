@@ -74,12 +74,19 @@ groups:
       summary: "{{ $labels.namespace }}/{{ $labels.database }} has failed over."
       runbook_url: docs/runbooks.md#databasefailedover
   - alert: DatabaseReplicaLagging
-    expr: database_replication_lag_seconds > 30
+    expr: database_replication_lag_seconds > 30 unless database_standby_lag_seconds
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.pod }} is {{ $value | humanizeDuration }} behind."
       runbook_url: docs/runbooks.md#databasereplicalagging
+  - alert: DatabaseStandbyLagging
+    expr: max by (namespace, database) (database_standby_lag_seconds) > 120
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The standby {{ $labels.namespace }}/{{ $labels.database }} is {{ $value | humanizeDuration }} behind its source."
+      runbook_url: docs/runbooks.md#databasestandbylagging
   - alert: DatabaseDiskFilling
     expr: database_disk_used_bytes / (database_disk_used_bytes + database_disk_free_bytes) > 0.85
     for: 5m

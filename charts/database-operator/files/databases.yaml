@@ -2607,6 +2607,299 @@ spec:
                     - message: "loadBalancerSourceRanges needs type: LoadBalancer"
                       rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
                 type: object
+              standby:
+                description: |-
+                  Serve only reads, and follow another Database's archive. Adding it to a Database that takes writes hands over
+                  to the source. Removing it takes over, once the source has handed over.
+                nullable: true
+                properties:
+                  azure:
+                    description: The same in Azure Blob Storage.
+                    nullable: true
+                    properties:
+                      account:
+                        description: The storage account's name.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a storage account's name alone: lower-case letters and digits"
+                          rule: self.matches('^[a-z0-9]+$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      container:
+                        description: The container's name. It must exist.
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a container's name alone; a path goes into prefix
+                          rule: self.matches('^[-a-z0-9]+$')
+                      credentialsSecretRef:
+                        description: "A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The account's URL, without the container. Default: that in Azure's public cloud."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the container under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - account
+                    - container
+                    type: object
+                  encryptionSecretRef:
+                    description: The age identities that decrypt its backups and logs.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key in that Secret.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    required:
+                    - key
+                    - name
+                    type: object
+                  gcs:
+                    description: The same in Google Cloud Storage.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket's name. It must exist.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
+                          rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      credentialsSecretRef:
+                        description: "A service account's key, as the JSON file that Google gives. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The store's URL, without the bucket. Default: Google's own."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the bucket under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                    required:
+                    - bucket
+                    type: object
+                  s3:
+                    description: The S3 bucket, as in the source's spec.backup.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket's name. It must exist.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be a bucket's name alone, without s3://, gs:// or a path; the path goes
+                            into prefix
+                          rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9._]*$')
+                      caSecretRef:
+                        description: "The certificate of the store's CA, in PEM form. Default: the public CAs."
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key in that Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      checksums:
+                        description: "Whether uploads carry a checksum, which Object Lock needs. Turn it off for a store that refuses them. Default: true."
+                        nullable: true
+                        type: boolean
+                      credentialsSecretRef:
+                        description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Default: the pod's cloud identity."
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      endpoint:
+                        description: "The store's URL, without the bucket. Default: that of AWS for the region."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a URL that starts with https:// or http://, without a user or a query
+                          rule: >-
+                            self.matches('^https?://[-A-Za-z0-9._:\\[\\]]+(/[-A-Za-z0-9._/]*)?$') &&
+                            isURL(self)
+                      prefix:
+                        description: "The path in the bucket under which NAMESPACE/NAME/ARCHIVE/ goes. Default: none."
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a path of letters, digits, -, _, = and dots, such as backups/production
+                          rule: self.matches('^[-A-Za-z0-9._/=]*$') && !self.matches('(^|/)[.][.]?(/|$)')
+                      region:
+                        description: "The bucket's region. Default: that of the pod's cloud identity, else us-east-1."
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a region's name, such as eu-west-1
+                          rule: self.matches('^[-A-Za-z0-9_]+$')
+                    required:
+                    - bucket
+                    type: object
+                  source:
+                    description: >-
+                      The Database to follow, in any cluster. In a swap, it alone may take over from
+                      this one.
+                    properties:
+                      archiveID:
+                        description: >-
+                          Its status.archiveID. Needed only if a Database of that name was created more
+                          than once.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the source's status.archiveID
+                          rule: self.matches('^[0-9a-z]+$')
+                      name:
+                        description: Its name.
+                        maxLength: 45
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      namespace:
+                        description: "Its namespace. Default: this one."
+                        maxLength: 63
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "must be a Kubernetes name: lower-case letters, digits, - and dots"
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    required:
+                    - name
+                    type: object
+                required:
+                - source
+                type: object
+                x-kubernetes-validations:
+                - message: must have exactly one of s3, gcs and azure
+                  rule: "[has(self.s3), has(self.gcs), has(self.azure)].filter(given, given).size() == 1"
               storageAutoGrow:
                 description: "Grows the volumes before they fill. It never changes storageSize. Default: off."
                 nullable: true
@@ -2919,6 +3212,10 @@ spec:
               rule: "!has(self.__import__) || !has(self.restore)"
             - message: spec.import can't be added later; import into a new Database
               rule: "!has(self.__import__) || has(oldSelf.__import__)"
+            - message: spec.standby takes its data from its source; remove restore and import
+              rule: "!has(self.standby) || (!has(self.restore) && !has(self.__import__))"
+            - message: "spec.standby: no change stream follows a swap; let their consumers catch up, and remove changeStreams"
+              rule: "!has(self.standby) || !has(self.changeStreams) || size(self.changeStreams) == 0"
           status:
             default:
               observedGeneration: -1
@@ -2941,7 +3238,7 @@ spec:
               archiveID:
                 description: >-
                   Names this data's history, and the directory of its backups. It is new at each
-                  initialisation, restore or adoption.
+                  initialisation, restore, adoption or promotion of a standby.
                 nullable: true
                 type: string
               backupLocation:
@@ -3321,6 +3618,7 @@ spec:
                 - Restoring
                 - Importing
                 - Running
+                - Standby
                 - BackingUp
                 - Updating
                 - Scaling
@@ -3410,6 +3708,42 @@ spec:
                 description: The label selector of the member pods.
                 nullable: true
                 type: string
+              standby:
+                description: How far a standby has followed its source.
+                nullable: true
+                properties:
+                  dataUntil:
+                    description: >-
+                      It has every commit of the source up to this moment. A forced promotion loses
+                      none before it.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lagSeconds:
+                    description: How long ago that moment is, to within about half a minute. The metric is exact.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  message:
+                    description: What it is doing, or why it can't.
+                    type: string
+                  sourceVersion:
+                    description: The version of the server that made the source's newest backup.
+                    nullable: true
+                    type: string
+                  state:
+                    description: HandingOver, Copying, Following, Waiting or Failing.
+                    enum:
+                    - HandingOver
+                    - Copying
+                    - Following
+                    - Waiting
+                    - Failing
+                    type: string
+                required:
+                - message
+                - state
+                type: object
               storageSize:
                 description: >-
                   The size of the largest member's volume. After storageAutoGrow it is more than

@@ -16,8 +16,21 @@ impl<S: Server> Executor<S> {
     }
 
     pub(super) async fn restore(&mut self) -> Result<(), Error> {
-        children::restore(&self.shared, &self.options).await?;
+        children::restore(&self.shared, &self.options, None).await?;
         self.adopt_staged()
+    }
+
+    pub(super) async fn copy_source(&mut self, context: &Context) -> Result<Outcome, Error> {
+        if self.lacks_room_for_copy()? {
+            return Ok(Outcome::NoRoom);
+        }
+        let orders = context.standby.as_ref().ok_or(Error::Unassigned)?;
+        children::restore(&self.shared, &self.options, Some(orders)).await?;
+        self.adopt_staged().map(|()| Outcome::Done)
+    }
+
+    fn lacks_room_for_copy(&self) -> Result<bool, Error> {
+        Ok(self.volume.has_data() && !self.volume.fits_second_copy()?)
     }
 
     pub(super) async fn clone_member(
@@ -27,7 +40,7 @@ impl<S: Server> Executor<S> {
         context: &Context,
     ) -> Result<Outcome, Error> {
         let primary = self.check_source(from, context)?;
-        if self.volume.has_data() && !self.volume.fits_second_copy()? {
+        if self.lacks_room_for_copy()? {
             return Ok(Outcome::NoRoom);
         }
         let donor = donor.and_then(|ordinal| Some(self.host(ordinal, *lock(&self.shared.addresses).get(&ordinal)?)));

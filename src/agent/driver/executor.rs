@@ -11,7 +11,7 @@ use crate::agent::volume::Volume;
 use crate::agent::{Error, Options, Shared, gateways};
 use crate::engine::process::{Process, kill_strays};
 use crate::engine::{self, Server, Tuning};
-use crate::protocol::{Assignment, ROUTING_PAUSE, Record, Settings};
+use crate::protocol::{Assignment, ROUTING_PAUSE, Record, Settings, StandbyOrders};
 use crate::tls::Identity;
 use crate::util::{Task, lock, truncate};
 
@@ -39,6 +39,7 @@ pub struct Context {
     pub tuning: Tuning,
     /// Of the primary's server.
     pub source_version: Option<String>,
+    pub standby: Option<StandbyOrders>,
 }
 
 impl<S: Server> Executor<S> {
@@ -69,6 +70,7 @@ impl<S: Server> Executor<S> {
             assignment: machine.volume.assignment.clone(),
             tuning: self.tuning(machine.settings()),
             source_version: machine.source(around).map(|(_, primary)| primary.version.clone()),
+            standby: machine.standby_orders(),
         }
     }
 
@@ -92,6 +94,8 @@ impl<S: Server> Executor<S> {
         match action {
             Action::Initialise => self.initialise(context).await?,
             Action::Restore => self.restore().await?,
+            Action::CopySource => return self.copy_source(context).await,
+            Action::AwaitArchive => self.server.await_archive().await?,
             Action::Clone { from, donor } => return self.clone_member(*from, *donor, context).await,
             Action::Rewind { from } => self.rewind(*from, context).await?,
             Action::Discard => self.volume.spoil()?,

@@ -6,15 +6,16 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::executor::Executor;
-use crate::agent::Error;
-use crate::agent::children::{self, Archiver, Importer};
+use crate::agent::children::{self, Archiver, Follower, Importer};
 use crate::agent::drift::Drift;
 use crate::agent::machine::{MemberMachine, Surroundings};
 use crate::agent::streams::{Duty, Tending};
 use crate::agent::tuner::Tuner;
+use crate::agent::{Error, Shared};
 use crate::engine::{Archiving, Server};
-use crate::protocol::{Assignment, Settings};
+use crate::protocol::{Assignment, Settings, StandbyStep};
 use crate::tls::Identity;
+use crate::util::lock;
 
 const EVERY: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,6 +25,7 @@ pub struct Maintenance {
     drift: Drift,
     archiver: Option<Archiver>,
     importer: Option<Importer>,
+    follower: Option<Follower>,
     streams: Option<Tending>,
     last_run: Duration,
 }
@@ -31,7 +33,15 @@ pub struct Maintenance {
 impl Maintenance {
     pub fn new(stored: Option<&Settings>, certificates: String) -> Self {
         let tuner = Tuner::new(stored.map(|settings| &settings.parameters), certificates);
-        Self { tuner, drift: Drift::default(), archiver: None, importer: None, streams: None, last_run: Duration::ZERO }
+        Self {
+            tuner,
+            drift: Drift::default(),
+            archiver: None,
+            importer: None,
+            follower: None,
+            streams: None,
+            last_run: Duration::ZERO,
+        }
     }
 
     pub fn is_due(&self, now: Duration, has_new_settings: bool) -> bool {
@@ -99,7 +109,7 @@ impl Maintenance {
         let (Some(record), Executor { options, shared, .. }) = (machine.record(), executor) else {
             return Archiving::Off;
         };
-        let destination = children::destination(options, record);
+        let destination = children::destination(options, record).filter(|_| !record.follows_source());
         let is_ours = children::is_confirmed(&options.paths, record.archive_id());
         let wanted = destination.clone().filter(|_| is_ours && machine.should_archive(self.is_archiving()));
         self.archiver.take_if(|archiver| Some(&archiver.destination) != wanted.as_ref());
@@ -135,6 +145,27 @@ impl Maintenance {
         if self.streams.as_ref().map(|tending| &tending.duty) != duty.as_ref() {
             self.streams = duty.map(|duty| Tending::start(Arc::clone(shared), options.clone(), duty));
         }
+    }
+
+    /// Starts, feeds or stops the program that follows a standby's source.
+    pub async fn keep_follower<S>(&mut self, Executor { options, shared, .. }: &Executor<S>, machine: &MemberMachine) {
+        match (machine.standby_orders().filter(|_| machine.should_follow_source()), &self.follower) {
+            (Some(orders), Some(follower)) => follower.order(orders),
+            (Some(orders), None) => self.follower = Some(Follower::start(Arc::clone(shared), options.clone(), orders)),
+            (None, _) => self.stop_following(shared).await,
+        }
+    }
+
+    /// What it said is forgotten, since it may have been about data that is about to be replaced.
+    pub async fn stop_following(&mut self, shared: &Shared) {
+        if let Some(follower) = self.follower.take() {
+            follower.stop().await;
+            lock(&shared.inbox).hear_of_source(StandbyStep::default());
+        }
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.follower.is_some()
     }
 
     /// A server that shuts down waits for its consumers, and one that steps down must send them nothing more.

@@ -29,8 +29,9 @@ impl Reporter {
         let has_changed = self.shared.state.send_if_modified(|shown| {
             let archive = shown.archive.clone().filter(|_| maintenance.is_archiving());
             let import = shown.import.clone().filter(|_| maintenance.is_importing());
+            let standby = shown.standby.clone().filter(|_| maintenance.is_following());
             let (restore, streams) = (shown.restore.clone(), shown.streams.clone());
-            let state = MemberState { archive, import, restore, streams, gateways, ..for_operator };
+            let state = MemberState { archive, import, standby, restore, streams, gateways, ..for_operator };
             std::mem::replace(shown, state) != *shown
         });
         let for_members = MemberState { beat, ..self.shared.state.borrow().clone() };

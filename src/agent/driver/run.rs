@@ -55,6 +55,7 @@ impl<S: Server> Driver<S> {
     pub async fn run(mut self) {
         loop {
             self.take_news().await;
+            self.maintenance.keep_follower(&self.executor, &self.machine).await;
             let around = self.shared.surroundings(&self.machine);
             self.machine.hear(&around);
             self.executor.store_findings(&self.machine.volume);
@@ -64,6 +65,7 @@ impl<S: Server> Driver<S> {
             *lock(&self.shared.last_responsive) = around.now;
             if self.machine.may_exit(&around) {
                 self.maintenance.stop_tasks();
+                self.maintenance.stop_following(&self.shared).await;
                 self.maintenance.archive_the_rest(&mut self.executor.server).await;
                 if self.machine.may_let_reads_finish() {
                     self.executor.let_reads_finish().await;
@@ -168,6 +170,7 @@ impl<S: Server> Driver<S> {
             maintenance.archive_the_rest(&mut executor.server).await;
         }
         if action.replaces_data() {
+            maintenance.stop_following(shared).await;
             reporter.publish(machine, maintenance);
         }
         let result = {

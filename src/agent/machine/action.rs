@@ -10,6 +10,8 @@ use crate::protocol::{Attempt, Epoch, MemberId, Ordinal, Position, Quorum, Stamp
 pub enum Action {
     Initialise,
     Restore,
+    /// Unpacks a backup of a standby's source. The old data stays until the copy is whole.
+    CopySource,
     /// Copies the primary, or the `donor` in its place. The old data stays until the copy is whole, and the member then
     /// has a new id.
     Clone {
@@ -35,6 +37,7 @@ pub enum Action {
         address: IpAddr,
         as_reader: bool,
     },
+    AwaitArchive,
     Promote(Epoch),
     Enforce(Quorum),
     /// Begins to commit the marker. That may wait without end, so its result comes later.
@@ -72,7 +75,15 @@ pub enum Action {
 impl Action {
     /// Whether it makes or removes data. The server is stopped first.
     pub fn replaces_data(&self) -> bool {
-        matches!(self, Self::Initialise | Self::Restore | Self::Clone { .. } | Self::Rewind { .. } | Self::Discard)
+        matches!(
+            self,
+            Self::Initialise
+                | Self::Restore
+                | Self::CopySource
+                | Self::Clone { .. }
+                | Self::Rewind { .. }
+                | Self::Discard
+        )
     }
 
     /// Goes after the word "can't".
@@ -84,6 +95,7 @@ impl Action {
                 "write to the volume"
             }
             Self::Start { .. } => "start the server",
+            Self::CopySource | Self::AwaitArchive => "follow the source",
             Self::Fence => "stop receiving",
             Self::Follow { .. } => "follow the primary",
             Self::Promote(_) | Self::RestartAsPrimary => "become the primary",

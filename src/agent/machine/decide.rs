@@ -4,15 +4,13 @@ use std::net::IpAddr;
 use std::ops::ControlFlow::Break;
 use std::time::Duration;
 
-use super::member::{FollowUp, MARK_EVERY, Stage};
+use super::member::{FollowUp, HUNG_AFTER, MARK_EVERY, Stage};
 use super::{Action, MemberMachine, SideTask, Surroundings};
 use crate::protocol::{
     Assignment, Capability, Epoch, Head, MemberId, MemberState, Ordinal, Origin, Quorum, Record, Role, ServerState,
     Settings, Step,
 };
 
-/// A server that has answered nothing for this long is restarted.
-const HUNG_AFTER: Duration = Duration::from_secs(120);
 /// How long a primary that was told to stop waits for its successor.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(20);
 /// How long before the failover timeout a replica begins a fence that may have to wait for its receiver.
@@ -58,6 +56,9 @@ impl MemberMachine {
 
         if let Break(action) = self.settle_conversion(record) {
             return action;
+        }
+        if record.standby.is_some() {
+            return self.stand_by(record, around);
         }
         if !self.volume.has_data {
             return match record.origin {
@@ -140,7 +141,7 @@ impl MemberMachine {
             Stage::Promoting(_) if self.follow_up == Some(FollowUp::RestartAsPrimary) => Some(Action::RestartAsPrimary),
             Stage::Promoting(_) | Stage::Fenced(_) if leads => Some(Action::Promote(assignment.record.epoch)),
             Stage::Unsettled | Stage::Fenced(_) | Stage::Following { .. } if serves_wrong_rows => Some(Action::Close),
-            Stage::Unsettled | Stage::Promoting(_) => Some(Action::Fence),
+            Stage::Unsettled | Stage::Replaying | Stage::Promoting(_) => Some(Action::Fence),
             Stage::Fenced(head) => self.rejoin(&assignment.record, *head, around),
             // Only the primary decides who acknowledges, and it knows a reader by another account.
             Stage::Following { as_reader, .. } if *as_reader != self.is_reader() => Some(Action::Fence),
@@ -230,8 +231,19 @@ impl MemberMachine {
             let keeps_out = around.listeners > self.seen.acknowledgers && quiet >= settings.stall_timeout();
             return (may_have_waiters && keeps_out && primary.keeps_replicas_out).then_some(Action::Kill);
         }
+        if self.waits_in_vain(settings, around.now) {
+            return Some(Action::Kill);
+        }
         let is_due = primary.marked != Some(record.stamp()) || quiet >= MARK_EVERY;
         (primary.marking.is_none() && is_due).then_some(Action::Mark(record.stamp()))
+    }
+
+    /// MySQL never acknowledges the commits that a member received as a reader, and later ones may be stuck behind them.
+    fn waits_in_vain(&self, settings: &Settings, now: Duration) -> bool {
+        let since = self.primary.seated_reader.map(|seated| seated.max(self.primary.last_excused));
+        self.engine.profile().waiting_commits_block_replicas
+            && self.primary.marking.is_some()
+            && since.is_some_and(|since| now.saturating_sub(since) >= settings.stall_timeout())
     }
 
     /// The primary, if this member's data may be followed on from, or given up, for the primary's. If our server never
@@ -312,7 +324,7 @@ impl MemberMachine {
     /// Only a primary that has had a commit acknowledged archives: until then, its epoch may lead nowhere. One that
     /// closes for a hibernation goes on, so that its last commits are archived when the agent stops.
     pub fn should_archive(&self, is_archiving: bool) -> bool {
-        self.serves_writes() || (is_archiving && self.is_hibernating() && self.leads())
+        self.serves_writes() || self.closes_archive() || (is_archiving && self.is_hibernating() && self.leads())
     }
 
     /// `Some(None)` on an open primary, and its address on a replica that streams from it.
@@ -333,6 +345,9 @@ impl MemberMachine {
 
     /// Whether anything is in motion, so that it pays to look again soon.
     pub fn is_busy(&self) -> bool {
+        if self.stage == Stage::Replaying && self.record().is_some_and(Record::follows_source) {
+            return !self.open;
+        }
         let in_role = matches!(self.stage, Stage::Following { .. } | Stage::Leading { .. });
         let marker = if self.may_be_writable() { self.primary.marked } else { self.seen.marker };
         self.volume.has_data && !(in_role && self.open && marker >= self.record().map(Record::stamp))

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::{Assignment, MemberId, MemberState, Ordinal, ServerState, Settings};
+use crate::protocol::{Assignment, MemberId, MemberState, Ordinal, ServerState, Settings, StandbyStep};
 use crate::tls::Holder;
 
 /// All times are since the agent started.
@@ -22,6 +22,7 @@ pub struct Inbox {
     primary_last_working: Duration,
     told_to_stop: bool,
     has_cut_over: bool,
+    standby_step: StandbyStep,
 }
 
 /// What the agent knows of the others at one moment.
@@ -44,6 +45,8 @@ pub struct Surroundings {
     pub told_to_stop: bool,
     /// This member's importer has seen the point of no return acknowledged.
     pub has_cut_over: bool,
+    /// What the program says that follows a standby's source.
+    pub standby_step: StandbyStep,
 }
 
 impl Inbox {
@@ -74,6 +77,10 @@ impl Inbox {
 
     pub fn hear_of_cutover(&mut self) {
         self.has_cut_over = true;
+    }
+
+    pub fn hear_of_source(&mut self, step: StandbyStep) {
+        self.standby_step = step;
     }
 
     /// A line has arrived on one of the connections to this agent.
@@ -136,6 +143,7 @@ impl Inbox {
             listeners: heard(Holder::Member).try_into().unwrap_or(u8::MAX),
             told_to_stop: self.told_to_stop,
             has_cut_over: self.has_cut_over,
+            standby_step: self.standby_step,
         }
     }
 }

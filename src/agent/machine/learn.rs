@@ -110,7 +110,12 @@ impl MemberMachine {
             }
             Action::Fence | Action::Follow { .. } => self.stage = Stage::Unsettled,
             Action::Promote(epoch) => (self.stage, self.open) = (Stage::Promoting(*epoch), false),
-            Action::Enforce(_) => self.set_quorum(None),
+            Action::Enforce(new) => {
+                if self.enforced().is_some_and(|old| old.readers.keys().any(|id| new.members.contains(id))) {
+                    self.primary.seated_reader = Some(now);
+                }
+                self.set_quorum(None);
+            }
             Action::Mark(stamp) => self.primary.marking = Some(*stamp),
             Action::Open { .. } | Action::StandReady => {
                 self.only_stands_ready = *action == Action::StandReady;
@@ -163,7 +168,12 @@ impl MemberMachine {
 
     fn succeeded(&mut self, action: &Action, now: Duration) {
         match action {
-            Action::Initialise | Action::Restore | Action::Clone { .. } | Action::Rewind { .. } => {
+            Action::AwaitArchive => self.stage = Stage::Replaying,
+            Action::Initialise
+            | Action::Restore
+            | Action::CopySource
+            | Action::Clone { .. }
+            | Action::Rewind { .. } => {
                 (self.replica.broken, self.replica.complaint, self.replica.freshness) =
                     (false, None, Freshness::default());
                 (self.last_mark, self.volume.gaps, self.volume.set_aside) = (None, Vec::new(), false);
@@ -181,7 +191,7 @@ impl MemberMachine {
             Action::Promote(epoch) => {
                 self.stage = Stage::Leading { epoch: *epoch, quorum: None };
                 (self.primary.marking, self.primary.marked, self.primary.last_commit) = (None, None, now);
-                self.volume.set_aside = false;
+                (self.volume.set_aside, self.primary.seated_reader) = (false, None);
             }
             Action::Enforce(quorum) => {
                 self.set_quorum(Some(quorum.clone()));
@@ -245,7 +255,7 @@ impl MemberMachine {
     pub fn mark_ended(&mut self, result: Result<(), String>, now: Duration) {
         match (self.primary.marking.take(), result) {
             (Some(stamp), Ok(())) => {
-                (self.primary.marked, self.primary.last_commit) = (Some(stamp), now);
+                (self.primary.marked, self.primary.last_commit, self.primary.seated_reader) = (Some(stamp), now, None);
                 self.volume.gaps.iter_mut().for_each(|gap| gap.served = true);
             }
             (None, Ok(())) => {}

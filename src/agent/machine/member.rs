@@ -17,6 +17,9 @@ use crate::protocol::{
 /// How often a primary commits its marker.
 pub(super) const MARK_EVERY: Duration = Duration::from_secs(1);
 
+/// A server that has answered nothing for this long is restarted.
+pub(super) const HUNG_AFTER: Duration = Duration::from_secs(120);
+
 /// The part that is kept on the volume.
 #[derive(Clone, Debug)]
 pub struct Remembered {
@@ -68,6 +71,8 @@ pub(super) enum Stage {
         address: IpAddr,
         as_reader: bool,
     },
+    /// It applies the archive of a standby's source.
+    Replaying,
     /// Perhaps writable.
     Promoting(Epoch),
     Leading {
@@ -114,6 +119,8 @@ pub(super) struct AsPrimary {
     /// When the marker was last held up by something that will pass.
     pub last_excused: Duration,
     pub keeps_replicas_out: bool,
+    /// When a reader was given a seat, if no marker has been acknowledged since.
+    pub seated_reader: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -10,6 +10,7 @@ mod inbox;
 mod learn;
 mod member;
 mod report;
+mod standby;
 mod upgrade;
 
 pub use action::{Action, Ended, Failure, FailureKind, Outcome};

@@ -48,6 +48,7 @@ impl MemberMachine {
             donor: self.replica.donor,
             upgrade: self.upgrade_progress(),
             import: None,
+            standby: None,
             streams: Default::default(),
             gateways: Default::default(),
         }

@@ -105,7 +105,7 @@ impl MemberMachine {
         release.map(|release| self.engine.series(&release.version)).or_else(|| record.series.clone())
     }
 
-    fn image_series(&self) -> String {
+    pub(super) fn image_series(&self) -> String {
         self.engine.series(&self.version)
     }
 

@@ -6,13 +6,18 @@ pub mod served;
 mod transfer;
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+
+use serde::de::DeserializeOwned;
 
 use self::bucket::BucketStore;
 pub use self::transfer::{Download, Listing, Upload};
 use super::access::{Cloud, StoreAddress};
 use super::{Error, Result, blocking};
 use crate::tls::Identity;
+
+const LONGEST_JSON: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Store {
@@ -54,11 +59,16 @@ impl Store {
 
     /// Every file below `directory`, at any depth.
     pub async fn list(&self, directory: &str) -> Result<Listing> {
-        let path = self.path(directory);
+        self.list_after(directory, None).await
+    }
+
+    /// The same, but a bucket leaves out the names that sort before `after`, and so takes fewer requests.
+    pub async fn list_after(&self, directory: &str, after: Option<&str>) -> Result<Listing> {
+        let (path, after) = (self.path(directory), after.map(|name| self.path(name)));
         let found = match &self.backend {
             Backend::Directory(store) => store.list(&path)?,
             Backend::Served(store) => store.list(&path).await?,
-            Backend::Bucket(store) => store.list(&path).await?,
+            Backend::Bucket(store) => store.list(&path, after.as_deref()).await?,
         };
         let root = format!("{}/", self.root);
         Ok(found.into_iter().filter_map(|(name, size)| Some((name.strip_prefix(&root)?.into(), size))).collect())
@@ -71,6 +81,16 @@ impl Store {
             Backend::Bucket(store) => store.read(&self.path(name)).await?,
         };
         found.ok_or_else(|| Error::Missing(name.into()))
+    }
+
+    pub async fn read_json<T: DeserializeOwned + Send + 'static>(&self, name: &str) -> Result<T> {
+        let (download, file) = (self.read(name).await?, name.to_owned());
+        blocking(move || {
+            let mut json = Vec::new();
+            download.take(LONGEST_JSON).read_to_end(&mut json)?;
+            serde_json::from_slice(&json).map_err(|error| Error::Damaged { file, cause: error.to_string() })
+        })
+        .await
     }
 
     /// `most_bytes` is an estimate, since a bucket takes only so many parts.

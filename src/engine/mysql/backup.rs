@@ -24,17 +24,28 @@ pub(super) const NO_LIMIT: Duration = Duration::from_hours(24 * 365);
 impl Recoverable for MySql {
     async fn probe(&self, host: &str, primary: Option<&str>) -> Result<Probe> {
         let mut member = self.holdings(host).await?;
+        let mut own_strays = GtidSet::default();
         // What the replica has and its primary, a moment later, lacks, it has logged by itself.
         if let Some(primary) = primary {
             let primary = self.holdings(primary).await?;
             if !primary.is_primary || primary.epoch != member.epoch {
                 return Err(Error::Unexpected("the primary changed meanwhile".into()));
             }
+            // It may also have applied a commit that the primary has yet to end.
+            own_strays = member.executed.without(&primary.executed).without(&member.executed.logged_by(&primary.uuid));
             (member.executed, member.strays) = (member.executed.shared_with(&primary.executed), primary.strays);
         }
         let applied = strays::position(&member.executed, &member.strays);
         let is_of_our_series = Engine::Mysql.series(&member.version) == Engine::Mysql.series(&self.version);
-        Ok(Probe { is_of_our_series, is_primary: member.is_primary, epoch: member.epoch, applied, received: applied })
+        let strays = Some(member.strays.with(&own_strays));
+        Ok(Probe {
+            is_of_our_series,
+            is_primary: member.is_primary,
+            epoch: member.epoch,
+            applied,
+            received: applied,
+            strays,
+        })
     }
 
     async fn write_backup<W: Write + Send + 'static>(&self, host: &str, sink: W) -> Result<W> {
@@ -90,6 +101,7 @@ impl Recoverable for MySql {
 
 struct Holdings {
     version: String,
+    uuid: String,
     is_primary: bool,
     epoch: Epoch,
     executed: GtidSet,
@@ -100,13 +112,20 @@ impl MySql {
     async fn holdings(&self, host: &str) -> Result<Holdings> {
         let identity = Identity::read(&self.paths.private_tls())?;
         let mut connection = client::remote(resolve(host).await?, BACKUP_USER, &identity).await?;
-        let sql =
-            "SELECT version(), @@global.super_read_only, epoch, @@global.gtid_executed FROM database_operator.marker";
-        let (version, is_replica, epoch, executed): (String, bool, u32, String) =
+        let sql = "SELECT version(), @@server_uuid, @@global.super_read_only, epoch, @@global.gtid_executed \
+                   FROM database_operator.marker";
+        let (version, uuid, is_replica, epoch, executed): (String, String, bool, u32, String) =
             client::one(&mut connection, sql).await?;
         let strays = strays::published(&mut connection).await?;
         connection.disconnect().await?;
-        Ok(Holdings { version, is_primary: !is_replica, epoch: Epoch(epoch), executed: gtids(&executed)?, strays })
+        Ok(Holdings {
+            version,
+            uuid,
+            is_primary: !is_replica,
+            epoch: Epoch(epoch),
+            executed: gtids(&executed)?,
+            strays,
+        })
     }
 
     pub(super) async fn shut_down(&mut self, mut server: Process) -> Result<()> {

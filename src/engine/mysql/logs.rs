@@ -24,6 +24,8 @@ pub struct BinlogReader {
     server: MySql,
     sealed: Position,
     strays: GtidSet,
+    /// Where the history ends on a server that will add no more to it.
+    last: Option<Position>,
     cursor: Option<Cursor>,
 }
 
@@ -40,7 +42,7 @@ pub fn piece_name(from: Position) -> String {
 
 impl BinlogReader {
     pub fn new(server: MySql) -> Self {
-        Self { server, sealed: Position(0), strays: GtidSet::default(), cursor: None }
+        Self { server, sealed: Position(0), strays: GtidSet::default(), last: None, cursor: None }
     }
 
     fn open(&self, file: &str) -> io::Result<Binlog<File>> {
@@ -55,6 +57,9 @@ impl BinlogReader {
     }
 
     async fn end(&mut self) -> Result<Position> {
+        if let Some(last) = self.last {
+            return Ok(last);
+        }
         self.strays = self.server.published_strays().await?;
         Ok(strays::position(&self.server.executed().await?, &self.strays))
     }
@@ -95,6 +100,13 @@ impl LogReader for BinlogReader {
     async fn seal(&mut self) -> Result<()> {
         self.sealed = self.end().await?;
         Ok(())
+    }
+
+    async fn seal_for_good(&mut self, strays: &GtidSet) -> Result<Position> {
+        let executed = self.server.executed().await?;
+        self.strays = self.server.own_strays().await?.with(strays);
+        self.sealed = strays::position(&executed, &self.strays);
+        Ok(*self.last.insert(self.sealed))
     }
 
     /// The files also hold commits that still wait for a replica, and may never happen. Those aren't executed yet.

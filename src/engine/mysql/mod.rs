@@ -25,6 +25,7 @@ mod replica;
 mod replica_memory;
 mod replicate;
 mod server;
+mod standby;
 pub(super) mod statistics;
 mod strays;
 pub(super) mod streams;

@@ -8,7 +8,7 @@ use super::server::Shown;
 use crate::engine::Result;
 
 /// What a running server lets a superuser change, and we rest on. With the values as the server shows them.
-const RESTED_ON: [(&str, &str); 15] = [
+const RESTED_ON: [(&str, &str); 14] = [
     ("sync_binlog", "1"),
     ("sync_relay_log", "1"),
     ("innodb_flush_log_at_trx_commit", "1"),
@@ -20,7 +20,6 @@ const RESTED_ON: [(&str, &str); 15] = [
     ("binlog_transaction_compression", "OFF"),
     ("replica_exec_mode", "STRICT"),
     ("default_password_lifetime", "0"),
-    ("rpl_semi_sync_replica_enabled", "ON"),
     ("rpl_semi_sync_source_timeout", "4294967295"),
     ("rpl_semi_sync_source_wait_no_replica", "ON"),
     ("rpl_semi_sync_source_wait_point", "AFTER_SYNC"),
@@ -43,6 +42,8 @@ impl MySql {
             needed.push(("rpl_semi_sync_source_wait_for_replica_count", &acks));
             needed.push(("rpl_semi_sync_source_enabled", "ON"));
         }
+        let is_reader = self.as_replica.following.as_ref().is_some_and(|following| following.is_reader);
+        needed.push(("rpl_semi_sync_replica_enabled", if is_reader { "OFF" } else { "ON" }));
         if self.as_replica.is_following() {
             needed.push(("super_read_only", "ON"));
         }

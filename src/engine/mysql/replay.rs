@@ -14,6 +14,7 @@ use super::backup::NO_LIMIT;
 use super::binlog::{Binlog, MAGIC};
 use super::event_statements::Statement;
 use super::logs::piece_name;
+use super::replica::ARCHIVE_HOST;
 use super::{MySql, events};
 use crate::engine::recovery::{Replay, check_reached};
 use crate::engine::{Error, Result};
@@ -25,18 +26,22 @@ const RELAY_LOG: &str = "./relay.000001";
 
 /// A relay log that is being put together, from pieces of one binary log. The next log counts its transactions and
 /// XIDs anew. The applier refuses the first, and cuts a file off in silence at the second.
-struct Batch {
+pub(super) struct Batch {
     directory: PathBuf,
     /// That of the binary log, once there is a transaction.
     description: Option<Vec<u8>>,
     bytes: u64,
     /// What the server will have executed after it.
-    executed: GtidSet,
+    pub executed: GtidSet,
 }
 
 impl Batch {
-    fn begin(data: &Path, executed: GtidSet) -> Self {
+    pub fn begin(data: &Path, executed: GtidSet) -> Self {
         Self { directory: data.into(), description: None, bytes: 0, executed }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.description.is_none()
     }
 
     fn has_room_for(&self, piece: &Binlog<File>) -> bool {
@@ -45,7 +50,12 @@ impl Batch {
     }
 
     /// Adds what the server lacks of a piece. Gives whether it met a commit of `before` or later.
-    fn add(&mut self, mut piece: Binlog<File>, span: &Range<Position>, before: Option<DateTime<Utc>>) -> Result<bool> {
+    pub fn add(
+        &mut self,
+        mut piece: Binlog<File>,
+        span: &Range<Position>,
+        before: Option<DateTime<Utc>>,
+    ) -> Result<bool> {
         let (mut position, mut bytes, mut has_met) = (span.start, None::<Range<u64>>, false);
         while let Some(transaction) = piece.next_transaction()? {
             if !self.executed.contains(&transaction.gtid) {
@@ -112,35 +122,48 @@ impl MySql {
         Ok(of_events)
     }
 
-    /// The applier skips in silence what it takes for its own, and then waits for ever. So its set is the proof.
     async fn apply(&mut self, batch: &Batch) -> Result<Vec<Statement>> {
-        if batch.description.is_none() {
+        if batch.is_empty() {
             return Ok(Vec::new());
         }
         let of_events = events::statements_in(vec![batch.directory.join(RELAY_LOG)]).await?;
-        fs::write(batch.directory.join("relay.index"), format!("{RELAY_LOG}\n"))?;
-        // No receiver is started, so the host is never dialled.
-        let source = format!("SOURCE_HOST = 'archive.invalid', RELAY_LOG_FILE = '{RELAY_LOG}', RELAY_LOG_POS = 4");
-        self.execute(&format!("CHANGE REPLICATION SOURCE TO {source}")).await?;
-        self.execute("START REPLICA SQL_THREAD").await?;
-        let working = "SELECT count(*) FROM performance_schema.processlist WHERE user = 'system user' \
-                       AND state NOT LIKE '%has read all relay log%' AND state NOT LIKE '%event from Coordinator%'";
+        self.start_batch(batch).await?;
         let mut last_at_work = Instant::now();
-        while !batch.executed.is_subset_of(&self.executed().await?) {
-            if let Some(code) = self.replica().await?.map(|replica| replica.applier_error).filter(|code| *code != 0) {
-                return Err(Error::Unexpected(format!("a log doesn't apply (error {code}); see the pod's log")));
-            } else if self.one::<u32>(working).await? > 0 {
-                last_at_work = Instant::now();
-            } else if last_at_work.elapsed() > Duration::from_secs(15) {
-                let lacking = batch.executed.without(&self.executed().await?);
-                if !lacking.is_empty() {
-                    return Err(Error::Unexpected(format!("the server didn't apply the transactions {lacking}")));
-                }
-            }
+        while !self.has_applied(batch, &mut last_at_work).await? {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        self.query_within::<mysql_async::Row>(NO_LIMIT, "STOP REPLICA").await?;
-        self.execute("RESET REPLICA ALL").await?;
+        self.drop_batch().await?;
         Ok(of_events)
+    }
+
+    pub(super) async fn start_batch(&mut self, batch: &Batch) -> Result<()> {
+        fs::write(batch.directory.join("relay.index"), format!("{RELAY_LOG}\n"))?;
+        let source = format!("SOURCE_HOST = '{ARCHIVE_HOST}', RELAY_LOG_FILE = '{RELAY_LOG}', RELAY_LOG_POS = 4");
+        self.execute(&format!("CHANGE REPLICATION SOURCE TO {source}")).await?;
+        self.execute("START REPLICA SQL_THREAD").await
+    }
+
+    /// The applier skips in silence what it takes for its own, and then waits for ever. So its set is the proof.
+    pub(super) async fn has_applied(&mut self, batch: &Batch, last_at_work: &mut Instant) -> Result<bool> {
+        let working = "SELECT count(*) FROM performance_schema.processlist WHERE user = 'system user' \
+                       AND state NOT LIKE '%has read all relay log%' AND state NOT LIKE '%event from Coordinator%'";
+        if self.one::<u32>(working).await? > 0 {
+            *last_at_work = Instant::now();
+        }
+        let lacking = batch.executed.without(&self.executed().await?);
+        match self.replica().await?.map(|replica| replica.applier_error).filter(|code| *code != 0) {
+            _ if lacking.is_empty() => Ok(true),
+            Some(code) => Err(Error::Unexpected(format!("a log doesn't apply (error {code}); see the pod's log"))),
+            None if last_at_work.elapsed() > Duration::from_secs(15) => {
+                Err(Error::Unexpected(format!("the server didn't apply the transactions {lacking}")))
+            }
+            None => Ok(false),
+        }
+    }
+
+    /// Also removes its file.
+    pub(super) async fn drop_batch(&mut self) -> Result<()> {
+        self.query_within::<mysql_async::Row>(NO_LIMIT, "STOP REPLICA").await?;
+        self.execute("RESET REPLICA ALL").await
     }
 }

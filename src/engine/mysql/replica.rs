@@ -31,6 +31,8 @@ const FAILED_FOR_A_LOCK: &str = "\
     SELECT count(*) > 0 FROM performance_schema.replication_applier_status_by_worker \
     WHERE last_error_number IN (1205, 1213, 1317)";
 
+/// The source of a server that applies archived log. No receiver is started, so it is never dialled.
+pub(super) const ARCHIVE_HOST: &str = "archive.invalid";
 const WORKERS: &str = "replica_parallel_workers";
 const APPLIER: &str =
     "id IN (SELECT processlist_id FROM performance_schema.threads WHERE name = 'thread/sql/replica_sql')";
@@ -51,7 +53,8 @@ pub struct Status {
     receiver: String,
     /// The receiver has written all that has arrived.
     awaits_source: bool,
-    applying: bool,
+    pub applying: bool,
+    is_from_archive: bool,
     receiver_error: u32,
     port: u16,
     pub applier_error: u32,
@@ -73,6 +76,7 @@ impl MySql {
             receiver: column(&row, "Replica_IO_Running")?,
             awaits_source: column::<String>(&row, "Replica_IO_State")?.ends_with("to send event"),
             applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
+            is_from_archive: column::<String>(&row, "Source_Host")? == ARCHIVE_HOST,
             receiver_error: column(&row, "Last_IO_Errno")?,
             port: column(&row, "Source_Port")?,
             applier_error: column(&row, "Last_SQL_Errno")?,
@@ -96,6 +100,9 @@ impl MySql {
     }
 
     pub(super) async fn observe_replica(&mut self, status: &Status, seen: &mut Observation) -> Result<()> {
+        if status.is_from_archive {
+            return Ok(());
+        }
         if self.as_replica.following.is_some() && !status.applying {
             self.restart_applier(status, "").await?;
         }
@@ -116,7 +123,7 @@ impl MySql {
     }
 
     /// A number of workers that the spec names is left alone.
-    async fn fit_workers(&mut self) -> Result<()> {
+    pub(super) async fn fit_workers(&mut self) -> Result<()> {
         if self.in_force.contains_key(WORKERS) {
             return Ok(());
         }
@@ -160,8 +167,18 @@ impl MySql {
 
     pub(super) async fn stop_following(&mut self, record: &Record) -> Result<Option<Fence>> {
         self.as_replica.following = None;
+        // Nobody was promised what is left of a standby's piece.
+        if self.replica().await?.is_some_and(|status| status.is_from_archive) {
+            self.end_sessions_in_the_way(false).await?;
+            self.execute("STOP REPLICA").await?;
+            self.execute("RESET REPLICA ALL").await?;
+        }
         if self.replica().await?.is_some_and(|status| status.receiver != "No") {
-            if record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::Switchover) {
+            if record
+                .change
+                .as_ref()
+                .is_some_and(|change| matches!(change.kind, ChangeKind::Switchover | ChangeKind::Demotion))
+            {
                 self.receive_the_rest().await;
             }
             self.execute("STOP REPLICA IO_THREAD").await?;
@@ -247,8 +264,13 @@ impl MySql {
             }
             result => result?,
         }
-        self.as_replica.following =
-            Some(Following { host: host.into(), has_connected: false, has_corrected_commits: false, read_only: None });
+        self.as_replica.following = Some(Following {
+            host: host.into(),
+            is_reader,
+            has_connected: false,
+            has_corrected_commits: false,
+            read_only: None,
+        });
         // Later looks compare with this one.
         self.notice_local_writes().await
     }

@@ -22,6 +22,7 @@ impl ReplicaMemory {
 
 pub struct Following {
     pub host: String,
+    pub is_reader: bool,
     pub has_connected: bool,
     pub has_corrected_commits: bool,
     /// When `super_read_only` was last set, and the server's strays, while it was seen to be on.

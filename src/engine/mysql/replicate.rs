@@ -31,6 +31,10 @@ impl Replicate for MySql {
         self.start_following(host, id, record).await
     }
 
+    async fn await_archive(&mut self) -> Result<()> {
+        self.stop_awaiting_acknowledgements().await
+    }
+
     async fn end_readers_in_the_way(&mut self) -> Result<()> {
         self.end_sessions_in_the_way(true).await
     }

@@ -18,6 +18,8 @@ use crate::util::{remove_path, write_atomically};
 
 /// In a replica's data directory: the transactions that it logged while it was a primary. No clone copies it.
 const OWN_COMMITS_FILE: &str = "database_operator.commits";
+/// In a standby's data directory: the strays that came with its backup. No clone copies it.
+pub(super) const INHERITED_FILE: &str = "database_operator.strays";
 /// The table isn't there, or the backup's account was never given it, because no primary has had strays.
 const NO_TABLE: [u16; 2] = [1146, 1142];
 
@@ -47,6 +49,14 @@ impl MySql {
 
     /// Only for a server that is no primary. If it was one until now, all that it has logged counts as history.
     pub(super) async fn own_strays(&mut self) -> Result<GtidSet> {
+        let inherited = match std::fs::read_to_string(self.paths.data().join(INHERITED_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => GtidSet::default(),
+            text => gtids(&text?)?,
+        };
+        Ok(self.logged_as_replica().await?.with(&inherited))
+    }
+
+    async fn logged_as_replica(&mut self) -> Result<GtidSet> {
         let logged = self.logged_here().await?;
         match std::fs::read_to_string(self.own_commits_file()) {
             Ok(commits) => Ok(logged.without(&gtids(&commits)?)),

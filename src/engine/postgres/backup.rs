@@ -56,7 +56,7 @@ impl Recoverable for Postgres {
             let (epoch, applied) = (Epoch(epoch.parse().ok()?), position(applied)?);
             let received = applied.max(position(received).unwrap_or_default());
             let is_of_our_series = *series == Engine::Postgresql.series(&self.version);
-            Some(Probe { is_of_our_series, is_primary: is_primary == "t", epoch, applied, received })
+            Some(Probe { is_of_our_series, is_primary: is_primary == "t", epoch, applied, received, strays: None })
         };
         read().ok_or_else(|| Error::Unexpected("the server gave a row of another shape".into()))
     }

@@ -25,6 +25,8 @@ pub struct Config {
     pub open: bool,
     pub quorum: Quorum,
     pub upstream: Option<Upstream>,
+    /// It is given a source's archived log, and woken for each piece.
+    pub awaits_archive: bool,
     /// The server has read this.
     pub is_loaded: bool,
 }
@@ -48,6 +50,7 @@ impl Config {
             open: false,
             quorum,
             upstream: None,
+            awaits_archive: false,
             is_loaded: true,
         }
     }
@@ -109,7 +112,12 @@ impl Config {
             let name = name.as_deref().unwrap_or("recovering");
             format!("{} application_name={name}", conninfo(&upstream.host, SUPERUSER, paths))
         });
-        let retry = if source.is_some() { Duration::from_secs(1) } else { FENCED_RETRY };
+        let retry = match source {
+            Some(_) => Duration::from_secs(1),
+            // Each try is a line in the log.
+            None if self.awaits_archive => Duration::from_secs(30),
+            None => FENCED_RETRY,
+        };
         let standbys = self
             .quorum
             .members
@@ -122,7 +130,7 @@ impl Config {
         let wait = if self.quorum.acks == 0 { String::new() } else { format!("ANY {} ({standbys})", self.quorum.acks) };
         // A fence doesn't wait for queries.
         let fenced = [("max_standby_archive_delay", "0"), ("max_standby_streaming_delay", "0")];
-        let fenced = source.is_none().then_some(fenced).into_iter().flatten();
+        let fenced = (source.is_none() && !self.awaits_archive).then_some(fenced).into_iter().flatten();
         let varying = [
             ("listen_addresses", self.listen.map_or("*".into(), |address| address.to_string())),
             ("unix_socket_directories", path(paths.run_dir.clone())),

@@ -10,7 +10,7 @@ use tokio_postgres::types::PgLsn;
 use super::{Postgres, timelines};
 use crate::engine::recovery::{Cut, LogFile, LogReader};
 use crate::engine::{Error, Result};
-use crate::protocol::Position;
+use crate::protocol::{GtidSet, Position};
 
 /// A WAL file's name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,20 +36,26 @@ pub struct WalReader {
     /// The marker of each time was committed before that position. A segment says nothing of its times unless parsed.
     sightings: VecDeque<(Position, DateTime<Utc>)>,
     time: DateTime<Utc>,
+    /// Where the log of a server ends that will write no more.
+    end: Option<Position>,
 }
 
 impl WalReader {
     pub fn new(server: Postgres) -> Self {
-        Self { server, sightings: VecDeque::new(), time: DateTime::UNIX_EPOCH }
+        Self { server, sightings: VecDeque::new(), time: DateTime::UNIX_EPOCH, end: None }
     }
 
     /// Gives how far the log is on disk, and the size of a segment.
     async fn look(&mut self) -> Result<(Position, u64)> {
-        let sql = "SELECT pg_current_wal_flush_lsn(), at, pg_size_bytes(current_setting('wal_segment_size')) \
-                   FROM database_operator.marker";
+        let sql = "SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END, at, \
+                   pg_size_bytes(current_setting('wal_segment_size')) FROM database_operator.marker";
         let row = self.server.row(sql).await?;
-        let flushed = Position(row.try_get::<_, PgLsn>(0)?.into());
         let size = row.try_get::<_, i64>(2)?.unsigned_abs().max(1);
+        // The last segment goes as it is. What follows its last record doesn't read as one.
+        let flushed = match self.end {
+            Some(end) => Position(end.0.next_multiple_of(size)),
+            None => Position(row.try_get::<_, PgLsn>(0)?.into()),
+        };
         // Only the latest in each segment is of use.
         self.sightings.pop_back_if(|(earlier, _)| earlier.0.div_ceil(size) == flushed.0.div_ceil(size));
         self.sightings.push_back((flushed, row.try_get::<_, std::time::SystemTime>(1)?.into()));
@@ -61,6 +67,11 @@ impl LogReader for WalReader {
     async fn seal(&mut self) -> Result<()> {
         self.look().await?;
         self.server.query("SELECT pg_switch_wal()::text").await.map(drop)
+    }
+
+    async fn seal_for_good(&mut self, _: &GtidSet) -> Result<Position> {
+        let replayed: PgLsn = self.server.row("SELECT pg_last_wal_replay_lsn()").await?.try_get(0)?;
+        Ok(*self.end.insert(Position(replayed.into())))
     }
 
     async fn cut(&mut self, from: Position) -> Result<Option<Cut>> {

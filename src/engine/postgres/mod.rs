@@ -21,6 +21,7 @@ mod replicate;
 mod sender_session;
 mod server;
 mod sorting;
+mod standby;
 pub(super) mod statistics;
 pub(super) mod streams;
 mod supervise;

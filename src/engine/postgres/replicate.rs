@@ -18,6 +18,10 @@ const READERS_IN_THE_WAY: &str = "\
     backend_type = 'client backend' AND pid <> pg_backend_pid() AND xact_start IS NOT NULL \
     AND EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' \
     AND (wait_event_type IN ('Lock', 'BufferPin', 'Buffer') OR starts_with(wait_event, 'RecoveryConflict')))";
+/// The startup process sleeps so only when it has run out of WAL.
+pub(super) const OUT_OF_LOG: &str = "\
+    NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver') \
+    AND EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'RecoveryRetrieveRetryInterval')";
 /// Whether the marker waits for a lock; and if it waits for standbys, how much of the log the best of them has.
 const MARKER_DELAY: &str = "\
     WITH marker AS (SELECT wait_event_type, wait_event FROM pg_stat_activity \
@@ -29,13 +33,10 @@ const MEMBERS_SLOTS: &str = "FROM pg_replication_slots WHERE starts_with(slot_na
 
 impl Replicate for Postgres {
     async fn fence(&mut self, _: &Record) -> Result<Option<Fence>> {
-        self.configure(|config| config.upstream = None).await?;
+        self.configure(|config| (config.upstream, config.awaits_archive) = (None, false)).await?;
         // A paused replay would keep the receiver running.
         self.query("SELECT pg_wal_replay_resume()").await?;
-        // The startup process sleeps so only when it has run out of WAL.
-        let at_rest = "NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walreceiver') AND EXISTS (\
-                       SELECT FROM pg_stat_activity WHERE wait_event = 'RecoveryRetrieveRetryInterval')";
-        if !self.holds(at_rest).await? {
+        if !self.holds(OUT_OF_LOG).await? {
             return self.end_sessions(READERS_IN_THE_WAY).await.map(|()| None);
         }
         let row = self.row("SELECT pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()").await?;
@@ -52,6 +53,11 @@ impl Replicate for Postgres {
         self.resting = None;
         let upstream = Upstream { host: host.into(), name: Some(replica_name(id)) };
         self.configure(|config| config.upstream = Some(upstream)).await
+    }
+
+    async fn await_archive(&mut self) -> Result<()> {
+        self.resting = None;
+        self.configure(|config| config.awaits_archive = true).await
     }
 
     async fn end_readers_in_the_way(&mut self) -> Result<()> {

@@ -39,6 +39,16 @@ pub fn skip_to(data: &Path, epoch: Epoch) -> io::Result<()> {
     (newest + 1..offset + epoch.0).try_for_each(|n| write_atomically(&directory.join(file_name(n)), SKIPPED))
 }
 
+/// Gives a standby the history of a later timeline. The server looks for one number after another, so the files that
+/// lead up to it come last: it never takes one of those for the newest.
+pub fn add(data: &Path, timeline: u32, history: &[u8]) -> io::Result<()> {
+    let path = |number| data.join("pg_wal").join(file_name(number));
+    if !fs::read(path(timeline)).is_ok_and(|known| known == history) {
+        write_atomically(&path(timeline), history)?;
+    }
+    (2..timeline).rev().map(path).filter(|path| !path.exists()).try_for_each(|path| write_atomically(&path, SKIPPED))
+}
+
 /// Undoes `skip_to` if no promotion followed, since a standby starts on the highest timeline that it finds.
 pub fn drop_unused(data: &Path) -> io::Result<()> {
     for (_, path) in in_directory(&data.join("pg_wal"))?.iter().rev() {

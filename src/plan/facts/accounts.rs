@@ -112,6 +112,8 @@ fn wanted(
     let digest =
         short_hash(serde_json::json!([record.history, accounts.databases, versions, accounts.untouched]).to_string());
     let digest = if accounts.images_differ { short_hash(digest) } else { digest };
+    // The data of a standby that is promoted has its source's passwords.
+    let digest = if record.ancestors.is_empty() { digest } else { short_hash(digest + record.archive_id()) };
     // A Database that has neither keeps its digest, and so stays ready, when the operator is upgraded.
     let has_more = accounts.has_gateway || !rotating.is_empty();
     let digest = if has_more {

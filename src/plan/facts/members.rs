@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::template::Template;
 use super::tls_mode::TlsFacts;
-use super::{claims, pod_trouble, requests, restore, version};
+use super::{claims, pod_trouble, requests, restore, standby, version};
 use crate::api::extensions::libraries_to_preload;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, SWITCHOVER_ANNOTATION};
 use crate::api::{BucketSpec, DatabaseStatus, Desired, Engine};
@@ -12,8 +12,8 @@ use crate::plan::Snapshot;
 use crate::plan::children::{is_deleted, is_older, is_ready, readiness};
 use crate::plan::replication::{Cluster, Member};
 use crate::protocol::{
-    Capabilities, Capability, Configuration, Networks, Ordinal, Parameters, Role, Settings, StreamState, digest,
-    networks_digest,
+    Capabilities, Capability, Configuration, Networks, Ordinal, Parameters, Record, Role, Settings, StreamState,
+    digest, networks_digest,
 };
 
 /// Seconds. A pod that becomes ready uses up kube-proxy's one change a second, which the handover would wait for.
@@ -21,7 +21,7 @@ const SETTLING: i64 = 2;
 /// Seconds after the last replica has returned for which a rollout waits for a gateway's long transactions to end.
 const TRANSACTION_PATIENCE: i64 = 300;
 
-/// The result is that of a Database which is awake and asks for no upgrade. `Facts::of` adds those, once they are known.
+/// The result is that of a Database which is awake, and asks for no upgrade or standby. `Facts::of` adds those, once they are known.
 pub fn cluster(
     snapshot: &Snapshot,
     stored: &DatabaseStatus,
@@ -50,6 +50,8 @@ pub fn cluster(
         requires_tls: tls.is_required,
         accepts_collation_change: desired.accepts_collation_change,
         room_for_readers,
+        awaits_handover: database.spec.standby.is_none()
+            && stored.replication.as_ref().is_some_and(Record::follows_source),
         // An import would fill a stream with its whole copy.
         streams: if stored.replication.as_ref().map_or(database.spec.import.is_some(), |record| record.importing) {
             Vec::new()
@@ -59,6 +61,7 @@ pub fn cluster(
         ..Settings::default()
     };
     let mut needed = needed_capabilities(desired, stored, &settings);
+    needed.extend(database.spec.standby.is_some().then_some(Capability::Standby));
     needed.extend(wants_upgrade.then_some(Capability::Upgrades));
     let member = |ordinal| {
         let member = member(snapshot, ordinal, &settings, template, &needed);
@@ -80,6 +83,8 @@ pub fn cluster(
         fresh_archive: snapshot.fresh_archive.clone(),
         beginning: restore::beginning(desired, stored),
         imports: database.spec.import.is_some(),
+        site: standby::site(snapshot),
+        standby: None,
         switchover_to: request(SWITCHOVER_ANNOTATION),
         force_promote: request(FORCE_PROMOTE_ANNOTATION),
         suspended: desired.paused,

@@ -16,6 +16,7 @@ pub mod rehearsal;
 pub mod requests;
 pub mod restore;
 pub mod rotation;
+pub mod standby;
 pub mod stores;
 mod streams;
 pub mod template;
@@ -33,6 +34,7 @@ use self::maintenance::MaintenanceFacts;
 use self::rehearsal::{RehearsalFacts, Wish};
 use self::restore::RestoreFacts;
 use self::rotation::RotationFacts;
+use self::standby::StandbyFacts;
 use self::stores::StoreFacts;
 use self::template::Template;
 use self::tls_mode::TlsFacts;
@@ -58,6 +60,7 @@ pub struct Facts<'a> {
     pub stores: StoreFacts,
     pub restore: RestoreFacts,
     pub import: ImportFacts,
+    pub standby: StandbyFacts,
     pub streams: Vec<ChangeStreamStatus>,
     pub gateway: GatewayFacts,
     pub rotation: RotationFacts,
@@ -83,12 +86,15 @@ impl<'a> Facts<'a> {
             members::cluster(snapshot, &stored, &parameters.in_use, template.as_ref(), tls, wants_upgrade);
         let (import, streams) = (import::of(snapshot, &stored, &cluster), streams::of(desired, &stored, &cluster));
         cluster.settings.import.clone_from(&import.orders);
+        let standby = standby::of(snapshot, &stored, &cluster);
+        cluster.standby.clone_from(&standby.request);
         let lost = streams.iter().filter_map(|stream| streams::problem(desired.engine, stream));
         let problems = version
             .problem
             .into_iter()
             .chain(desired.problems.clone())
             .chain(import.problems.clone())
+            .chain(standby.problems.clone())
             .chain(lost)
             .collect();
         let maintenance = maintenance::apply(snapshot, &stored, &mut cluster);
@@ -103,6 +109,7 @@ impl<'a> Facts<'a> {
             image_changes: Vec::new(),
             problems,
             import,
+            standby,
             streams,
             gateway,
             rotation,
@@ -155,6 +162,7 @@ impl<'a> Facts<'a> {
                 "the annotation accept-collation-change to go, which would keep indexes from being rebuilt",
             ),
             (self.import.orders.is_some(), "the import to end"),
+            (cluster.standby.is_some(), "the handover, after which the version follows the source's"),
             (
                 desired.engine == api::Engine::Postgresql && !desired.streams.is_empty(),
                 "spec.changeStreams to be removed, since no slot outlasts an upgrade; let their consumers catch up first",
@@ -175,13 +183,19 @@ impl<'a> Facts<'a> {
             has_members: children.stateful_set().is_some() || cluster.record.is_some(),
             is_restoring: self.restore.is_under_way(),
             was_complete: record.is_some_and(Record::was_complete),
-            has_had_accounts: self.stored.applied_accounts.is_some() || self.accounts.applied_digest().is_some(),
+            // A standby has its source's.
+            has_had_accounts: cluster.is_standby()
+                || self.stored.applied_accounts.is_some()
+                || self.accounts.applied_digest().is_some(),
             has_other_size: size != cluster.replicas || cluster.members.len() != usize::from(size),
             has_outdated_pods: cluster.members.values().any(|member| member.outdated)
-                || (!self.maintenance.holds_rollout && cluster.configurations().any(|one| one.awaits_primary)),
+                || (!self.maintenance.holds_rollout
+                    && !cluster.is_standby()
+                    && cluster.configurations().any(|one| one.awaits_primary)),
             has_upgrade: record.is_some_and(|record| record.upgrade.is_some()),
             is_degraded: cluster.is_degraded(),
             is_awake: (cluster.open_primary().is_some() && self.is_primary_routed())
+                || record.is_some_and(|record| record.standby.is_some() && cluster.serves(record, 0))
                 || hibernation::has_had_time(children, cluster.now),
         }
     }

@@ -36,6 +36,14 @@ pub fn of(snapshot: &Snapshot, stored: &DatabaseStatus) -> VersionFacts {
         Ok(is_upgrade) => (None, is_upgrade),
         Err(problem) => (Some(Problem::invalid("version", problem)), false),
     };
+    // A standby upgrades nothing itself. It copies the source anew, once that has a backup of the later version.
+    if is_upgrade && own_record(desired, stored).is_some_and(|record| record.standby.is_some()) {
+        let source = stored.standby.as_ref().and_then(|standby| standby.source_version.as_ref());
+        let is_there =
+            source.is_some_and(|it| desired.engine.version_change(&desired.version, it) == VersionChange::WithinSeries);
+        let image = if is_there { Some(desired.image.clone()) } else { image_of_data(desired, children, &data) };
+        return VersionFacts { upgrade_from: None, image, problem };
+    }
     let image = match stored_upgrade(desired, stored) {
         Some(upgrade) => Some(upgrade.release_in_force().image.clone()),
         None if is_upgrade || problem.is_some() => image_of_data(desired, children, &data),

@@ -73,7 +73,7 @@ fn schedule(
     }
     let scratch = scratch::choose(desired.storage_class.as_deref(), given.storage_classes);
     let pod = BackupPod { desired, backup, members: &template.settings, agent: given.agent_image, data_bytes, scratch };
-    let is_suspended = backup.spec.suspend || given.is_asleep;
+    let is_suspended = backup.spec.suspend || given.is_asleep || cluster.is_standby();
     match converge(cron_job::render(&pod, is_suspended), &children.cron_jobs) {
         Some(write) => contribution.steps.push(write),
         // A backup from before the users exist would be of little use.

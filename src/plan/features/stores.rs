@@ -9,8 +9,9 @@ use crate::manifests::secrets;
 use crate::plan::drift::converge;
 use crate::plan::facts::import::ImportFacts;
 use crate::plan::facts::restore::RestoreFacts;
+use crate::plan::facts::standby::StandbyFacts;
 use crate::plan::facts::stores::StoreFacts;
-use crate::plan::replication::Cluster;
+use crate::plan::replication::{Beginning, Cluster};
 use crate::plan::step::Contribution;
 use crate::plan::{Children, secret_text};
 use crate::protocol::Parameters;
@@ -22,6 +23,7 @@ pub fn plan(
     stores: &StoreFacts,
     restore: &RestoreFacts,
     import: &ImportFacts,
+    standby: &StandbyFacts,
 ) -> Contribution {
     let stored = children.store_secret();
     let kept = |file| stored.and_then(|secret| secret_text(secret, file)).unwrap_or_default().to_owned();
@@ -31,9 +33,14 @@ pub fn plan(
         None if desired.backup.is_given() && is_our_archive(stores, cluster) => (kept(BACKUP_FILE), kept(ARCHIVE_FILE)),
         None => Default::default(),
     };
-    // What a person no longer asks for must not be restored, so this file is never kept.
-    let mut files =
-        vec![(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, file_of(restore.source.as_ref()))];
+    // What a person no longer asks for must not be restored. A standby needs its source until it has taken over.
+    let may_be_standby =
+        cluster.trusted_record().map_or(cluster.beginning == Beginning::Empty, |it| it.standby.is_some());
+    let origin = match restore.source.as_ref().or(standby.source.as_ref()) {
+        None if may_be_standby => kept(RESTORE_FILE),
+        source => file_of(source),
+    };
+    let mut files = vec![(BACKUP_FILE, backup), (ARCHIVE_FILE, archive), (RESTORE_FILE, origin)];
     // Without it, an import could not even clear up at its source.
     let is_kept = import.source.is_none() && import.orders.is_some();
     let source = if is_kept { kept(IMPORT_FILE) } else { file_of(import.source.as_ref()) };

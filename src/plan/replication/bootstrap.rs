@@ -4,7 +4,7 @@ use super::cluster::belongs;
 use super::revision::revise;
 use super::{Beginning, Blocked, Cluster, Decision, failover};
 use crate::protocol::{
-    Capability, ChangeKind, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record,
+    Capability, ChangeKind, Epoch, HistoryId, MemberId, MemberState, Mode, Ordinal, Origin, Quorum, Record, Standby,
 };
 
 type Seen<'a> = Vec<(Ordinal, &'a MemberState)>;
@@ -38,6 +38,11 @@ pub fn without_record(cluster: &Cluster) -> Decision {
         return first(cluster, &seen, epoch, history, adopted_as);
     };
 
+    // No member of a standby has promised anything, and it writes to its archive only what is the same in any copy.
+    if newest.standby.is_some() {
+        let adopted = Record { uid: cluster.uid.clone(), size: 0, ..newest.clone() };
+        return Decision::Write(revise(&adopted, |next| next.epoch = epoch));
+    }
     let is_ours = newest.uid == cluster.uid;
     if cluster.beginning == Beginning::Restore && !is_ours && !holders.is_empty() {
         return Decision::Wait(Blocked::DataExists(holders.iter().map(|(ordinal, _)| *ordinal).collect()));
@@ -111,7 +116,7 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
     // Making room for readers later would take a restart.
     let requires =
         [cluster.imports.then_some(Capability::Imports), Some(Capability::Readers).filter(|it| cluster.all_can(it))];
-    Decision::Write(Record {
+    let record = Record {
         uid: cluster.uid.clone(),
         history,
         adopted_as,
@@ -135,7 +140,16 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
         series: None,
         upgraded_in: None,
         importing: cluster.imports,
+        standby: None,
+        ancestors: Vec::new(),
         requires: requires.into_iter().flatten().collect(),
         unknown: Default::default(),
-    })
+    };
+    Decision::Write(if cluster.standby.is_some() { as_standby(record) } else { record })
+}
+
+fn as_standby(mut record: Record) -> Record {
+    record.requires.insert(Capability::Standby);
+    let standby = Standby { since: record.epoch, former: Default::default(), closing: None };
+    Record { primary: None, voters: Default::default(), mode: Mode::Serving, standby: Some(standby), ..record }
 }

@@ -9,7 +9,7 @@ use crate::api::names::Names;
 use crate::api::{Durability, Engine};
 use crate::protocol::{
     Capability, Change, ChangeKind, Configuration, Epoch, MemberId, MemberState, Ordinal, Origin, Record, Release,
-    Role, ServerState, Settings, Step,
+    Role, ServerState, Settings, Site, Step,
 };
 
 /// All that a decision rests on.
@@ -33,6 +33,9 @@ pub struct Cluster {
     pub beginning: Beginning,
     /// New data is to be filled by an import.
     pub imports: bool,
+    /// What another Database's handover must name for this one to take over.
+    pub site: Site,
+    pub standby: Option<StandbyRequest>,
     pub switchover_to: Option<Request>,
     pub force_promote: Option<Request>,
     /// It is paused or hibernating. A change of primary that has begun is finished, and nothing else is recorded.
@@ -43,6 +46,13 @@ pub struct Cluster {
     pub upgrade: Option<UpgradeRequest>,
     /// Each pod has been given the image that the record's upgrade names for it.
     pub has_recorded_images: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct StandbyRequest {
+    pub source: Site,
+    /// What a Database that takes writes waits for before it stops doing so.
+    pub obstacle: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -119,11 +129,11 @@ impl Cluster {
 
     /// The same without the members that are still being added.
     pub fn expected_acks(&self, record: &Record) -> u8 {
-        self.full_acks().min(record.size / 2)
+        if record.standby.is_some() { 0 } else { self.full_acks().min(record.size / 2) }
     }
 
     /// Whether every member's agent has said that it can do that.
-    pub(super) fn all_can(&self, capability: &Capability) -> bool {
+    pub fn all_can(&self, capability: &Capability) -> bool {
         let can = |member: &Member| member.state.as_ref().is_some_and(|state| state.capabilities.contains(capability));
         self.members.values().all(can)
     }
@@ -161,9 +171,16 @@ impl Cluster {
         self.acting_primary(self.trusted_record()?).filter(|primary| primary.open)
     }
 
-    /// Whether the pod's member is a voter or a reader that serves in its role.
+    pub fn is_standby(&self) -> bool {
+        self.trusted_record().is_some_and(|record| record.standby.is_some())
+    }
+
+    /// Whether the pod's member is a voter, a reader or a standby's, and serves in its role.
     pub fn serves(&self, record: &Record, ordinal: Ordinal) -> bool {
         self.answering(ordinal).is_some_and(|state| {
+            if record.standby.is_some() {
+                return state.standby.is_some() && state.server == ServerState::Running && state.open && !state.leaving;
+            }
             let works = if state.leads(record) {
                 state.server == ServerState::Running && !state.is_stalled()
             } else {
@@ -188,7 +205,7 @@ impl Cluster {
         self.trusted_record().is_some_and(|record| {
             ordinal >= self.replicas
                 && record.size == self.replicas
-                && self.acting_primary(record).is_some()
+                && (self.acting_primary(record).is_some() || record.follows_source())
                 && !record.votes_from(ordinal)
                 && !record.voters.values().any(is_losing_claim)
                 && !self.is_foreign(record, ordinal)

@@ -1,6 +1,8 @@
 //! What a pass decides about the record.
 
-use crate::protocol::{Capability, Epoch, Ordinal, Record};
+use chrono::{DateTime, Utc};
+
+use crate::protocol::{Capability, Epoch, Ordinal, Record, Site};
 
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "each pass makes one, and none is kept")]
@@ -63,6 +65,18 @@ pub enum Blocked {
     },
     /// The members are stopped for a major upgrade, or are starting again.
     Upgrading,
+    /// It is becoming a standby, and archives the end of its log. With an epoch, a person has changed their mind.
+    Closing {
+        take_back_at: Option<Epoch>,
+    },
+    /// A standby is to take writes, and its source may still do so.
+    AwaitingHandover {
+        epoch: Epoch,
+        /// Up to when it has the source's commits. `None` if no member has any.
+        until: Option<DateTime<Utc>>,
+        /// Whom the source has handed over to instead.
+        other: Option<Site>,
+    },
     Suspended,
     /// The first server starts with its parameters, so they are checked before there is a record.
     CheckingParameters,
@@ -76,7 +90,9 @@ impl Blocked {
             | Self::TooFewVoters { epoch, .. }
             | Self::NoSynchronousCopy { epoch, .. }
             | Self::VotersLost { epoch }
-            | Self::CannotFence { epoch, .. } => Some(*epoch),
+            | Self::CannotFence { epoch, .. }
+            | Self::Closing { take_back_at: Some(epoch) }
+            | Self::AwaitingHandover { epoch, until: Some(_), .. } => Some(*epoch),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::cluster::{belongs, has_moved_on};
 use super::revision::{FORKS_KEPT, revise};
-use super::{Blocked, Cluster, Decision};
+use super::{Blocked, Cluster, Decision, standby};
 use crate::protocol::{Change, ChangeKind, Fork, Head, MemberId, MemberState, Mode, Quorum, Record, Role, ServerState};
 
 /// How long an election that is already safe waits for a better winner that is about to report.
@@ -121,6 +121,10 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
         });
     };
 
+    if record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::Demotion) {
+        let safe: Vec<_> = reports.iter().copied().filter(|(_, head)| is_safe(*head)).collect();
+        return standby::close(cluster, record, &safe);
+    }
     let mut about_to_report = answering.iter().filter(|s| s.server == ServerState::Running && fenced_head(s).is_none());
     let waits = match target {
         Some(target) => cluster.elapsed(record) < SWITCHOVER_GRACE && about_to_report.any(|state| state.id == target),

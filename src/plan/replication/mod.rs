@@ -11,11 +11,12 @@ mod revision;
 mod rollback;
 pub mod rollout;
 mod seats;
+mod standby;
 pub mod switchover;
 mod upgrade;
 
 use self::cluster::follows;
-pub use self::cluster::{Beginning, Cluster, Member, Permit, Request, UpgradeRequest};
+pub use self::cluster::{Beginning, Cluster, Member, Permit, Request, StandbyRequest, UpgradeRequest};
 pub use self::decision::{Blocked, Decision};
 use self::revision::revise;
 use crate::protocol::{Capability, MemberId, MemberState, Record, ServerState};
@@ -54,6 +55,9 @@ fn decide_freely(cluster: &Cluster) -> Decision {
     let Some(record) = cluster.trusted_record() else {
         return bootstrap::without_record(cluster);
     };
+    if record.standby.is_some() {
+        return standby::decide(cluster, record);
+    }
     if let Some(distrusting) = rollback::give_up_member(cluster, record) {
         return Decision::Write(distrusting);
     }
@@ -96,6 +100,9 @@ fn with_primary(cluster: &Cluster, record: &Record, primary: MemberId) -> Decisi
     if cluster.wants_readers && !record.requires.contains(&Capability::Readers) && cluster.all_can(&Capability::Readers)
     {
         return Decision::Write(revise(record, |next| next.requires.extend([Capability::Readers])));
+    }
+    if let Some(next) = standby::demote(cluster, record, acting) {
+        return Decision::Write(next);
     }
     if let Some(next) = switchover::advance(cluster, record, acting) {
         return Decision::Write(next);

@@ -56,11 +56,33 @@ fn next(cluster: &Cluster) -> Result<Ordinal, RolloutWait> {
     {
         return Ok(ordinal);
     }
+    if let Some(record) = cluster.trusted_record().filter(|record| record.follows_source()) {
+        return next_of_standby(cluster, record);
+    }
     let record =
         cluster.trusted_record().filter(|record| record.change.is_none() && cluster.acting_primary(record).is_some());
     let record = record.ok_or(RolloutWait::Primary)?;
     let at_once = holder_of_spent_claim(cluster, record).or_else(|| idle_replica(cluster, record));
     at_once.map_or_else(|| next_that_serves(cluster, record), Ok)
+}
+
+/// No member of a standby needs another, so only its clients are to be spared.
+fn next_of_standby(cluster: &Cluster, record: &Record) -> Result<Ordinal, RolloutWait> {
+    let is_staying = |ordinal: &Ordinal| !cluster.members[ordinal].pod_going;
+    if let Some(idle) = outdated(cluster).filter(is_staying).find(|ordinal| {
+        !cluster.members[ordinal].pod_ready && cluster.answering(*ordinal).is_some_and(|state| !state.open)
+    }) {
+        return Ok(idle);
+    }
+    let is_sound = |ordinal: &Ordinal| {
+        is_staying(ordinal) && cluster.serves(record, *ordinal) && cluster.members[ordinal].pod_ready
+    };
+    if let Some(ordinal) = (0..cluster.replicas).find(|ordinal| !is_sound(ordinal)) {
+        return Err(RolloutWait::Member(ordinal));
+    }
+    let losing_claim =
+        (0..cluster.replicas).filter(|ordinal| cluster.replicas > 1 && cluster.members[ordinal].claim_deleted);
+    outdated(cluster).chain(losing_claim).max().ok_or(RolloutWait::NothingToReplace)
 }
 
 fn outdated(cluster: &Cluster) -> impl Iterator<Item = Ordinal> {

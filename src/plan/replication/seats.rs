@@ -21,7 +21,8 @@ pub fn assign(cluster: &Cluster, primary: &MemberState, next: &mut Record) {
     next.enforce.readers = readers.map(|(id, ordinal)| (*id, *ordinal)).collect();
 
     for (ordinal, state) in unseated {
-        let can_stand_in = follows(state, next) && state.open && !state.leaving;
+        // It may miss the primary, whose commits may be waiting for this very member.
+        let can_stand_in = state.is_streaming() && !state.leaving;
         if !has_free_seat(cluster, next)
             && let Some(lost) = lost_voter(cluster, next).filter(|_| can_stand_in)
         {

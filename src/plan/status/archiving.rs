@@ -18,6 +18,9 @@ pub fn observe(facts: &Facts, location: Option<&String>) -> (Option<Window>, Opt
         return (None, None);
     }
     let known = facts.stored.recovery_window.filter(|_| facts.stored.backup_location.as_ref() == location);
+    if cluster.is_standby() {
+        return (known, None);
+    }
     if cluster.settings.hibernating {
         return (
             known,

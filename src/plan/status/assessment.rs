@@ -13,6 +13,8 @@ use crate::plan::{Facts, Plan};
 const ELECTION_GRACE: i64 = 20;
 const HIBERNATED: (Reason, &str) = (Reason::Hibernated, "all members are stopped, as spec.hibernate asks");
 
+const STANDBY: (Reason, &str) = (Reason::Standby, "it serves reads and takes no writes, as spec.standby asks");
+
 /// Each explanation says why something is not as it should be.
 pub struct Assessment {
     operation: Operation,
@@ -21,6 +23,7 @@ pub struct Assessment {
     degraded: Option<Explanation>,
     stalled: Option<Explanation>,
     is_paused: bool,
+    is_standby: bool,
     holds_upgrade: bool,
     pub awaits_window: bool,
 }
@@ -46,6 +49,7 @@ impl Assessment {
             degraded: degraded(&facts.cluster, status).or_else(|| short_of_gateways(facts)).filter(|_| is_awake),
             stalled: None,
             is_paused: facts.snapshot.desired.paused,
+            is_standby: facts.cluster.is_standby(),
             holds_upgrade: status.upgrade.as_ref().is_some_and(|status| upgrade::is_held(facts, status)),
             awaits_window: status.maintenance.as_ref().is_some_and(|status| !status.pending.is_empty()),
         };
@@ -84,6 +88,8 @@ impl Assessment {
     pub fn phase(&self, plan: &Plan) -> Phase {
         let is_electing = matches!(plan.decision, Decision::Wait(Blocked::TooFewVoters { .. }))
             || plan.facts.cluster.trusted_record().is_some_and(|record| record.change.is_some());
+        let awaits_other_site =
+            matches!(plan.decision, Decision::Wait(Blocked::Closing { .. } | Blocked::AwaitingHandover { .. }));
         let is_updating = self.changing.as_ref().is_some_and(|why| {
             matches!(
                 why.reason,
@@ -109,9 +115,11 @@ impl Assessment {
             Operation::Scaling => Phase::Scaling,
             Operation::RollingOut => Phase::Updating,
             Operation::Idle | Operation::Upgrading if is_updating => Phase::Updating,
+            Operation::Idle if awaits_other_site => Phase::Standby,
             Operation::Idle | Operation::Upgrading if self.degraded.is_some() || self.unavailable.is_some() => {
                 Phase::Degraded
             }
+            Operation::Idle | Operation::Upgrading if self.is_standby => Phase::Standby,
             Operation::Idle | Operation::Upgrading if plan.facts.backups.is_running() => Phase::BackingUp,
             Operation::Idle | Operation::Upgrading => Phase::Running,
         }
@@ -140,6 +148,7 @@ impl Assessment {
             _ if self.awaits_window => {
                 (Reason::MaintenancePending, "it serves, and a change waits; see status.maintenance")
             }
+            _ if self.is_standby => STANDBY,
             _ => (Reason::Applied, "the spec is applied and the primary accepts writes"),
         };
         let idle = match self.operation {
@@ -152,7 +161,7 @@ impl Assessment {
             .degraded
             .as_ref()
             .filter(|_| self.unavailable.as_ref().is_none_or(|why| why.reason == Reason::Importing));
-        let serving = (Reason::PrimaryServing, "the primary accepts writes");
+        let serving = if self.is_standby { STANDBY } else { (Reason::PrimaryServing, "the primary accepts writes") };
         let whole = (Reason::NotDegraded, "it isn't serving with fewer members or copies than asked for");
         for (kind, why_not_fine, when_fine, why_fine) in [
             (ConditionType::Available, self.unavailable.as_ref(), true, serving),
@@ -189,6 +198,12 @@ fn unavailable(plan: &Plan) -> Option<Explanation> {
     let cluster = &plan.facts.cluster;
     if let Decision::Wait(blocked) = &plan.decision {
         return Some(diagnosis::of_blocked(blocked, &cluster.names));
+    }
+    if let Some(record) = cluster.trusted_record().filter(|record| record.standby.is_some()) {
+        let none_serves = cluster.members.keys().all(|ordinal| !cluster.serves(record, *ordinal));
+        let why =
+            || progress::of_standby(&plan.facts).unwrap_or((Reason::MembersDown, "no member serves reads").into());
+        return none_serves.then(why);
     }
     let pod = cluster.names.pod(cluster.trusted_record()?.primary_ordinal()?);
     let rebuild =

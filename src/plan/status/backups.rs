@@ -12,10 +12,10 @@ use crate::plan::{Facts, Snapshot};
 /// How late a backup may start before it is overdue.
 const LATENESS: TimeDelta = TimeDelta::minutes(10);
 
-/// `None` when no backups are asked for.
+/// `None` when no backups are asked for, and on a standby, which takes none.
 pub fn health(facts: &Facts) -> Option<ConditionValue> {
     let Snapshot { desired, children, now, .. } = facts.snapshot;
-    if !desired.backup.is_given() {
+    if !desired.backup.is_given() || facts.cluster.is_standby() {
         return None;
     }
     let unfinished = facts.backups.runs.iter().filter(|run| backups::ending(run.job).is_none());

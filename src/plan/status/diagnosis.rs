@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chrono::SecondsFormat;
+
 use super::conditions::Explanation;
 use crate::api::names::{FORCE_PROMOTE_ANNOTATION, Names};
 use crate::api::{BlockedStatus, Problem, Reason};
@@ -61,6 +63,7 @@ pub fn activity(cluster: &Cluster, ordinal: Ordinal) -> String {
     let activity = match state.server {
         _ if state.leaving => "it is stopping",
         ServerState::Building => "its data is being built",
+        ServerState::Running if state.standby.is_some() => "it is applying the source's logs",
         _ if !state.has_data => "it is empty, and waits for a primary",
         ServerState::Stopped if is_upgrading => "it is stopped for the upgrade",
         ServerState::Stopped | ServerState::Starting => "its server is starting",
@@ -76,10 +79,14 @@ pub fn activity(cluster: &Cluster, ordinal: Ordinal) -> String {
 pub fn of_blocked(blocked: &Blocked, names: &Names) -> Explanation {
     let mut why = cause_of(blocked, names);
     if let Some(epoch) = blocked.forceable_epoch() {
-        why.message += &format!(
-            ". To go on without them, and lose the commits that only they hold, annotate the Database with \
-             {FORCE_PROMOTE_ANNOTATION}=POD@{epoch}"
-        );
+        let price = match blocked {
+            Blocked::AwaitingHandover { .. } => {
+                "If the source is lost, make sure that it stays off; then to lose its later commits"
+            }
+            Blocked::Closing { .. } => "To take writes again, make sure that it doesn't, and to say so",
+            _ => "To go on without them, and lose the commits that only they hold",
+        };
+        why.message += &format!(". {price}, annotate the Database with {FORCE_PROMOTE_ANNOTATION}=POD@{epoch}");
     }
     why
 }
@@ -142,6 +149,22 @@ fn cause_of(blocked: &Blocked, names: &Names) -> Explanation {
         ),
         Blocked::Upgrading => {
             (Reason::Upgrading, "the members are stopped for a major upgrade; see status.upgrade".into())
+        }
+        Blocked::Closing { take_back_at: None } => {
+            (Reason::HandingOver, "it takes no more writes, and archives the end of its log".into())
+        }
+        Blocked::Closing { .. } => {
+            (Reason::HandingOver, "it has begun to hand over, so its source may take over".into())
+        }
+        Blocked::AwaitingHandover { until, other, .. } => {
+            let wait = match other {
+                Some(other) => format!("the source has handed over to {other}, which isn't this Database"),
+                None => "waiting for the source to hand over; give it a spec.standby that names this Database".into(),
+            };
+            let data = until.map_or("No member has its data yet".into(), |until| {
+                format!("This one has its commits up to {}", until.to_rfc3339_opts(SecondsFormat::Secs, true))
+            });
+            (Reason::AwaitingHandover, format!("{wait}. {data}"))
         }
         Blocked::Suspended => (Reason::Paused, "there is no working primary, and spec.paused holds up the cure".into()),
         Blocked::CheckingParameters => (Reason::Initializing, "the server is checking the parameters".into()),

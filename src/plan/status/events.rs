@@ -1,7 +1,7 @@
 //! Takes the status before and after a write, and gives the events that tell what changed.
 
 use crate::api::ConditionType::{ArchivingHealthy, BackupHealthy, Degraded, SpecUnused, Stalled};
-use crate::api::{DatabaseStatus, Phase, RestoreProgress, Truth, UpgradeStep};
+use crate::api::{DatabaseStatus, Phase, RestoreProgress, StandbyProgress, Truth, UpgradeStep};
 use crate::protocol::{ImportStep, Move};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +34,7 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
     if let Some(action) = after.last_action.as_ref().filter(|_| before.last_action != after.last_action) {
         let refused = action.result == "Refused";
         let reason = if refused { format!("{}Refused", action.kind) } else { action.kind.clone() };
-        add(refused || action.kind != "Switchover", &reason, action.message.clone());
+        add(refused || !["Switchover", "Promotion"].contains(&action.kind.as_str()), &reason, action.message.clone());
     }
     if let Some(backup) = after.backups.first().filter(|_| before.last_backup != after.last_backup) {
         add(false, "BackupSucceeded", format!("the backup {} holds {} bytes", backup.name, backup.size));
@@ -52,6 +52,12 @@ pub fn events(before: &DatabaseStatus, after: &DatabaseStatus) -> Vec<Event> {
         step(before) != step(after) && !matches!(import.step, ImportStep::Refused | ImportStep::Failed)
     }) {
         add(false, &format!("Import{:?}", import.step), import.message.clone());
+    }
+    let state = |status: &DatabaseStatus| status.standby.as_ref().map(|standby| standby.state);
+    if let Some(standby) =
+        after.standby.as_ref().filter(|it| state(before) != state(after) && it.state != StandbyProgress::Failing)
+    {
+        add(false, &format!("Standby{:?}", standby.state), standby.message.clone());
     }
     let last_move = |status: &DatabaseStatus| status.gateway.as_ref()?.last_move.clone();
     if let Some(Move { moved, closed, .. }) = last_move(after).filter(|new| last_move(before).as_ref() != Some(new)) {

@@ -50,7 +50,11 @@ fn refused(plan: &Plan, record: &Record) -> Option<(ChangeKind, String)> {
         }
         Ok(_) => Some(format!("{annotation} {}", otherwise?)),
     };
-    let forced = refusal(FORCE_PROMOTE_ANNOTATION, Some("is not needed while the primary works; remove it"));
+    let why_not = match record.standby {
+        Some(_) => "takes effect only once spec.standby is removed",
+        None => "is not needed while the primary works; remove it",
+    };
+    let forced = refusal(FORCE_PROMOTE_ANNOTATION, Some(why_not));
     // During a trial, the switchover is being carried out.
     let unfit = record.trial.is_none().then_some("names no streaming voter on a usable node; it stands until removed");
     let switchover = refusal(SWITCHOVER_ANNOTATION, unfit);

@@ -36,11 +36,13 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     // Also with the first record, so that no restore is under way without the status saying so.
     status.restore.clone_from(&facts.restore.progress);
     status.import.clone_from(&facts.import.status);
+    status.standby.clone_from(&facts.standby.status);
     status.blocked = None;
     // A pass that writes the record carries out no steps, so it can't judge the rest.
     if let Decision::Write(record) = &plan.decision {
         show_record(&mut status, plan, record);
         status.upgrade = upgrade::of(facts, Some(record));
+        status.standby.take_if(|_| record.standby.is_none());
         if record.change.is_some() && record.was_complete() {
             show_election(&mut status, now);
         }
@@ -66,10 +68,12 @@ pub fn report(plan: &Plan, refused: &[Problem], failed: Option<&str>) -> Databas
     status.recovery_window = window;
     let unused = unused::observe(
         facts,
-        status
-            .version
-            .as_deref()
-            .filter(|_| assessment.is_ready() && facts.rehearsal.request.is_none() && !assessment.awaits_window),
+        status.version.as_deref().filter(|_| {
+            assessment.is_ready()
+                && facts.rehearsal.request.is_none()
+                && !assessment.awaits_window
+                && !facts.cluster.is_standby()
+        }),
     );
     for (kind, value) in [(BackupHealthy, backups::health(facts)), (ArchivingHealthy, archiving), (SpecUnused, unused)]
     {
@@ -111,7 +115,9 @@ fn show_record(status: &mut DatabaseStatus, plan: &Plan, record: &Record) {
     status.replication = Some(record.clone());
     status.epoch = Some(record.epoch.0.into());
     status.primary_instance = record.primary_ordinal().map(|ordinal| cluster.names.pod(ordinal));
-    status.version = cluster.acting_primary(record).map(|primary| primary.version.clone()).or(status.version.take());
+    let of_standby = || (0..cluster.replicas).find(|it| record.standby.is_some() && cluster.serves(record, *it));
+    let member = cluster.acting_primary(record).or_else(|| cluster.answering(of_standby()?));
+    status.version = member.map(|member| member.version.clone()).or(status.version.take());
 }
 
 fn show_election(status: &mut DatabaseStatus, now: DateTime<Utc>) {

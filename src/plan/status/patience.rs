@@ -12,6 +12,8 @@ pub fn patience(status: &DatabaseStatus) -> Duration {
         Phase::Running if status.is(ConditionType::Ready) && status.is(ConditionType::ArchivingHealthy) => {
             Duration::from_secs(35)
         }
+        // Nor does a source that is lost, while the lag grows.
+        Phase::Standby if status.is(ConditionType::Ready) => Duration::from_secs(35),
         Phase::Running | Phase::Hibernated if status.is(ConditionType::Ready) => Duration::MAX,
         _ => Duration::from_secs(5),
     }

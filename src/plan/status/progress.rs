@@ -2,7 +2,7 @@
 
 use super::conditions::Explanation;
 use super::{diagnosis, upgrade};
-use crate::api::{ChangeStreamStatus, DatabaseStatus, Engine, Operation, Reason, StreamProgress};
+use crate::api::{ChangeStreamStatus, DatabaseStatus, Engine, Operation, Reason, StandbyProgress, StreamProgress};
 use crate::plan::Facts;
 use crate::plan::facts::claims;
 use crate::plan::replication::{rollout, switchover};
@@ -18,6 +18,9 @@ pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
         (Operation::Waking, _) => (Reason::Waking, "the members are being started".into()),
         (Operation::Pending | Operation::Restoring, Some(restore)) if facts.restore.is_under_way() => {
             (Reason::Restoring, format!("{}: {}%", restore.message, restore.percent))
+        }
+        (Operation::Pending | Operation::Initializing | Operation::Idle, _) if of_standby(facts).is_some() => {
+            return of_standby(facts);
         }
         _ if !record.is_some_and(|record| record.was_complete()) => (Reason::Initializing, serving()),
         _ if record.is_some_and(|record| switchover::is_overdue(cluster, record)) => (
@@ -43,6 +46,21 @@ pub fn of(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     Some(Explanation::new(reason, message))
 }
 
+/// `None` once a standby follows its source.
+pub fn of_standby(facts: &Facts) -> Option<Explanation> {
+    let Some(standby) = &facts.standby.status else {
+        let obstacle = facts.standby.request.as_ref()?.obstacle.filter(|_| facts.stored.is_established())?;
+        return Some(Explanation::new(Reason::HandingOver, format!("it takes writes, and waits for {obstacle}")));
+    };
+    let reason = match standby.state {
+        StandbyProgress::Following => return None,
+        StandbyProgress::HandingOver => Reason::HandingOver,
+        StandbyProgress::Copying => Reason::Restoring,
+        StandbyProgress::Waiting | StandbyProgress::Failing => Reason::AwaitingSource,
+    };
+    Some(Explanation::new(reason, &standby.message))
+}
+
 pub fn of_import(facts: &Facts) -> Option<Explanation> {
     let import = facts.import.status.as_ref().filter(|import| !import.step.is_over())?;
     Some(Explanation::new(Reason::Importing, &import.message))
@@ -65,6 +83,8 @@ fn in_place(facts: &Facts, status: &DatabaseStatus) -> Option<Explanation> {
     } else if is_reloading(facts, status) {
         let error = facts.cluster.configurations().find_map(|configuration| configuration.problem.as_ref());
         (Reason::Reloading, retrying(error, "the servers are taking up their settings"))
+    } else if facts.cluster.is_standby() {
+        return None;
     } else if let Some(stream) = facts.streams.iter().find(is_unprepared) {
         (
             Reason::PreparingStreams,

@@ -136,7 +136,7 @@ impl Bank {
         let (now, members) = (self.moment(), subject.db.members().await);
         assert_eq!(members.len(), subject.db.status().await.members.len());
         join_all(members.iter().map(async |pod| {
-            let member = Target { host: subject.at(pod).host, ..self.analyst.clone() };
+            let member = Target { host: subject.at(pod).host, ca: subject.user.ca.clone(), ..self.analyst.clone() };
             let what = format!("{} of {} equals the record", pod.name_any(), subject.db.namespace);
             eventually(&what, 180, async || self.compare(&member, &now).await).await;
         }))

@@ -27,8 +27,12 @@ use crate::backup::{Error, Result};
 const MOST_FILES: usize = 2_000_000;
 
 impl BucketStore {
-    pub async fn list(&self, directory: &str) -> Result<Listing> {
-        let objects = self.client.list(Some(&self.path(directory)?)).map_err(|error| self.explain(&error));
+    pub async fn list(&self, directory: &str, after: Option<&str>) -> Result<Listing> {
+        let objects = match after {
+            Some(after) => self.client.list_with_offset(Some(&self.path(directory)?), &self.path(after)?),
+            None => self.client.list(Some(&self.path(directory)?)),
+        };
+        let objects = objects.map_err(|error| self.explain(&error));
         let name = |path: &Path| path.as_ref()[self.bucket.prefix.len()..].trim_start_matches('/').to_owned();
         let files = objects.map_ok(|object| (name(&object.location), object.size));
         let listing: Listing = futures::StreamExt::take(files, MOST_FILES + 1).try_collect().await?;
