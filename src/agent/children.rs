@@ -232,7 +232,7 @@ impl Archiver {
 }
 
 /// Returns once restored data is staged. It starts again from nothing after a failure, and when its orders change.
-/// With `standby`, the data is that of a standby's member.
+/// With `standby`, the data is that of a standby's member. One that has older data gives up instead, to serve that.
 pub async fn restore(shared: &Shared, options: &Options, standby: Option<&StandbyOrders>) -> Result<()> {
     let subcommand = if standby.is_some() { "copy-source" } else { "restore" };
     let file = access_file(options, RESTORE_FILE);
@@ -264,6 +264,9 @@ pub async fn restore(shared: &Shared, options: &Options, standby: Option<&Standb
                 };
                 last.problem.get_or_insert(error.to_string());
                 tell(last.clone());
+                if standby.is_some() && options.paths.data().exists() {
+                    return Err(error);
+                }
                 failed = Some(last);
                 // Each attempt reads the whole backup, which may be paid for by the byte.
                 sleep(RETRY.max(began.elapsed() * 4)).await;

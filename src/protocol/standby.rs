@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Epoch, GtidSet, Head, MemberId};
 
 /// In the record of a Database that has no primary, and is to have none.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Standby {
     /// The record's epoch when it became one. What a member noted as a standby before then no longer holds.
@@ -16,6 +16,12 @@ pub struct Standby {
     /// The members whose data was part of this Database's own history until then.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former: BTreeSet<MemberId>,
+    /// When it last stopped taking writes. A handover from before then is left over from an earlier swap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<DateTime<Utc>>,
+    /// Whose data the members hold, once any does. A new member copies nothing that is unrelated to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds: Option<Lineage>,
     /// Present until the end of its own log is in its archive. No member follows the source meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub closing: Option<Closing>,
@@ -32,6 +38,7 @@ pub struct Closing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Handover {
     pub head: Head,
+    pub at: DateTime<Utc>,
     /// No other standby may take over by it.
     pub successor: Site,
 }
@@ -44,12 +51,6 @@ pub struct Site {
     /// BUCKET/PREFIX of its backups. The endpoint is left out, since each cluster may reach it by another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<String>,
-}
-
-impl Site {
-    pub fn is_meant_by(&self, successor: &Self) -> bool {
-        self.database == successor.database && (self.bucket.is_none() || self.bucket == successor.bucket)
-    }
 }
 
 impl std::fmt::Display for Site {
@@ -99,6 +100,9 @@ pub struct StandbyOrders {
     pub own: Lineage,
     /// The member is among `Standby::former`.
     pub is_former: bool,
+    /// As in `Standby`.
+    pub closed_at: Option<DateTime<Utc>>,
+    pub holds: Option<Lineage>,
     pub strays: GtidSet,
     /// A handover is expected, so the source is looked at more often.
     pub hurries: bool,

@@ -15,7 +15,7 @@ use crate::common::vault::{Vault, new_identity, restore_command};
 use crate::{median, runs};
 
 /// Gives the time, and the process's own peak of resident memory in MiB. Earlier writes are on disk before it starts.
-async fn measure(command: &mut Command) -> (Duration, u64) {
+pub async fn measure(command: &mut Command) -> (Duration, u64) {
     nix::unistd::sync();
     let (started, mut child, mut peak) = (Instant::now(), command.spawn().unwrap(), 0);
     let file = format!("/proc/{}/status", child.id().unwrap());
@@ -32,7 +32,7 @@ async fn measure(command: &mut Command) -> (Duration, u64) {
 }
 
 /// Gives the time of a pipeline, and that with what it wrote on disk.
-async fn peer(group: &Group, pipeline: &str) -> [Duration; 2] {
+pub async fn peer(group: &Group, pipeline: &str) -> [Duration; 2] {
     let path = format!("{}:{}:/usr/bin:/bin", group.programs.display(), local::store_tools().display());
     let mut shell = local::unprivileged("/bin/bash");
     shell.args(["-eo", "pipefail", "-c", pipeline]).env("PATH", path).current_dir(group.workspace.path());

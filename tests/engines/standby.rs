@@ -127,11 +127,24 @@ pub async fn it_follows_takes_over_and_hands_back(engine: Engine, version: &str)
     a.await_promotion().await;
     tokio::join!(a.insert(8), b.insert(9));
     a.flush().await;
+    b.vault.back_up(&b.group).await;
     b.follow(&a.vault);
     b.await_step(StandbyStep::Waiting, "holds commits that the source lacks").await;
     b.await_rows("1 2 3 4 5 6 7 9").await;
     a.vault.back_up(&a.group).await;
     b.await_rows("1 2 3 4 5 6 7 8").await;
+
+    // That was a drill as it is usually done. Its archive, its backup and its handover must not mislead the next swap.
+    let ids = a.ids();
+    a.insert(10).await;
+    a.follow(&b.vault);
+    a.await_step(StandbyStep::Waiting, "test/m to be promoted").await;
+    b.ask_for_promotion("b2");
+    b.await_promotion().await;
+    b.insert(11).await;
+    b.flush().await;
+    a.await_rows("1 2 3 4 5 6 7 8 10 11").await;
+    assert_eq!(a.ids(), ids, "a member was copied anew");
 }
 
 /// The members then come from different backups.

@@ -110,12 +110,14 @@ async fn sites_swap_without_a_loss_and_one_outlives_the_other(engine: Engine) {
     let notes = "SELECT n FROM notes ORDER BY n";
     eventually("it follows the second", 300, async || same(reader(lost).await.run(notes).await?, "1\n3")).await;
     await_following(&lost.db).await;
-    first.bank.compare(&reader(lost).await, &first.bank.moment()).await.unwrap();
+    kept.user.run("DROP TABLE notes").await.unwrap();
     let (copy, source) = (lost.db.neighbour("copy"), json!({"name": "db", "archiveID": archive}));
     copy.apply(json!({"restore": {"s3": give_bucket(&lost.db, &s3).await, "source": source}})).await;
     copy.await_ready().await;
     let copy = Subject::new(copy).await;
     eventually("the copy has what was given up", 30, async || same(copy.user.run(notes).await?, "1\n2")).await;
+    let rebuilt = async || first.bank.compare(&reader(lost).await, &first.bank.moment()).await;
+    eventually("the first site equals the record", 90, rebuilt).await;
 }
 
 /// By a member's metric, over more than two of the source's intervals.

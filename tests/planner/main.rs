@@ -20,6 +20,7 @@ mod protocol;
 mod readers;
 mod recovery;
 mod replication;
+mod standby;
 #[path = "../common/text.rs"]
 mod text;
 mod upgrades;

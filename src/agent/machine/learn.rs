@@ -17,6 +17,7 @@ const LONGEST_PAUSE_OF_A_PRIMARY: Duration = Duration::from_secs(1);
 const FENCE_RETRY: Duration = Duration::from_millis(10);
 /// How long a replica whose log says that it can't go on must be seen not to stream, before that is believed.
 const COMPLAINT_PATIENCE: Duration = Duration::from_secs(3);
+const COPY_RETRY: Duration = Duration::from_mins(5);
 const GAPS_KEPT: usize = 8;
 
 impl MemberMachine {
@@ -218,6 +219,9 @@ impl MemberMachine {
     }
 
     fn action_failed(&mut self, action: &Action, failure: &Failure, around: &Surroundings) {
+        if *action == Action::CopySource {
+            self.replica.next_copy = around.now + COPY_RETRY;
+        }
         match failure.kind {
             // The data is gone, so a clone is next, and needn't wait.
             _ if matches!(action, Action::Rewind { .. }) && !self.volume.has_data => return,

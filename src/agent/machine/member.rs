@@ -97,6 +97,8 @@ pub(super) enum FollowUp {
 #[derive(Clone, Debug, Default)]
 pub(super) struct AsReplica {
     pub joined: Option<Stamp>,
+    /// Until then a standby's member whose copy failed serves its old data, and could be promoted with it.
+    pub next_copy: Duration,
     /// The replica that is being copied.
     pub donor: Option<Ordinal>,
     /// The server can't go on from its own data.

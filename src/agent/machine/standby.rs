@@ -14,9 +14,9 @@ impl MemberMachine {
         }
         // The operator changes the image only once the source has a backup of that version.
         let is_of_other_series = self.volume.format.series.as_ref().is_some_and(|data| *data != self.image_series());
+        let is_copy_due = around.standby_step == StandbyStep::NeedsCopy && around.now >= self.replica.next_copy;
         let is_in_the_way = self.follow_up == Some(FollowUp::Discard);
-        if !self.volume.has_data || is_of_other_series || is_in_the_way || around.standby_step == StandbyStep::NeedsCopy
-        {
+        if !self.volume.has_data || is_of_other_series || is_in_the_way || is_copy_due {
             return record.follows_source().then_some(if is_in_the_way { Action::Discard } else { Action::CopySource });
         }
         match (self.server, &self.stage) {
@@ -58,6 +58,8 @@ impl MemberMachine {
             since: standby.since,
             own: record.lineage(),
             is_former: standby.former.contains(&self.volume.id),
+            closed_at: standby.closed_at,
+            holds: standby.holds.clone(),
             strays: record.strays.clone(),
             hurries: self.settings()?.awaits_handover,
         })

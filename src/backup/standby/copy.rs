@@ -28,17 +28,19 @@ async fn copy(
 ) -> Result<()> {
     let (data, staging) = (options.paths.data(), options.paths.staging());
     let noted = Note::read(&data, orders.since)?.map(|note| note.lineage);
-    let held = noted.or(data.try_exists()?.then(|| orders.own.clone()));
+    let held = noted.or(orders.holds.clone());
     let mut source = Source::open(access::require(&options.access)?, options)?;
-    let has_archive = source.survey(held.as_ref().or(Some(&orders.own)), Position(0)).await?;
+    let has_archive = source.survey(held.as_ref(), Position(0)).await?;
     let Some(backup) = source.backup().filter(|_| has_archive) else {
         let (source, cure) = (&source.access.database, "take one, or check standby.source and the prefix");
         return Err(Error::Refused(format!(
             "the store has no backup of {source} that a standby can begin with; {cure}"
         )));
     };
-    if held.is_some_and(|held| !held.is_related_to(&source.lineage)) {
+    if held.as_ref().is_some_and(|held| !held.is_related_to(&source.lineage)) {
         return Err(Error::Refused(UNRELATED.into()));
+    } else if source.is_spent(held.as_ref(), orders) {
+        return Err(Error::Refused(format!("waiting for {} to be promoted", source.access.database)));
     }
     check_engine(backup, options.engine, server.version())?;
     check_creation_parameters(backup, &source.access.parameters)?;

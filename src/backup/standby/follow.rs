@@ -96,7 +96,7 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
         let (mut note, applied) = self.look_at_server(orders).await?;
         let position =
             applied.map(|it| it.head.position).or(note.as_ref().map(|note| note.applied)).unwrap_or_default();
-        let held = note.as_ref().map_or(&orders.own, |note| &note.lineage).clone();
+        let held = note.as_ref().map(|note| &note.lineage).or(orders.holds.as_ref()).unwrap_or(&orders.own).clone();
 
         let Some(access) = access::read::<RestoreSource>(&self.options.access)? else {
             return Ok(Round::Waiting("the pod has yet to be told where the source is".into()));
@@ -109,12 +109,15 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
             let (name, cure) = (&source.access.database, "if it takes writes, check spec.standby");
             return Ok(Round::Waiting(format!("waiting for {name} to be promoted, and to begin its archive; {cure}")));
         }
-        self.state.source_version = source.backup().map(|backup| backup.version.clone());
 
         let (history, given) = (History::of(&source.catalog), note.as_ref().map(|note| note.given));
         let (pieces, has_gap) = history.after(position);
         let pieces: Vec<_> = pieces.into_iter().filter(|piece| !self.given.contains(piece)).cloned().collect();
-        match (relation::of(&held, given, &source.lineage, &history, &source.swaps), &mut note) {
+        let relation = relation::of(&held, given, &source.lineage, &history, source.is_spent(Some(&held), orders));
+        // The operator changes the image by it.
+        let is_followed = matches!(relation, Relation::GoesOn | Relation::Diverged);
+        self.state.source_version = source.backup().filter(|_| is_followed).map(|backup| backup.version.clone());
+        match (relation, &mut note) {
             (Relation::Unrelated, _) => Err(Error::Refused(UNRELATED.into())),
             (Relation::NotYetPromoted, _) => {
                 Ok(Round::Waiting(format!("waiting for {} to be promoted", source.access.database)))
@@ -127,7 +130,7 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
                 self.apply(source, note, &pieces).await.map(|()| Round::Progressed)
             }
             _ if has_gap => self.await_backup(source, position, "a part of the source's log is missing").await,
-            (_, Some(note)) => self.take_handover(source, note, applied, orders).map(|()| Round::AtTheEnd),
+            (_, Some(note)) => self.take_handover(source, note, applied).map(|()| Round::AtTheEnd),
         }
     }
 
@@ -204,16 +207,9 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
         Ok(remove_path(&paths.scratch())?)
     }
 
-    /// A Database must not take over from itself, as it could if both sites had one directory.
-    fn take_handover(
-        &mut self,
-        source: &Source,
-        note: &mut Note,
-        applied: Option<Applied>,
-        orders: &StandbyOrders,
-    ) -> Result<()> {
+    fn take_handover(&mut self, source: &Source, note: &mut Note, applied: Option<Applied>) -> Result<()> {
         let Some((handover, applied)) = source.handover.as_ref().zip(applied) else { return Ok(()) };
-        if applied.head < handover.head || orders.own.includes(&source.lineage.archive) {
+        if applied.head < handover.head {
             return Ok(());
         }
         // The last piece is longer than the log in it, and the successor forks where that ends.

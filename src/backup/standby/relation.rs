@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use chrono::{DateTime, Utc};
+
 use crate::backup::history::History;
 use crate::backup::swaps::Swaps;
-use crate::protocol::{Head, Lineage};
+use crate::protocol::{Handover, Head, Lineage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Relation {
@@ -35,6 +37,12 @@ pub fn current(
         prefer(&mut last, |lineage| lineage.is_related_to(held));
         prefer(&mut last, |lineage| lineage.includes(&held.archive));
     }
+    // A site that was promoted twice from one archive, as after a drill, has gone on with the later of the two.
+    let began = |lineage: &Lineage| lineage.ancestors.last().map(|ancestor| ancestor.left_at);
+    if last.iter().all(|lineage| lineage.is_related_to(last[0])) {
+        let latest = last.iter().filter_map(|lineage| began(lineage)).max();
+        prefer(&mut last, |lineage| began(lineage) == latest);
+    }
     match last.as_slice() {
         [] => Ok(None),
         [only] => Ok(Some((*only).clone())),
@@ -48,18 +56,32 @@ fn prefer(candidates: &mut Vec<&Lineage>, is_better: impl Fn(&&Lineage) -> bool)
     }
 }
 
+/// Whether the source's archive ended in an earlier swap, and so says nothing of what the source holds now.
+/// `closed_at` is when this Database last took writes, if it ever has.
+pub fn is_spent(
+    source: &Lineage,
+    handover: Option<&Handover>,
+    held: Option<&Lineage>,
+    closed_at: Option<DateTime<Utc>>,
+) -> bool {
+    handover.is_some_and(|handover| match closed_at {
+        Some(closed_at) => handover.at <= closed_at,
+        None => held.is_some_and(|held| !source.includes(&held.archive)),
+    })
+}
+
 /// `head` is `None` if it isn't known where the member's data ends. `history` is that of `source`.
-pub fn of(held: &Lineage, head: Option<Head>, source: &Lineage, history: &History, swaps: &Swaps) -> Relation {
-    // After a forced promotion both sides go on counting epochs, so a number alone doesn't say whose it is.
+pub fn of(held: &Lineage, head: Option<Head>, source: &Lineage, history: &History, is_spent: bool) -> Relation {
+    // After a forced promotion both sites go on counting epochs, so a number alone doesn't say whose it is.
     let is_shared = |head: &Head| {
         source.archive == held.archive || source.ancestor(&held.archive).is_some_and(|it| head.epoch < it.left_at)
     };
-    if head.filter(is_shared).is_some_and(|head| history.goes_on_from(head)) {
-        Relation::GoesOn
-    } else if !source.is_related_to(held) {
+    if !source.is_related_to(held) {
         Relation::Unrelated
-    } else if swaps.handed_over.contains(&source.archive) && !source.includes(&held.archive) {
+    } else if is_spent {
         Relation::NotYetPromoted
+    } else if head.filter(is_shared).is_some_and(|head| history.goes_on_from(head)) {
+        Relation::GoesOn
     } else {
         Relation::Diverged
     }

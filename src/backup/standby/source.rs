@@ -12,7 +12,7 @@ use crate::backup::store::Store;
 use crate::backup::swaps::Swaps;
 use crate::backup::unpack::Unpacker;
 use crate::backup::{Error, Options, Result};
-use crate::protocol::{Handover, Lineage, Position};
+use crate::protocol::{Handover, Lineage, Position, StandbyOrders};
 
 /// While the logs go on, the backups only show the source's version.
 const LIST_BACKUPS_EVERY: Duration = Duration::from_mins(1);
@@ -25,7 +25,6 @@ pub struct Source {
     database: Store,
     with_backups: BTreeSet<String>,
     backups_listed: Option<Instant>,
-    pub swaps: Swaps,
     pub lineage: Lineage,
     pub catalog: Catalog,
     pub handover: Option<Handover>,
@@ -38,7 +37,6 @@ impl Source {
             access,
             with_backups: BTreeSet::new(),
             backups_listed: None,
-            swaps: Swaps::default(),
             lineage: Lineage::default(),
             catalog: Catalog::default(),
             handover: None,
@@ -48,13 +46,13 @@ impl Source {
     /// Lists what is new, and leaves out pieces that end before `applied`. Gives whether there is an archive.
     pub async fn survey(&mut self, held: Option<&Lineage>, applied: Position) -> Result<bool> {
         // The logs are listed after this, so they are complete if there is a handover.
-        self.swaps = Swaps::load(&self.database).await?;
+        let swaps = Swaps::load(&self.database).await?;
         let named = self.access.archive.as_deref();
         // This lists every log too. A promotion shows in the swaps, so once is enough.
         if self.with_backups.is_empty() && self.lineage.archive.is_empty() {
             self.with_backups = archives_with_backups(&self.database, named).await?;
         }
-        let current = relation::current(&self.with_backups, &self.swaps, named, held).map_err(|several| {
+        let current = relation::current(&self.with_backups, &swaps, named, held).map_err(|several| {
             let (source, several) = (&self.access.database, several.join(", "));
             Error::Refused(format!("{source} has several archives; set standby.source.archiveID to one of {several}"))
         })?;
@@ -71,9 +69,13 @@ impl Source {
             self.list_backups().await?;
         }
         if self.handover.is_none() {
-            self.handover = self.swaps.handover(&self.database, &self.lineage.archive).await?;
+            self.handover = swaps.handover(&self.database, &self.lineage.archive).await?;
         }
         Ok(true)
+    }
+
+    pub fn is_spent(&self, held: Option<&Lineage>, orders: &StandbyOrders) -> bool {
+        relation::is_spent(&self.lineage, self.handover.as_ref(), held, orders.closed_at)
     }
 
     pub async fn list_backups(&mut self) -> Result<()> {

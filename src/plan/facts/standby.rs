@@ -109,12 +109,13 @@ fn progress(members: &[&MemberState], record: &Record) -> (StandbyProgress, Stri
     let in_step = |step| members.iter().filter_map(|member| member.standby.as_ref()).find(|report| report.step == step);
     let copying =
         || members.iter().filter(|it| it.server == ServerState::Building).filter_map(|it| it.restore.as_ref());
+    let needs_copy = |member: &MemberState| member.standby.as_ref().is_none_or(|it| it.step == StandbyStep::NeedsCopy);
     let closing_fails = || members.iter().find_map(|member| member.archive.as_ref()?.problem.clone());
     let failure = match record.closing() {
         Some(_) => closing_fails().map(|problem| format!("can't archive the end of its own log: {problem}")),
         None => in_step(StandbyStep::Failing)
             .and_then(|report| report.message.clone())
-            .or_else(|| copying().find_map(|copy| copy.problem.clone())),
+            .or_else(|| members.iter().filter(|it| needs_copy(it)).find_map(|it| it.restore.as_ref()?.problem.clone())),
     };
     if let Some(failure) = failure {
         (StandbyProgress::Failing, failure)

@@ -150,6 +150,6 @@ fn first(cluster: &Cluster, seen: &Seen, epoch: Epoch, history: HistoryId, adopt
 
 fn as_standby(mut record: Record) -> Record {
     record.requires.insert(Capability::Standby);
-    let standby = Standby { since: record.epoch, former: Default::default(), closing: None };
+    let standby = Standby { since: record.epoch, ..Standby::default() };
     Record { primary: None, voters: Default::default(), mode: Mode::Serving, standby: Some(standby), ..record }
 }

@@ -46,10 +46,14 @@ pub fn close(cluster: &Cluster, record: &Record, safe: &[(&MemberState, Head)]) 
     let Some((member, head)) = best.filter(|_| !is_coming || safe.iter().any(|(state, _)| is_previous(state))) else {
         return Decision::Wait(Blocked::Fencing);
     };
-    let closing = Closing { member: member.id, handover: Handover { head: *head, successor: request.source.clone() } };
+    let closing = Closing {
+        member: member.id,
+        handover: Handover { head: *head, at: cluster.now, successor: request.source.clone() },
+    };
     let former = record.members().into_keys().filter(|id| !record.rolled_back.contains(id)).collect();
     Decision::Write(revise(record, |next| {
-        next.standby = Some(Standby { since: record.epoch, former, closing: Some(closing) });
+        let (closed_at, holds) = (Some(cluster.now), Some(record.lineage()));
+        next.standby = Some(Standby { since: record.epoch, former, closed_at, holds, closing: Some(closing) });
         (next.previous, next.change, next.enforce) = (None, None, Quorum::default());
         next.strays = record.strays.with(&member.strays);
     }))
@@ -62,6 +66,9 @@ pub fn decide(cluster: &Cluster, record: &Record) -> Decision {
     if let Some(promoted) = cluster.standby.is_none().then(|| take_over(cluster, record)).flatten() {
         return Decision::Write(promoted);
     }
+    if let Some(noted) = note_lineage(cluster, record) {
+        return Decision::Write(noted);
+    }
     if record.size != cluster.replicas && (0..cluster.replicas).all(|ordinal| cluster.serves(record, ordinal)) {
         return Decision::Write(revise(record, |next| next.size = cluster.replicas));
     }
@@ -72,7 +79,7 @@ pub fn decide(cluster: &Cluster, record: &Record) -> Decision {
     Decision::Wait(Blocked::AwaitingHandover {
         epoch: record.epoch,
         until: states().filter_map(|state| Some(state.holding.as_ref()?.until)).max(),
-        other: states().find_map(|state| state.successor.clone()).filter(|it| !cluster.site.is_meant_by(it)),
+        other: states().find_map(|state| state.successor.clone()).filter(|it| cluster.site != *it),
     })
 }
 
@@ -81,12 +88,22 @@ fn members<'a>(cluster: &'a Cluster, record: &'a Record) -> impl Iterator<Item =
     answering.filter(|(_, state)| belongs(state, record) && state.has_data)
 }
 
+/// It waits until the members agree, so that two of them don't take turns.
+fn note_lineage(cluster: &Cluster, record: &Record) -> Option<Record> {
+    let mut held =
+        members(cluster, record).filter_map(|(_, state)| Some(&state.standby.as_ref()?.holding.as_ref()?.lineage));
+    let lineage = held.next().filter(|first| held.all(|other| other == *first))?;
+    let is_news =
+        record.standby.as_ref()?.holds.as_ref().is_none_or(|known| known != lineage && known.is_related_to(lineage));
+    is_news.then(|| revise(record, |next| next.standby.iter_mut().for_each(|it| it.holds = Some(lineage.clone()))))
+}
+
 fn is_forced(cluster: &Cluster, record: &Record) -> bool {
     cluster.standby.is_none() && cluster.force_promote.is_some_and(|request| request.epoch == record.epoch)
 }
 
 /// The handover may be in the store at any moment, so only a person can take the demotion back.
-fn await_handover(cluster: &Cluster, record: &Record, closing: &Closing) -> Decision {
+fn await_handover<'a>(cluster: &'a Cluster, record: &'a Record, closing: &Closing) -> Decision {
     let closer = cluster.answering_voter(record, closing.member);
     if closer.and_then(|state| state.archive.as_ref()).is_some_and(|archive| archive.has_handed_over) {
         return Decision::Write(revise(record, |next| {
@@ -94,19 +111,26 @@ fn await_handover(cluster: &Cluster, record: &Record, closing: &Closing) -> Deci
             (next.voters, next.acks, next.series) = (BTreeMap::new(), 0, None);
         }));
     }
-    let head = closing.handover.head;
-    let has_all = |state: &MemberState| state.role == Role::Fenced { head } && state.in_epoch_of(record);
-    let complete: Vec<_> =
-        members(cluster, record).filter(|(_, it)| has_all(it) && record.voters.contains_key(&it.id)).collect();
-    match complete.first() {
+    let fenced = |(ordinal, state): Member<'a>| match state.role {
+        Role::Fenced { head } if state.in_epoch_of(record) && record.voters.contains_key(&state.id) => {
+            Some((head, (ordinal, state)))
+        }
+        _ => None,
+    };
+    let heads: Vec<_> = members(cluster, record).filter_map(fenced).collect();
+    let best = heads.iter().map(|(head, _)| *head).max();
+    let at_best: Vec<_> = heads.iter().filter(|(head, _)| Some(*head) == best).map(|(_, member)| *member).collect();
+    match at_best.first() {
         Some(_) if is_forced(cluster, record) => {
             let origin = Origin { lineage: record.lineage(), newest_epoch: record.epoch };
-            Decision::Write(promote(cluster, record, &complete, &complete, origin, ChangeKind::ForcedPromotion))
+            Decision::Write(promote(cluster, record, &at_best, &at_best, origin, ChangeKind::ForcedPromotion))
         }
-        Some((_, other)) if closer.is_none() => Decision::Write(revise(record, |next| {
-            let closing = Closing { member: other.id, ..closing.clone() };
-            next.standby.iter_mut().for_each(|standby| standby.closing = Some(closing.clone()));
-        })),
+        Some((_, other)) if closer.is_none() && best == Some(closing.handover.head) => {
+            Decision::Write(revise(record, |next| {
+                let closing = Closing { member: other.id, ..closing.clone() };
+                next.standby.iter_mut().for_each(|standby| standby.closing = Some(closing.clone()));
+            }))
+        }
         _ => Decision::Wait(Blocked::Closing { take_back_at: cluster.standby.is_none().then_some(record.epoch) }),
     }
 }
@@ -119,7 +143,7 @@ struct Origin {
 
 fn take_over(cluster: &Cluster, record: &Record) -> Option<Record> {
     let reports = members(cluster, record).filter_map(|(ordinal, state)| {
-        let standby = state.standby.as_ref().filter(|standby| standby.step != StandbyStep::NeedsCopy)?;
+        let standby = state.standby.as_ref()?;
         Some(((ordinal, state), standby, standby.holding.as_ref()?))
     });
     let reports: Vec<_> = reports.collect();
@@ -132,7 +156,7 @@ fn take_over(cluster: &Cluster, record: &Record) -> Option<Record> {
         reports.iter().filter(is_alike)
     };
     // The others are moments behind, and with them the first commit already has its copies.
-    let is_handed_over = its.successor.as_ref().is_some_and(|successor| cluster.site.is_meant_by(successor))
+    let is_handed_over = its.successor.as_ref() == Some(&cluster.site)
         && alike().all(|(_, other, it)| it.head == holding.head || other.step != StandbyStep::Following);
     let (kind, unseen) = match is_handed_over {
         true => (ChangeKind::Promotion, 0),
