@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod sixteen;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

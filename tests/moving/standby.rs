@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::common::archived::{ArchivedBank, give_bucket};
 use crate::common::bank::{self, Bank};
 use crate::common::faults::{Fault, Load};
-use crate::common::kube::{Db, version};
+use crate::common::kube::{Db, program, version};
 use crate::common::lab::{CLIENT_NODE, Subject, service_address};
 use crate::common::s3::S3;
 use crate::common::sql::Target;
@@ -99,7 +99,8 @@ async fn sites_swap_without_a_loss_and_one_outlives_the_other(engine: Engine) {
     let status = kept.db.await_status("it says how much it has", 90, has_it).await;
     let (blocked, until) = (status.blocked.unwrap(), status.standby.unwrap().data_until.unwrap());
     assert!(blocked.message.contains(&until.format("%FT%TZ").to_string()), "{}", blocked.message);
-    kept.db.kubectl(&format!("annotate db db db.example.com/force-promote=db-0@{}", blocked.epoch)).await;
+    let promote = ["-n", &kept.db.namespace, "promote", "db", "0", "--force", "--yes"];
+    program(env!("CARGO_BIN_EXE_kubectl-db"), &promote, "").await.unwrap();
     await_backup(&kept.db).await;
     lost.user.run("INSERT INTO notes VALUES (2)").await.unwrap();
     kept.user.run("INSERT INTO notes VALUES (3)").await.unwrap();

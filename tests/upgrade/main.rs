@@ -143,6 +143,16 @@ async fn life_goes_on(site: &ArchivedBank, past: &Past, new_image: &str) {
         copy.db.delete().await;
     }
     site.recover_from(None).await;
+
+    stage(&format!("{engine:?}: a reader, for which the release's servers had no room"));
+    db.patch(json!({"replicas": 6})).await;
+    let status =
+        db.await_status("six members serve", 400, |status| status.is("Ready") && status.ready_replicas == 6).await;
+    assert_eq!(status.members.iter().filter(|member| member.reader).count(), 1);
+    if engine == Engine::Postgresql {
+        assert_eq!(site.subject.variable("max_wal_senders").await.unwrap(), ["48"; 6]);
+    }
+    site.bank.verify(&site.subject).await;
     println!("{engine:?}: {}", site.bank.summary());
 }
 

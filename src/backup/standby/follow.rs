@@ -35,7 +35,9 @@ const FAILURES_REPORTED: u32 = 3;
 
 pub async fn run(options: Options) -> Result<()> {
     on_engine!(options.engine, &options.paths, |server| {
-        Follower { server, options: &options, state: StandbyState::default(), given: Vec::new() }.run().await;
+        Follower { server, options: &options, state: StandbyState::default(), given: Vec::new(), has_answered: false }
+            .run()
+            .await;
     });
     Ok(())
 }
@@ -46,6 +48,7 @@ struct Follower<'a, S> {
     state: StandbyState,
     /// The pieces that the server has, and can't finish without the next.
     given: Vec<Piece>,
+    has_answered: bool,
 }
 
 enum Round {
@@ -63,7 +66,12 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
         while !matches!(timeout(pause, heard.changed()).await, Ok(Err(_))) {
             let Some(orders) = heard.borrow_and_update().clone() else { continue };
             let round = self.round(&mut source, &orders).await;
-            failures = if round.is_ok() { 0 } else { failures + 1 };
+            failures = if round.is_ok() && self.has_answered { 0 } else { failures + 1 };
+            // A server may take long to start, which is its agent's to judge. It gets at most a piece in each pause.
+            if !self.has_answered {
+                pause = backoff(failures, Duration::from_secs(15));
+                continue;
+            }
             pause = match round {
                 Ok(Round::Progressed) => Duration::ZERO,
                 Ok(_) if orders.hurries => LOOK_IN_A_HURRY,
@@ -139,10 +147,11 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
         let data = self.options.paths.data();
         let mut note = Note::read(&data, orders.since)?;
         let applied = match self.server.applied(&orders.strays).await {
-            Err(_) if S::NEEDS_LOG_TO_START && note.is_some() => return Ok((note, None)),
+            Err(_) if S::NEEDS_LOG_TO_START && !self.has_answered => return Ok((note, None)),
             applied => applied?,
         };
         let Applied { head, time } = applied;
+        self.has_answered = true;
         if note.is_none() && orders.is_former {
             note.insert(Note::new(orders.since, orders.own.clone(), head.position, head)).write(&data)?;
         }
@@ -197,9 +206,7 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
             let applying = self.server.apply_piece(&directory, piece.from..piece.to, is_last);
             let (applied, next) = tokio::join!(applying, OptionFuture::from((!is_last).then(|| fetch(index + 1))));
             // A server that is still starting takes the piece without a word.
-            self.given.extend(
-                (applied.is_ok() || S::NEEDS_LOG_TO_START && self.state.holding.is_none()).then(|| piece.clone()),
-            );
+            self.given.extend((applied.is_ok() || !self.has_answered).then(|| piece.clone()));
             applied?;
             let Some(next) = next else { break };
             directory = next?;
