@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustls::ClientConfig;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::link_thread;
 use super::queue::{Lane, Queue};
 use crate::api::names::Names;
 use crate::plan::Contact;
@@ -19,6 +21,7 @@ const RETRY: Duration = Duration::from_millis(250);
 
 pub struct Links {
     queue: Arc<Queue>,
+    thread: Handle,
     groups: Mutex<HashMap<Names, Group>>,
 }
 
@@ -51,8 +54,8 @@ struct Heard {
 }
 
 impl Links {
-    pub fn new(queue: Arc<Queue>) -> Self {
-        Self { queue, groups: Mutex::default() }
+    pub fn new(queue: Arc<Queue>) -> std::io::Result<Self> {
+        Ok(Self { queue, thread: link_thread::start()?, groups: Mutex::default() })
     }
 
     /// Connects to these pods and no others, and gives what each agent has said. `None` while it is too early to
@@ -106,7 +109,7 @@ impl Links {
     fn connect(&self, names: &Names, group: &Group, address: IpAddr, heard: &Arc<Mutex<Heard>>) -> Task {
         let (names, queue, heard) = (names.clone(), Arc::clone(&self.queue), Arc::clone(heard));
         let (tls, lane, orders) = (Arc::clone(&group.tls), Arc::clone(&group.lane), group.orders.subscribe());
-        Task::spawn(async move {
+        Task(self.thread.spawn(async move {
             loop {
                 let config = lock(&tls).clone().ok_or(std::io::ErrorKind::InvalidData);
                 let Err(error) = async {
@@ -139,7 +142,7 @@ impl Links {
                 }
                 tokio::time::sleep(RETRY).await;
             }
-        })
+        }))
     }
 
     /// Also if they are unchanged: settings have no order, and a former leader's may have arrived after ours.

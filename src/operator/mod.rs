@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod http;
 mod leader;
+mod link_thread;
 mod links;
 mod metrics;
 mod observe;

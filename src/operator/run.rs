@@ -43,7 +43,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         events: Events::new(clients.writer.clone(), Arc::clone(&rate_limiter)),
         certificates: CheckedCertificates::default(),
         references: References::default(),
-        links: Links::new(Arc::clone(&queue)),
+        links: Links::new(Arc::clone(&queue))?,
         accounts: AccountSyncs::new(clients.reader.clone(), Arc::clone(&queue), options.resync()),
         leadership: Leadership::new(clients.lease.clone(), &options.lease_name, &options.identity),
         clients,
