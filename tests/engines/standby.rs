@@ -145,6 +145,39 @@ pub async fn it_follows_takes_over_and_hands_back(engine: Engine, version: &str)
     b.flush().await;
     a.await_rows("1 2 3 4 5 6 7 8 10 11").await;
     assert_eq!(a.ids(), ids, "a member was copied anew");
+
+    a_wrong_source_replaces_nothing(&mut a, &b).await;
+    a.ask_for_promotion("a3");
+    let epoch = a.group.record().epoch;
+    a.group.cluster.lock().unwrap().force_promote = Some(Request { ordinal: 0, epoch });
+    eventually("the copy is given up", 60, async || {
+        same(a.group.state(1).restore.and_then(|it| it.problem), None::<String>)
+    })
+    .await;
+    a.await_promotion().await;
+    a.await_rows("1 2 3 4 5 6 7 8 10 11").await;
+}
+
+/// Not even a member with an empty volume takes its data. That member is left trying, and must hold up no promotion.
+async fn a_wrong_source_replaces_nothing(standby: &mut Side, other: &Side) {
+    let mut stranger = other.vault.clone();
+    (stranger.0.database, stranger.0.archive) = ("test/stranger".into(), "strange".into());
+    standby.follow(&stranger);
+    stranger.back_up(&other.group).await;
+    let refusal = "doesn't go on from this Database's data";
+    eventually("the member with data refuses", 60, async || {
+        let state = standby.group.state(0).standby.unwrap_or_default();
+        state.message.as_deref().is_some_and(|message| message.contains(refusal)).then_some(()).ok_or(state)
+    })
+    .await;
+    standby.group.stop(1).await;
+    std::fs::remove_dir_all(standby.group.workspace.path().join("m-1")).unwrap();
+    standby.group.start_agent(1);
+    eventually("the empty member refuses", 60, async || {
+        let problem = standby.group.state(1).restore.and_then(|copy| copy.problem);
+        refused(problem.map_or(Ok(()), Err), &[refusal])
+    })
+    .await;
 }
 
 /// The members then come from different backups.

@@ -43,6 +43,8 @@ impl<S: Server> Executor<S> {
         if self.lacks_room_for_copy()? {
             return Ok(Outcome::NoRoom);
         }
+        // How an earlier copy from a store went says nothing of the data that comes now.
+        self.shared.state.send_if_modified(|state| state.restore.take().is_some());
         let donor = donor.and_then(|ordinal| Some(self.host(ordinal, *lock(&self.shared.addresses).get(&ordinal)?)));
         let origin = CloneOrigin { primary: &primary, donor: donor.as_deref() };
         self.server.clone_from(origin, &self.options.paths.staging(), &context.tuning).await?;
