@@ -113,7 +113,10 @@ pub(super) async fn build(
         .boxed_local()
     };
     let spans = pieces.iter().map(|piece| piece.from..piece.to).collect();
-    let replay = Replay { spans, first: run.earlier.len(), from: run.backup.from, before, fetch: &fetch };
+    let first = run.earlier.len();
+    let with_target = before.and_then(|time| run.pieces.iter().position(|piece| piece.time >= time));
+    let last = with_target.map_or(pieces.len().saturating_sub(1), |index| first + index);
+    let replay = Replay { spans, first, last, from: run.backup.from, before, fetch: &fetch };
     server.restore(&data, (!run.pieces.is_empty()).then_some(replay), parameters).await?;
     remove_path(&paths.scratch())?;
     Ok(())

@@ -8,11 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{Receiver, sync_channel};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
 use super::access::Keys;
 use super::catalog::Manifest;
 use super::store::Store;
 use super::{Error, Result, blocking, codec};
 use crate::util::is_plain_path;
+
+/// More than a piece of log usually has, since that is deleted before it needs to reach the disk.
+const WRITE_OUT_EVERY: i64 = 32 << 20;
 
 /// Reads stored files of one archive.
 #[derive(Clone)]
@@ -80,13 +85,26 @@ fn extract(name: &str, source: impl Read, into: &Path) -> Result<()> {
             continue;
         }
         path.parent().map_or(Ok(()), make_directory)?;
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        while let read @ 1.. = entry.read(&mut buffer)? {
-            file.write_all(&buffer[..read])?;
-        }
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        fill(file, &mut entry, &mut buffer)?;
     }
     // The checksums come after the last entry.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    Ok(())
+}
+
+/// The disk gets a large file while the rest is decoded, which leaves little for the sync at the end of a restore.
+fn fill(mut file: File, contents: &mut impl Read, buffer: &mut [u8]) -> io::Result<()> {
+    let (mut handed_over, mut waiting) = (0, 0);
+    while let read @ 1.. = contents.read(buffer)? {
+        file.write_all(&buffer[..read])?;
+        waiting += i64::try_from(read).map_err(io::Error::other)?;
+        if waiting >= WRITE_OUT_EVERY {
+            // Linux takes this as the sign to begin writing. It is only quicker, so it may fail.
+            let _ = posix_fadvise(&file, handed_over, waiting, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+            (handed_over, waiting) = (handed_over + waiting, 0);
+        }
+    }
     Ok(())
 }
 

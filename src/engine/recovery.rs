@@ -33,6 +33,8 @@ pub struct Replay<'a> {
     pub spans: Vec<Range<Position>>,
     /// Those before this index end before `from`. They are needed only if the backup holds less than it says.
     pub first: usize,
+    /// The index of the piece by whose end the target is reached. Damage beyond it must not fail the restore.
+    pub last: usize,
     /// How much the backup says that it holds.
     pub from: Position,
     /// Stop before the first commit of this time or later.

@@ -1,11 +1,10 @@
 //! MySQL's backups beside a plain CLONE, and its commits beside plain semi-synchronous servers. It runs on loopback.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use database_operator::api::Engine::Mysql;
 use database_operator::backup::access::{Keys, Target};
-use database_operator::tls::Authority;
 use database_operator::util::remove_path;
 use futures::future::join_all;
 
@@ -34,7 +33,7 @@ async fn ours(members: u8) -> Group {
 }
 
 /// It has the plugins that a clone of ours needs, and keeps what it acknowledges as ours do.
-async fn plain(number: u8) -> Plain {
+async fn plain(number: u8, group: &Group) -> Plain {
     let mut server = Plain::start(Mysql, VERSION, IpAddr::from([127, 0, 9, number]), true).await;
     server.flags.extend([
         "--plugin-load-add=mysql_clone.so;semisync_source.so;semisync_replica.so".into(),
@@ -42,13 +41,18 @@ async fn plain(number: u8) -> Plain {
         "--sync-relay-log=1".into(),
         format!("--server-id={number}"),
     ]);
+    // sysbench always shows a certificate, which both sides must accept.
+    let tls = group.workspace.path().join("m-0/run/tls");
+    let files = [("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")];
+    server.flags.extend(files.map(|(flag, file)| format!("--ssl-{flag}={}", tls.join(file).display())));
     server.restart().await;
     server
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mysql_backup() {
-    let (group, recipient) = tokio::join!(ours(1), plain(1));
+    let group = ours(1).await;
+    let recipient = plain(1, &group).await;
     let (root, mut session) = (group.workspace.path(), group.superuser(0).connect().await.unwrap());
     let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000) \
                 SELECT a.i * 1000 + b.i id, md5(a.i * 1000 + b.i) hash, concat(repeat('text ', 8), rand()) rest FROM n a, n b";
@@ -83,7 +87,8 @@ async fn mysql_backup() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mysql_commits() {
-    let (group, servers) = tokio::join!(ours(3), join_all([1, 2, 3].map(plain)));
+    let group = ours(3).await;
+    let servers = join_all([1, 2, 3].map(|number| plain(number, &group))).await;
     let (source, own) = (&servers[0].user, group.user("bench"));
     let executed = servers[0].beside().run("SELECT @@global.gtid_executed").await.unwrap();
     for replica in &servers[1..] {
@@ -101,7 +106,7 @@ async fn mysql_commits() {
     let acknowledging = "SHOW STATUS LIKE 'Rpl_semi_sync_source_clients'";
     eventually("both acknowledge", 30, async || same(root.run(acknowledging).await?.ends_with("|2"), true)).await;
 
-    let directory = sysbench_directory(&own, &Authority::generate(SystemTime::now()).unwrap());
+    let directory = sysbench_directory(&own, &group.authority);
     let mut rates = [Vec::new(), Vec::new()];
     for user in [&own, source] {
         run(sysbench(user, &directory, "oltp_read_write prepare")).await;

@@ -39,7 +39,7 @@ async fn plain_replay(group: &Group) -> Duration {
         "mkdir -p -m 700 peer peer/data; zstd -dc {archive}/backups/*/data.tar.zst | tar -x -C peer/data; \
          for piece in {archive}/logs/*.zst; do zstd -dc $piece | tar -x -C {logs}; done"
     );
-    let as_relay_logs = "; cd peer/data; n=0; for log in *.binlog; do name=relay.$(printf %06d $((++n))); \
+    let as_relay_logs = "; cd peer/data; n=0; for log in *.binlog; do n=$((n + 1)); name=relay.$(printf %06d $n); \
                          mv $log $name; echo ./$name >>relay.index; done";
     peer(group, &(unpack + if group.engine == Engine::Mysql { as_relay_logs } else { "" })).await;
     let path = home.display();
@@ -76,6 +76,7 @@ async fn plain_replay(group: &Group) -> Duration {
     eventually("it has the last row", 900, async || same(session.run("SELECT id FROM t WHERE id = -1").await?, "-1"))
         .await;
     let took = began.elapsed();
+    assert_eq!(session.run("SELECT count(*) FROM t").await.unwrap(), (TRANSACTIONS * 10 + 1).to_string());
     let pid = nix::unistd::Pid::from_raw(process.id().unwrap().cast_signed());
     drop(session);
     nix::sys::signal::kill(pid, nix::sys::signal::Signal::SIGTERM).unwrap();

@@ -159,6 +159,18 @@ async fn a_restore_that_cannot_be_done_says_why(group: &Group, vault: &Vault) {
         store.put(&file, whole).await.unwrap();
     }
     assert_eq!(try_restore(group, &all).await.as_ref(), Ok(&backup.name));
+    damage_beyond_the_target_does_no_harm(group, vault, flip).await;
+}
+
+async fn damage_beyond_the_target_does_no_harm(group: &Group, vault: &Vault, damage: fn(Vec<u8>) -> Option<Vec<u8>>) {
+    let (store, before) = (vault.store(), vault.catalog().await);
+    let last_needed = before.pieces.last().unwrap();
+    await_window_past(group, Utc::now()).await;
+    let next = vault.catalog().await.pieces.iter().find(|piece| piece.from >= last_needed.to).unwrap().file();
+    let whole = download(&store, &next).await;
+    store.put(&next, damage(whole.clone()).unwrap()).await.unwrap();
+    try_restore(group, &vault.origin(Target::Time(last_needed.time - TimeDelta::milliseconds(1)))).await.unwrap();
+    store.put(&next, whole).await.unwrap();
 }
 
 async fn an_outage_fills_nothing_and_leaves_a_gap_that_shows(s3: &S3, group: &Group, vault: &Vault) {

@@ -1,24 +1,20 @@
 //! Copies a PostgreSQL server, and recovers a copy.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
-use futures::future::OptionFuture;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::Signal;
-use nix::sys::stat::Mode;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 use tokio_postgres::types::PgLsn;
 
 use super::client::{self, BACKUP_USER};
 use super::log_lines::meaning;
 use super::logs::{Segment, WalReader};
+use super::wal_supplier::{RESTORE_COMMAND, Supplier};
 use super::{Postgres, config, overrides, timelines};
 use crate::api::Engine;
 use crate::engine::process::{self, Meaning, Process};
@@ -26,9 +22,6 @@ use crate::engine::recovery::{LogReader, Probe, Recoverable, Replay, await_recov
 use crate::engine::{Error, Result};
 use crate::protocol::{Epoch, Parameters, Position};
 use crate::util::{random_id, remove_path};
-
-/// The server asks us for each file through two pipes, with nothing but the shell's own commands.
-const RESTORE_COMMAND: &str = r#"echo %f %p >"$PIPES/wanted" && read code <"$PIPES/answer" && exit $code"#;
 
 /// The parameters that a recovery needs, beside those of libraries. A library may have written log that only it can
 /// replay, commit times are erased by a server that doesn't track them, and the rest make room for what the data holds.
@@ -177,87 +170,24 @@ impl Postgres {
         command.arg("-D").arg(data).arg(format!("--config-file={}", file.display())).env("PIPES", &self.paths.run_dir);
         let mut server = Process::spawn(&mut command, meaning)?;
         self.client = None;
-        let recovering =
-            await_recovery(&mut server, async || self.holds("NOT pg_is_in_recovery()").await.unwrap_or(false));
-        // A piece that can't be fetched ends it all here, so the server never takes that for the end of the log.
-        let outcome = tokio::select! {
-            recovered = recovering => recovered,
-            Some(Err(error)) = OptionFuture::from(supplier.as_mut().map(Supplier::serve)) => Err(error),
+        let (recovered, when_recovered) = oneshot::channel();
+        let recovering = async {
+            await_recovery(&mut server, async || self.holds("NOT pg_is_in_recovery()").await.unwrap_or(false)).await?;
+            Ok(recovered.send(()))
         };
+        let supplying = async {
+            match &mut supplier {
+                Some(supplier) => supplier.serve(when_recovered).await,
+                None => Ok(()),
+            }
+        };
+        // A piece that can't be fetched ends it all here, so the server never takes that for the end of the log.
+        let outcome = tokio::try_join!(recovering, supplying);
         if outcome.is_err() {
             // Its `RESTORE_COMMAND` would wait for our answer for ever.
             server.kill().await;
             process::kill_strays(data);
         }
-        outcome.map(|()| server)
-    }
-}
-
-/// Answers `RESTORE_COMMAND`.
-struct Supplier<'a> {
-    replay: Replay<'a>,
-    data: PathBuf,
-    wanted: BufReader<pipe::Receiver>,
-    answer: pipe::Sender,
-    /// That of the primary which archived the last piece, unless it is the first of all.
-    timeline: Option<u32>,
-    histories: BTreeMap<String, Vec<u8>>,
-    fetched: (usize, PathBuf),
-}
-
-impl<'a> Supplier<'a> {
-    async fn open(replay: Replay<'a>, data: &Path, pipes: &Path) -> Result<Self> {
-        let (wanted, answer) = (pipes.join("wanted"), pipes.join("answer"));
-        for path in [&wanted, &answer] {
-            remove_path(path)?;
-            nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR).map_err(io::Error::from)?;
-        }
-        let last = replay.spans.len().saturating_sub(1);
-        let directory = (replay.fetch)(last).await?;
-        let newest = timelines::in_directory(&directory)?.pop();
-        let mut histories = BTreeMap::new();
-        if let Some((number, path)) = &newest {
-            histories.insert(timelines::file_name(*number), fs::read(path)?);
-        }
-        Ok(Self {
-            wanted: BufReader::new(pipe::OpenOptions::new().read_write(true).open_receiver(wanted)?),
-            answer: pipe::OpenOptions::new().read_write(true).open_sender(answer)?,
-            timeline: newest.map(|(number, _)| number),
-            histories,
-            fetched: (last, directory),
-            data: data.into(),
-            replay,
-        })
-    }
-
-    async fn serve(&mut self) -> Result<Infallible> {
-        loop {
-            let mut line = String::new();
-            self.wanted.read_line(&mut line).await?;
-            let (name, path) = line.trim().split_once(' ').unwrap_or_default();
-            let found = self.supply(name, &self.data.join(path)).await?;
-            self.answer.write_all(if found { b"0\n" } else { b"1\n" }).await?;
-        }
-    }
-
-    async fn supply(&mut self, name: &str, into: &Path) -> Result<bool> {
-        if let Some(history) = self.histories.get(name) {
-            fs::write(into, history)?;
-            return Ok(true);
-        }
-        // Each piece is one segment.
-        let holds = |span: &std::ops::Range<Position>| {
-            Segment::parse(name).is_some_and(|segment| segment.start(span.end.0 - span.start.0) == span.start)
-        };
-        let Some(index) = (self.replay.first..self.replay.spans.len()).find(|index| holds(&self.replay.spans[*index]))
-        else {
-            return Ok(false);
-        };
-        if self.fetched.0 != index {
-            self.fetched = (index, (self.replay.fetch)(index).await?);
-        }
-        // Otherwise it is of another timeline, for which the server asks next.
-        let file = self.fetched.1.join(name);
-        Ok(file.try_exists()? && fs::copy(file, into).map(|_| true)?)
+        outcome.map(|_| server)
     }
 }

@@ -28,6 +28,7 @@ mod supervise;
 mod timelines;
 mod upgrade;
 mod waiting_commits;
+mod wal_supplier;
 
 pub use server::Postgres;
 
