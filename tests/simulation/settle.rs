@@ -43,6 +43,7 @@ impl World {
                 }
             }
         }
+        note!(self, "it stays at {:?}", self.api.status().and_then(|status| status.condition(ConditionType::Ready)));
         Err(Violation::Stuck(self.operators[0].decision.clone().map(Box::new)))
     }
 

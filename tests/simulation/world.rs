@@ -322,6 +322,8 @@ impl World {
         let (copy, volume) = (self.history.before_marker(least), self.volume(pod));
         let former = (volume.id, volume.data.replace(copy).expect("a voter has data"));
         volume.is_old_copy = true;
+        // The copy is of a time when its server ran.
+        (volume.converted, volume.format.conversion, volume.is_clean) = (None, None, false);
         self.departed.push(former);
         self.lost_volumes += 1;
         self.counts.add("volumes rolled back", 1);

@@ -252,7 +252,7 @@ impl MemberMachine {
         let is_known = !self.volume.has_data || self.last_mark.is_some() || self.is_rolled_back();
         self.source(around).filter(|(_, primary)| {
             self.lost_by_primary(around).is_none()
-                && (is_known || primary.gaps.iter().all(|gap| gap.served))
+                && (is_known || self.was_converted_into(primary) || primary.gaps.iter().all(|gap| gap.served))
                 && !self.is_set_aside()
         })
     }

@@ -152,6 +152,9 @@ impl MemberMachine {
             Ok(Outcome::SortsDifferently(changes)) => {
                 (self.changed_collations, self.open_in_doubt) = (Some(changes), false)
             }
+            Ok(Outcome::StoppedAt(_)) if self.may_be_behind_replicas() => {
+                self.upgrade.failure = Some("the primary restarted while the members were being stopped".into());
+            }
             Ok(Outcome::StoppedAt(position)) => self.upgrade.checkpoint = Some(position),
             Err(failure) => self.action_failed(action, &failure, around),
         }

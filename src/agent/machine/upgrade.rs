@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::member::Stage;
 use super::{Action, MemberMachine, SideTask, Surroundings};
 use crate::api::VersionChange;
-use crate::protocol::{Record, ServerState, Step, Upgrade, UpgradeProgress};
+use crate::protocol::{MemberState, Record, ServerState, Step, Upgrade, UpgradeProgress};
 
 /// `Continue` leaves the choice to the usual rules.
 type Choice = ControlFlow<Option<Action>>;
@@ -49,6 +49,14 @@ impl MemberMachine {
             (ServerState::Running, _) => Break(Some(Action::Fence)),
             _ => Continue(()),
         }
+    }
+
+    /// A primary that has had no commit acknowledged since its agent started may be on an older copy of its volume. Its
+    /// log could then end at the same position as the replicas', and yet be another.
+    pub(super) fn may_be_behind_replicas(&self) -> bool {
+        let has_served = self.has_noted_gap && self.volume.gaps.iter().all(|gap| gap.served);
+        !has_served
+            && self.record().is_some_and(|record| record.primary == Some(self.volume.id) && record.members().len() > 1)
     }
 
     fn convert(&self, record: &Record, upgrade: &Upgrade, around: &Surroundings) -> Option<Action> {
@@ -98,6 +106,12 @@ impl MemberMachine {
             && !converts_itself
             && self.volume.format.conversion.is_none()
             && !record.upgrade.as_ref().is_some_and(|upgrade| upgrade.step.is_offline())
+    }
+
+    /// Where all members stop for an upgrade, any data of the later series has every commit of the earlier one.
+    pub(super) fn was_converted_into(&self, primary: &MemberState) -> bool {
+        let (Some(ours), Some(its)) = (&self.volume.format.series, &primary.data.series) else { return false };
+        self.engine.profile().upgrades_offline && self.engine.version_change(its, ours) == VersionChange::Upgrade
     }
 
     fn wanted_series(&self, record: &Record) -> Option<String> {

@@ -15,7 +15,8 @@ pub fn of(facts: &Facts, record: Option<&Record>) -> Option<UpgradeStatus> {
     let (upgrade, (step, message)) = match (before, record.and_then(|record| record.upgrade.as_ref())) {
         (_, Some(upgrade)) => (upgrade, under_way(facts, upgrade)),
         (Some(upgrade), None) => (upgrade, ended(facts, upgrade)),
-        (None, None) => return known,
+        // A Database that is put back from a copy brings that copy's status.
+        (None, None) => return known.filter(|known| record.is_none() || !is_recorded(known.step)),
     };
     let (from, to, now) = (upgrade.from.version.clone(), upgrade.to.version.clone(), cluster.now.trunc_subsecs(0));
     let fresh = UpgradeStatus {
@@ -33,6 +34,12 @@ pub fn of(facts: &Facts, record: Option<&Record>) -> Option<UpgradeStatus> {
     // Only a failure is remembered, so that it isn't repeated.
     status.request.take_if(|_| matches!(step, UpgradeStep::Completed | UpgradeStep::Reverted));
     Some(status)
+}
+
+/// Whether only a record can be at this step.
+fn is_recorded(step: UpgradeStep) -> bool {
+    use UpgradeStep::{Completed, Failed, Rehearsed, Rehearsing, Reverted, Waiting};
+    !matches!(step, Waiting | Rehearsing | Rehearsed | Completed | Reverted | Failed)
 }
 
 fn under_way(facts: &Facts, upgrade: &Upgrade) -> (UpgradeStep, String) {

@@ -29,7 +29,9 @@ pub fn overrule(cluster: &Cluster, record: &Record) -> Option<Decision> {
     }
     match upgrade.stops_all {
         true => offline::decide(cluster, record, upgrade),
-        false => rolling::call_back_voter(cluster, record, upgrade).map(Decision::Write),
+        false => rolling::call_back_voter(cluster, record, upgrade)
+            .or_else(|| rolling::help_primary_open(cluster, record, upgrade))
+            .map(Decision::Write),
     }
 }
 

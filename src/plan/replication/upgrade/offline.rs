@@ -52,10 +52,11 @@ fn convert(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Reco
     Some(revise(record, |next| next.upgrade = Some(converting)))
 }
 
-/// A record that is lost is found again on the voters' volumes.
+/// A record that is lost is found again on the voters' volumes. If all of those are gone, the usual rules say so.
 fn is_stored(cluster: &Cluster, record: &Record) -> bool {
     let has_it = |state: &MemberState| state.stamp() >= Some(record.stamp());
     record.voters.keys().any(|id| cluster.answering_voter(record, *id).is_some_and(has_it))
+        || record.voters.keys().all(|id| cluster.is_gone(record, *id))
 }
 
 /// The members start together. That the primary or a replica is a moment late calls for no failover, and for no fewer

@@ -2,10 +2,10 @@
 //!
 //! All members replicate as ever, so a failover works throughout. The way back is open while one has the old version.
 
-use super::steps::{go_to, take_step};
+use super::steps::{go_to, revert, take_step};
 use crate::plan::replication::revision::revise;
-use crate::plan::replication::{Cluster, rollout};
-use crate::protocol::{MemberState, Ordinal, Record, ServerState, Step, Upgrade};
+use crate::plan::replication::{Cluster, failover, rollout};
+use crate::protocol::{MemberId, MemberState, Ordinal, Record, ServerState, Step, Upgrade};
 
 /// A member that can't start on the new version.
 pub fn failure(cluster: &Cluster, upgrade: &Upgrade) -> Option<String> {
@@ -16,16 +16,56 @@ pub fn failure(cluster: &Cluster, upgrade: &Upgrade) -> Option<String> {
     })
 }
 
-/// A voter that was to be copied anew still has its data, and an election may need its word.
+/// A voter that was to be copied anew still has its data. An election may need its word, and a primary that has
+/// restarted its acknowledgement.
 pub fn call_back_voter(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Record> {
     let is_stranded = |(id, ordinal): &(_, &Ordinal)| {
         let state = cluster.answering_voter(record, *id);
         upgrade.release_for(**ordinal) == &upgrade.from && state.is_some_and(|state| holds_new(cluster, upgrade, state))
     };
+    let is_needed = |id: MemberId| match (record.primary, cluster.acting_primary(record)) {
+        (None, _) => true,
+        (Some(primary), None) => primary == id || failover::suspicion(cluster, record, primary).is_some(),
+        (_, Some(primary)) => {
+            let is_copying = cluster.answering_voter(record, id).is_some_and(|it| it.server == ServerState::Building);
+            primary.is_stalled() && !has_served_since_start(primary) && !is_copying
+        }
+    };
     let mut voters = record.voters.iter().map(|(id, ordinal)| (*id, ordinal));
-    let (_, ordinal) =
-        voters.find(|voter| is_stranded(voter) && record.primary.is_none_or(|primary| primary == voter.0))?;
+    let (_, ordinal) = voters.find(|voter| is_stranded(voter) && is_needed(voter.0))?;
     Some(with_image(record, *ordinal, true))
+}
+
+/// A primary that isn't open yet may be waiting for the acknowledgement of the very member that has to be copied.
+pub fn help_primary_open(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Record> {
+    let primary = cluster.acting_primary(record).filter(|primary| !primary.open)?;
+    let would_copy = |state: &MemberState| {
+        has_served_since_start(primary) || !state.has_data || record.rolled_back.contains(&state.id)
+    };
+    image_for_copy(cluster, record, upgrade, primary, would_copy).filter(|_| !upgrade.step.is_past_return())
+}
+
+/// Until then, a member whose server can't start doesn't give up its data for the primary's.
+fn has_served_since_start(primary: &MemberState) -> bool {
+    primary.gaps.iter().all(|gap| gap.served)
+}
+
+/// Only a server of the primary's series can copy it.
+fn image_for_copy(
+    cluster: &Cluster,
+    record: &Record,
+    upgrade: &Upgrade,
+    primary: &MemberState,
+    would_copy: impl Fn(&MemberState) -> bool,
+) -> Option<Record> {
+    let is_primary_new = runs_new(cluster, upgrade, primary);
+    let needs_other_image = |ordinal: &Ordinal| {
+        cluster
+            .answering(*ordinal)
+            .is_some_and(|state| state.data.needs_copy && state.in_epoch_of(record) && would_copy(state))
+            && upgrade.pods.contains(ordinal) != is_primary_new
+    };
+    (0..cluster.replicas).find(needs_other_image).map(|ordinal| with_image(record, ordinal, is_primary_new))
 }
 
 pub fn advance(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &MemberState) -> Option<Record> {
@@ -33,13 +73,8 @@ pub fn advance(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &
     if is_primary_new && !has_way_back(cluster, record, upgrade) {
         return Some(go_to(cluster, record, Step::Finishing));
     }
-    // Only a server of the primary's series can copy it.
-    let needs_other_image = |ordinal: &Ordinal| {
-        cluster.answering(*ordinal).is_some_and(|state| state.data.needs_copy && state.in_epoch_of(record))
-            && upgrade.pods.contains(ordinal) != is_primary_new
-    };
-    if let Some(ordinal) = (0..cluster.replicas).find(needs_other_image) {
-        return Some(with_image(record, ordinal, is_primary_new));
+    if let Some(next) = image_for_copy(cluster, record, upgrade, primary, |_| true) {
+        return Some(next);
     }
 
     let is_settled = |ordinal: Ordinal| {
@@ -48,8 +83,16 @@ pub fn advance(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &
     };
     let are_all_settled = (0..cluster.replicas).all(is_settled) && record.acks == cluster.full_acks();
     let may_go_on = are_all_settled && !cluster.upgrade.as_ref().is_some_and(|request| request.holds);
+    let has_yet_to_switch = !is_primary_new && are_all_settled;
     match upgrade.step {
-        Step::Rolling if !is_primary_new && are_all_settled => next_replica(cluster, record, upgrade),
+        Step::Rolling | Step::Switching | Step::Switched if has_yet_to_switch && cluster.replicas == 1 => {
+            Some(revert(cluster, record, Some("no replica is left to hand over to".into())))
+        }
+        Step::Rolling if has_yet_to_switch => next_replica(cluster, record, upgrade),
+        // A replica was copied anew from an old primary, and there may be no other to hand over to.
+        Step::Switching | Step::Switched if has_yet_to_switch && due_replica(cluster, record, upgrade).is_some() => {
+            Some(go_to(cluster, record, Step::Rolling))
+        }
         Step::Switching if is_primary_new => Some(go_to(cluster, record, Step::Switched)),
         Step::Switched if is_primary_new && may_go_on => Some(go_to(cluster, record, Step::Finishing)),
         Step::Reverting if !is_primary_new => {
@@ -65,9 +108,12 @@ pub fn advance(cluster: &Cluster, record: &Record, upgrade: &Upgrade, primary: &
     }
 }
 
+fn due_replica(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Ordinal> {
+    (0..cluster.replicas).rfind(|ordinal| !upgrade.pods.contains(ordinal) && Some(*ordinal) != record.primary_ordinal())
+}
+
 fn next_replica(cluster: &Cluster, record: &Record, upgrade: &Upgrade) -> Option<Record> {
-    let is_due = |ordinal: &Ordinal| !upgrade.pods.contains(ordinal) && Some(*ordinal) != record.primary_ordinal();
-    match (0..cluster.replicas).rfind(is_due) {
+    match due_replica(cluster, record, upgrade) {
         Some(ordinal) => Some(take_step(cluster, record, |upgrade| upgrade.pods.extend([ordinal]))),
         // kube-proxy is still busy with a pod that has just become ready, which would lengthen the handover.
         None => {
