@@ -114,7 +114,7 @@ fn seeds_that_reach_rare_states_pass() {
 #[test]
 fn seeds_that_reach_rare_states_of_an_upgrade_pass() {
     let mut simulator = Simulator::default();
-    let scenarios = [122, 203, 1_066, 2_152, 2_916, 4_708, 6_329, 7_984, 8_291, 20_717, 40_007]
+    let scenarios = [122, 203, 1_066, 2_152, 2_916, 4_708, 6_329, 7_984, 8_291, 17_014, 20_717, 40_007]
         .map(Scenario::upgrading)
         .into_iter();
     for (number, scenario) in scenarios.chain([7_320, 21_130].map(Scenario::with_readers)).enumerate() {

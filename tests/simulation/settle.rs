@@ -122,6 +122,15 @@ impl World {
                 let newest = stored.max_by_key(|record| record.stamp())?;
                 (survivors(newest).len() < newest.voters.len()).then_some(*epoch)
             }
+            // A recovery needs every voter's word, and a copy from before an upgrade can't start to give it.
+            Decision::Wait(Blocked::CannotFence { pods, epoch }) => {
+                let record = self.api.latest()?;
+                let is_from_before = |pod: &Ordinal| {
+                    let volume = self.pods[usize::from(*pod)].volume.as_ref();
+                    volume.is_some_and(|volume| volume.is_old_copy && volume.format.series != record.series)
+                };
+                (record.acks == 0 && pods.iter().all(is_from_before)).then_some(*epoch)
+            }
             _ => None,
         }
     }

@@ -110,7 +110,11 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     let Some((winner, head)) = winner else {
         return Decision::Wait(if suffices(answering.iter().map(|state| state.id).collect()) {
             // One that is only slow will finish, and forcing a promotion would save no time.
-            let failing = answering.iter().filter(|state| fenced_head(state).is_none() && state.problem.is_some());
+            let cannot_start = |state: &MemberState| {
+                state.server == ServerState::Stopped && record.series.is_some() && state.data.series != record.series
+            };
+            let unfenced = answering.iter().filter(|state| fenced_head(state).is_none());
+            let failing = unfenced.filter(|state| state.problem.is_some() || cannot_start(state));
             let pods: Vec<_> = failing.map(|state| record.voters[&state.id]).collect();
             let is_stuck = !pods.is_empty() && cluster.elapsed(record) >= cluster.settings.stall_timeout();
             if is_stuck { Blocked::CannotFence { pods, epoch: record.epoch } } else { Blocked::Fencing }
