@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use database_operator::api::Durability;
+use database_operator::api::{Durability, Engine};
 use database_operator::plan::replication::{Cluster, Decision, Request, decide};
 use database_operator::plan::{self};
 use database_operator::protocol::{
-    Beat, Epoch, Fork, Gap, Head, MemberId, MemberState, Ordinal, Position, Record, Role, ServerState,
+    Beat, ChangeKind, Epoch, Fork, Gap, Head, MemberId, MemberState, Ordinal, Position, Record, Role, ServerState,
 };
 
 use crate::world::{World, id, record};
@@ -251,6 +251,37 @@ fn fails_over_only_when_the_election_can_finish() {
     ]);
 }
 
+/// The election began longer ago than the stall timeout.
+fn stall(cluster: &mut Cluster, kind: ChangeKind) {
+    let since = cluster.now - chrono::TimeDelta::seconds(10);
+    let change = database_operator::protocol::Change { kind, cause: String::new(), since, target: None };
+    cluster.record.as_mut().unwrap().change = Some(change);
+}
+
+#[test]
+fn a_recovery_that_waits_for_data_of_another_version_names_the_best_member() {
+    fn with_stopped_data(cluster: &mut Cluster, engine: Engine, [wanted, held]: [&str; 2]) {
+        fenced(cluster, &[(0, head(1, 6)), (1, head(1, 5)), (2, head(1, 1))]);
+        stall(cluster, ChangeKind::Recovery);
+        let record = cluster.record.as_mut().unwrap();
+        (record.acks, record.previous, record.series, cluster.engine) = (0, None, Some(wanted.into()), engine);
+        let old = state(cluster, 2);
+        (old.role, old.server, old.data.series) = (Role::None, ServerState::Stopped, Some(held.into()));
+    }
+    fn forcing(cluster: &mut Cluster, ordinal: Ordinal) {
+        with_stopped_data(cluster, Engine::Postgresql, ["18", "17"]);
+        cluster.force_promote = Some(Request { ordinal, epoch: Epoch(3) });
+    }
+    let stuck = "Wait(CannotFence { pods: [2], furthest: Some(0)";
+    check(&[
+        ("PostgreSQL opens no older data", 3, |c| with_stopped_data(c, Engine::Postgresql, ["18", "17"]), stuck),
+        ("MySQL converts it", 3, |c| with_stopped_data(c, Engine::Mysql, ["8.4", "8.0"]), "Wait(Fencing)"),
+        ("but opens no newer data", 3, |c| with_stopped_data(c, Engine::Mysql, ["8.0", "8.4"]), stuck),
+        ("the best member can be forced", 3, |c| forcing(c, 0), "epoch 4 None, 0 of 1"),
+        ("the one that never starts can't", 3, |c| forcing(c, 2), stuck),
+    ]);
+}
+
 #[test]
 fn elects_a_member_that_has_every_commit() {
     check(&[
@@ -271,10 +302,7 @@ fn elects_a_member_that_has_every_commit() {
             |c| {
                 fenced(c, &[(1, head(1, 5)), (2, head(1, 5))]);
                 (state(c, 2).role, state(c, 2).problem) = (Role::None, Some("it doesn't apply".into()));
-                let since = c.now - chrono::TimeDelta::seconds(10);
-                let kind = database_operator::protocol::ChangeKind::Failover;
-                let change = database_operator::protocol::Change { kind, cause: String::new(), since, target: None };
-                c.record.as_mut().unwrap().change = Some(change);
+                stall(c, ChangeKind::Failover);
                 c.force_promote = Some(Request { ordinal: 1, epoch: Epoch(3) })
             },
             "epoch 4 None, 0 of 1",

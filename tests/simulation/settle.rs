@@ -123,7 +123,7 @@ impl World {
                 (survivors(newest).len() < newest.voters.len()).then_some(*epoch)
             }
             // A recovery needs every voter's word, and a copy from before an upgrade can't start to give it.
-            Decision::Wait(Blocked::CannotFence { pods, epoch }) => {
+            Decision::Wait(Blocked::CannotFence { pods, epoch, .. }) => {
                 let record = self.api.latest()?;
                 let is_from_before = |pod: &Ordinal| {
                     let volume = self.pods[usize::from(*pod)].volume.as_ref();

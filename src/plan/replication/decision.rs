@@ -56,6 +56,8 @@ pub enum Blocked {
     /// These keep failing to, and the stall timeout has passed.
     CannotFence {
         pods: Vec<Ordinal>,
+        /// Of the others, the one that has most. Forcing any other would lose more.
+        furthest: Option<Ordinal>,
         epoch: Epoch,
     },
     /// The record would mean something else to the agents of these pods.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::cluster::{belongs, has_moved_on};
 use super::revision::{FORKS_KEPT, revise};
 use super::{Blocked, Cluster, Decision, standby};
+use crate::api::VersionChange;
 use crate::protocol::{Change, ChangeKind, Fork, Head, MemberId, MemberState, Mode, Quorum, Record, Role, ServerState};
 
 /// How long an election that is already safe waits for a better winner that is about to report.
@@ -88,6 +89,20 @@ fn is_hopeless(cluster: &Cluster, record: &Record) -> bool {
     remaining < reports_needed(record) && last_primary.is_none_or(|id| cluster.is_gone(record, id))
 }
 
+/// Whether its data is of a major version that no server will open, like a snapshot from before an upgrade.
+fn never_starts(cluster: &Cluster, record: &Record, state: &MemberState) -> bool {
+    let (Some(wanted), Some(held)) = (&record.series, &state.data.series) else { return false };
+    let is_converted = state.upgrade.as_ref().is_some_and(|progress| progress.is_converted);
+    state.server == ServerState::Stopped
+        && match cluster.engine.version_change(wanted, held) {
+            VersionChange::WithinSeries => false,
+            VersionChange::Upgrade => cluster.engine.profile().upgrades_offline && !is_converted,
+            VersionChange::Skips(_) => true,
+            // During an upgrade, replicas are ahead of the record's series.
+            VersionChange::Downgrade => record.upgrade.is_none(),
+        }
+}
+
 pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     let answering: Vec<_> = record.voters.keys().filter_map(|id| cluster.answering_voter(record, *id)).collect();
     let fenced_head = |state: &MemberState| match state.role {
@@ -110,14 +125,12 @@ pub fn elect(cluster: &Cluster, record: &Record) -> Decision {
     let Some((winner, head)) = winner else {
         return Decision::Wait(if suffices(answering.iter().map(|state| state.id).collect()) {
             // One that is only slow will finish, and forcing a promotion would save no time.
-            let cannot_start = |state: &MemberState| {
-                state.server == ServerState::Stopped && record.series.is_some() && state.data.series != record.series
-            };
             let unfenced = answering.iter().filter(|state| fenced_head(state).is_none());
-            let failing = unfenced.filter(|state| state.problem.is_some() || cannot_start(state));
+            let failing = unfenced.filter(|state| state.problem.is_some() || never_starts(cluster, record, state));
             let pods: Vec<_> = failing.map(|state| record.voters[&state.id]).collect();
             let is_stuck = !pods.is_empty() && cluster.elapsed(record) >= cluster.settings.stall_timeout();
-            if is_stuck { Blocked::CannotFence { pods, epoch: record.epoch } } else { Blocked::Fencing }
+            let furthest = reports.iter().max_by_key(|(_, head)| *head).map(|(state, _)| record.voters[&state.id]);
+            if is_stuck { Blocked::CannotFence { pods, furthest, epoch: record.epoch } } else { Blocked::Fencing }
         } else if is_hopeless(cluster, record) {
             Blocked::VotersLost { epoch: record.epoch }
         } else {
@@ -162,7 +175,9 @@ fn promote(cluster: &Cluster, record: &Record, elected: &MemberState, head: Head
 /// Makes the member that a person named the only voter. Commits that it lacks are lost.
 pub fn force(cluster: &Cluster, record: &Record) -> Option<Record> {
     let request = cluster.force_promote.filter(|request| request.epoch == record.epoch)?;
-    let chosen = cluster.answering(request.ordinal).filter(|state| state.has_data && belongs(state, record))?;
+    let could_lead =
+        |state: &&MemberState| state.has_data && belongs(state, record) && !never_starts(cluster, record, state);
+    let chosen = cluster.answering(request.ordinal).filter(could_lead)?;
     let cause = format!("a person forced the promotion of {}", cluster.names.pod(request.ordinal));
     Some(Record {
         previous: None,

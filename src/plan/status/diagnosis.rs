@@ -140,8 +140,11 @@ fn cause_of(blocked: &Blocked, names: &Names) -> Explanation {
         }
         Blocked::HandingOver(pod) => (Reason::SwitchingOver, format!("waiting for {} to step down", names.pod(*pod))),
         Blocked::Fencing => (Reason::Electing, "waiting for the members to apply what they have received".into()),
-        Blocked::CannotFence { pods, .. } => {
-            (Reason::Electing, format!("{} can't apply what they have received; see status.members", list(pods)))
+        Blocked::CannotFence { pods, furthest, .. } => {
+            let best = furthest.map(|pod| format!("; of the others, {} has the most", names.pod(pod)));
+            let cause =
+                "can't apply what they have received, or have data of another major version; see status.members";
+            (Reason::Electing, format!("{} {cause}{}", list(pods), best.unwrap_or_default()))
         }
         Blocked::AgentTooOld { pods, lacks } => (
             Reason::AgentTooOld,

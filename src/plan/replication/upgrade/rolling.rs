@@ -42,7 +42,11 @@ pub fn help_primary_open(cluster: &Cluster, record: &Record, upgrade: &Upgrade) 
     let would_copy = |state: &MemberState| {
         has_served_since_start(primary) || !state.has_data || record.rolled_back.contains(&state.id)
     };
-    image_for_copy(cluster, record, upgrade, primary, would_copy).filter(|_| !upgrade.step.is_past_return())
+    let next =
+        image_for_copy(cluster, record, upgrade, primary, would_copy).filter(|_| !upgrade.step.is_past_return())?;
+    // With the last old data the way back goes, and the record must say so.
+    let ends_way_back = runs_new(cluster, upgrade, primary) && !has_way_back(cluster, record, upgrade);
+    Some(if ends_way_back { go_to(cluster, record, Step::Finishing) } else { next })
 }
 
 /// Until then, a member whose server can't start doesn't give up its data for the primary's.
