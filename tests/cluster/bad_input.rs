@@ -46,7 +46,7 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
             spec(json!({"gateway": {"drainSeconds": 60}})),
             "spec.gateway.drainSeconds in body should be less than or equal to 15",
         ),
-        (spec(json!({"replicas": 6})), "spec.replicas in body should be less than or equal to 5"),
+        (spec(json!({"replicas": 17})), "spec.replicas in body should be less than or equal to 16"),
         (spec(json!({"replicas": 0})), "spec.replicas in body should be greater than or equal to 1"),
         (spec(json!({"replica": 3})), "unknown field \"spec.replica\""),
         (spec(json!({"users": [{"name": "a"}, {"name": "a"}]})), "spec.users[1]: Duplicate value"),
