@@ -168,10 +168,14 @@ async fn postgresql_clones_a_replica_during_a_transaction_with_many_savepoints()
         .run(&format!("BEGIN; CREATE TABLE s (n int); {}", "SAVEPOINT p; INSERT INTO s VALUES (1);".repeat(100)))
         .await
         .unwrap();
+    // A copy begins at its donor's last checkpoint, which has to lie within the transaction.
+    let (primary, donor) = (group.superuser(group.primary()), group.superuser(group.replicas()[1]));
+    let redo = "CHECKPOINT; SELECT redo_lsn FROM pg_control_checkpoint()";
+    let within = primary.run(redo).await.unwrap();
+    eventually("the donor has that checkpoint", 30, async || same(donor.run(redo).await?, within.as_str())).await;
     std::fs::rename(group.volume(replica).join("data"), group.volume(replica).join("wiped")).unwrap();
     let recovering = "SELECT count(*) FROM pg_stat_replication WHERE application_name = 'recovering'";
-    eventually("the clone reads on", 60, async || same(group.superuser(group.primary()).run(recovering).await?, "1"))
-        .await;
+    eventually("the clone reads on", 60, async || same(primary.run(recovering).await?, "1")).await;
     session.run("COMMIT").await.unwrap();
     group.await_whole().await;
     assert_eq!(group.user("AppUser").at(group.addresses[&replica]).run("SELECT count(*) FROM s").await.unwrap(), "100");
