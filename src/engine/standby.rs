@@ -24,7 +24,7 @@ pub(crate) trait ApplyArchive {
     fn prepare_copy(&self, data: &Path, strays: &GtidSet) -> Result<()>;
     /// `strays` are the record's.
     async fn applied(&mut self, strays: &GtidSet) -> Result<Applied>;
-    /// Hands the server a piece, whose files are in a `directory` on the volume. Returns when it is ready for the next,
-    /// or after the last when it has applied all that it can.
+    /// Hands the server a piece, and uses up its files, which are in a `directory` on the volume. Returns when it is
+    /// ready for the next, or after the last when it has applied all that it can.
     async fn apply_piece(&mut self, directory: &Path, span: Range<Position>, is_last: bool) -> Result<()>;
 }

@@ -100,21 +100,32 @@ impl ArchivedBank {
     pub async fn report(&self, since: DateTime<Utc>) {
         let namespace = &self.subject.db.namespace;
         eprintln!("=== {namespace}: the clients\n{}", self.bank.report(since));
-        let show = async |line: String| {
-            let output = try_kubectl(&line.split(' ').collect::<Vec<_>>(), "").await;
-            eprintln!("=== kubectl {line}\n{}", output.unwrap_or_else(|error| error));
-        };
-        let columns = "custom-columns=TIME:.metadata.creationTimestamp,REASON:.reason,MESSAGE:.message";
-        let events = "get events --field-selector involvedObject.kind=Database --sort-by .metadata.creationTimestamp";
-        show(format!("-n {namespace} {events} -o {columns}")).await;
-        let logs = format!("logs --timestamps --tail 300 --since-time {}", since.format("%FT%TZ"));
-        for pod in self.subject.db.members().await {
-            show(format!("-n {namespace} {logs} {} -c database --previous", pod.name_any())).await;
-            show(format!("-n {namespace} {logs} {} -c database", pod.name_any())).await;
-        }
+        report_members(&self.subject.db, since).await;
+        let logs = logs_since(since);
         show(format!("-n {namespace} {logs} -l db.example.com/component=backup --prefix")).await;
         show(format!("-n {OPERATOR} {logs} -l app.kubernetes.io/name=database-operator --prefix")).await;
     }
+}
+
+/// Prints a Database's events, and its members' logs.
+pub async fn report_members(db: &Db, since: DateTime<Utc>) {
+    let (namespace, logs) = (&db.namespace, logs_since(since));
+    let columns = "custom-columns=TIME:.metadata.creationTimestamp,REASON:.reason,MESSAGE:.message";
+    let events = "get events --field-selector involvedObject.kind=Database --sort-by .metadata.creationTimestamp";
+    show(format!("-n {namespace} {events} -o {columns}")).await;
+    for pod in db.members().await {
+        show(format!("-n {namespace} {logs} {} -c database --previous", pod.name_any())).await;
+        show(format!("-n {namespace} {logs} {} -c database", pod.name_any())).await;
+    }
+}
+
+fn logs_since(since: DateTime<Utc>) -> String {
+    format!("logs --timestamps --tail 300 --since-time {}", since.format("%FT%TZ"))
+}
+
+async fn show(line: String) {
+    let output = try_kubectl(&line.split(' ').collect::<Vec<_>>(), "").await;
+    eprintln!("=== kubectl {line}\n{}", output.unwrap_or_else(|error| error));
 }
 
 /// Puts the credentials into the Database's namespace, and gives `s3` as a spec has it.

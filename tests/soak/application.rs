@@ -13,8 +13,8 @@ use futures::FutureExt;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::chores::Scale;
-use crate::common::archived::ArchivedBank;
+use crate::chores::{Chore, Scale};
+use crate::common::archived::{ArchivedBank, report_members};
 use crate::common::bank::Moment;
 use crate::common::faults::{Fault, Load, aim, break_surroundings, repair_surroundings};
 use crate::common::lab::{CLIENT_NODE, Subject};
@@ -27,6 +27,13 @@ use crate::{checks, migrations, setting};
 async fn long() {
     let rounds = schedule::rounds(setting("SOAK_SEED", 1), setting("SOAK_FAULTS", 150));
     soak(&rounds, Scale { volume_mib: 2048, long: Duration::from_secs(35) }, 5, true).await;
+}
+
+/// From the second on, the log of the one before is on the volume too.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn large_transactions_fit_a_standby_of_the_same_size() {
+    let round = Round { chores: &[Chore::LargeTransaction], fault: None };
+    soak(&[round; 4], Scale { volume_mib: 2048, long: Duration::ZERO }, 1, true).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -64,6 +71,9 @@ async fn soak(rounds: &[Round], scale: Scale, restores: usize, has_standby: bool
         for site in &soak.sites {
             site.report(*since).await;
         }
+        for follower in &soak.standbys {
+            report_members(&follower.db, *since).await;
+        }
         eprintln!("=== seed {seed} failed in {stage}, which began at {since}");
         resume_unwind(panic);
     }
@@ -88,6 +98,7 @@ impl Soak {
         for (number, round) in rounds.iter().enumerate().take_while(|_| started.elapsed().as_secs() / 60 < minutes) {
             self.enter(format!("round {} of {}: {round:?}", number + 1, rounds.len()));
             played.push((*round, self.play(round).await));
+            join_all(self.standbys.iter().map(|follower| standby::await_following(&follower.db))).await;
         }
         let faults = played.iter().filter(|(round, _)| round.fault.is_some()).count();
         join_all(self.sites.iter_mut().map(|site| site.bank.close(&site.subject))).await;

@@ -21,7 +21,7 @@ use crate::backup::{Error, Options, Result};
 use crate::engine::standby::{Applied, ApplyArchive};
 use crate::engine::{Supervise, on_engine};
 use crate::protocol::{Head, Holding, Position, StandbyOrders, StandbyState, StandbyStep};
-use crate::util::{backoff, remove_path};
+use crate::util::{backoff, remove_path, size_of_tree};
 
 /// Each look is two requests, which may be paid for.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -30,6 +30,8 @@ const LOOK_IN_A_HURRY: Duration = Duration::from_millis(250);
 const STORE_PATIENCE: Duration = Duration::from_secs(20);
 /// While it catches up, it tells how far it is and looks at the source anew this often.
 const LONGEST_ROUND: Duration = Duration::from_secs(10);
+/// The next piece isn't fetched while a larger one is applied. The volume may lack room for two large transactions.
+const LARGE_PIECE_BYTES: u64 = 64 << 20;
 /// A server that fails once is probably being stopped, or has cancelled our query for its replay.
 const FAILURES_REPORTED: u32 = 3;
 
@@ -135,7 +137,10 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
             }
             (_, Some(note)) if !pieces.is_empty() => {
                 note.applied = position;
-                self.apply(source, note, &pieces).await.map(|()| Round::Progressed)
+                let applied = self.apply(source, note, &pieces).await;
+                // After a failure too, which may have been for want of room.
+                remove_path(&self.options.paths.scratch())?;
+                applied.map(|()| Round::Progressed)
             }
             _ if has_gap => self.await_backup(source, position, "a part of the source's log is missing").await,
             (_, Some(note)) => self.take_handover(source, note, applied).map(|()| Round::AtTheEnd),
@@ -202,7 +207,8 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
             note.given = Head { epoch: piece.epoch.max(note.given.epoch), position: piece.to.max(note.given.position) };
             note.lineage = source.lineage.clone();
             note.write(&paths.data())?;
-            let is_last = index + 1 == pieces.len() || began.elapsed() > LONGEST_ROUND;
+            let is_large = size_of_tree(&directory)? > LARGE_PIECE_BYTES;
+            let is_last = index + 1 == pieces.len() || began.elapsed() > LONGEST_ROUND || is_large;
             let applying = self.server.apply_piece(&directory, piece.from..piece.to, is_last);
             let (applied, next) = tokio::join!(applying, OptionFuture::from((!is_last).then(|| fetch(index + 1))));
             // A server that is still starting takes the piece without a word.
@@ -211,7 +217,7 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
             let Some(next) = next else { break };
             directory = next?;
         }
-        Ok(remove_path(&paths.scratch())?)
+        Ok(())
     }
 
     fn take_handover(&mut self, source: &Source, note: &mut Note, applied: Option<Applied>) -> Result<()> {

@@ -14,7 +14,7 @@ use super::{MySql, strays};
 use crate::engine::Result;
 use crate::engine::standby::{Applied, ApplyArchive};
 use crate::protocol::{Epoch, GtidSet, Head, Position};
-use crate::util::write_atomically;
+use crate::util::{remove_path, write_atomically};
 
 /// How long a piece waits for clients' locks, as PostgreSQL's replay does by default.
 const READER_PATIENCE: Duration = Duration::from_secs(30);
@@ -37,6 +37,9 @@ impl ApplyArchive for MySql {
         self.drop_batch().await?;
         let mut batch = Batch::begin(&self.paths.data(), self.executed().await?);
         batch.add(Binlog::open(File::open(directory.join(piece_name(span.start)))?)?, &span, None)?;
+        // A large transaction is about to be on the volume in the relay log, the table, the cache and our own log. That
+        // is as much room as a replica needs, and the volume may have no more.
+        remove_path(directory)?;
         if batch.is_empty() {
             return Ok(());
         }
