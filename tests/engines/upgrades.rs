@@ -132,6 +132,11 @@ impl Upgrading {
         last
     }
 
+    async fn complete(&mut self) {
+        let last = self.finish().await;
+        assert_eq!((last.step, last.failure), (Step::Finishing, None));
+    }
+
     fn take_back(&self) {
         self.group.cluster.lock().unwrap().upgrade = None;
     }
@@ -215,7 +220,7 @@ pub async fn it_keeps_rows_rights_and_backups(engine: Engine, versions: [&str; 2
     let (ledger, members, before) = (it.ledger().await, it.group.record().voters, Utc::now());
     ledger.await_commits(30).await;
     it.ask(false, rehearsal.needs_bytes.unsigned_abs()).await;
-    assert_eq!(it.finish().await.step, Step::Finishing);
+    it.complete().await;
     assert_eq!(it.group.record().voters, members, "no member may be copied anew");
     if engine == Engine::Postgresql {
         assert_eq!(
@@ -274,7 +279,7 @@ async fn postgresql_goes_back_until_it_is_committed() {
     assert!(!it.group.volume(0).join("upgrade").exists());
 
     it.ask(false, 0).await;
-    assert_eq!(it.finish().await.step, Step::Finishing);
+    it.complete().await;
     privileges_hold(&it.group).await;
     it.verify(ledger).await;
 }
@@ -333,7 +338,7 @@ pub async fn a_lone_member_is_refused_goes_back_and_goes_on(engine: Engine, vers
     it.take_back();
     assert_eq!(it.finish().await.step, Step::Reverting);
     it.ask(false, 0).await;
-    assert_eq!(it.finish().await.step, Step::Finishing);
+    it.complete().await;
     it.verify(ledger).await;
 }
 
@@ -358,7 +363,7 @@ pub async fn a_gateways_sessions_outlast_it(engine: Engine, versions: [&str; 2],
         }
     };
     it.ask(false, 0).await;
-    tokio::select! { last = it.finish() => assert_eq!(last.step, Step::Finishing), () = asking => {} }
+    tokio::select! { () = it.complete() => {}, () = asking => {} }
 
     // A gateway that is told to stop serves on, and ends when its clients have left.
     kill(Pid::from_raw(gateways.processes[0].id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();

@@ -10,7 +10,8 @@ use database_operator::agent::machine::{
 use database_operator::api::Engine;
 use database_operator::engine::{Fence, Observation};
 use database_operator::protocol::{
-    Assignment, Capability, Disk, Epoch, MemberState, Ordinal, Record, Role, ServerState, Settings,
+    Assignment, Capability, Disk, Epoch, MemberState, Ordinal, Record, Release, Role, ServerState, Settings, Step,
+    Upgrade, UpgradeProgress,
 };
 
 use crate::world::{id, record, serving};
@@ -278,5 +279,36 @@ fn a_backlog_excuses_only_a_stalled_primary_whose_server_answers_and_ends_the_re
         member.see(Observation { has_backlog: true, ..Observation::default() });
         assert_eq!(member.machine.state(&member.around).primary_silent, is_missed);
         assert!(member.machine.should_end_readers(&member.around));
+    }
+}
+
+#[test]
+fn an_agent_that_gets_the_new_image_before_the_record_that_names_it_waits_for_that_record() {
+    let [from, to] = ["17.6", "18.6"].map(|version| Release { version: version.into(), image: version.into() });
+    let attempt = record(3).stamp();
+    let upgrade = Upgrade {
+        attempt,
+        from,
+        to,
+        stops_all: true,
+        step: Step::Stopping,
+        since: Default::default(),
+        deadline_seconds: 120,
+        needs_bytes: 0,
+        pods: Default::default(),
+        checkpoint: None,
+        failure: None,
+    };
+    for (engine, ordinal) in [(Engine::Postgresql, 0), (Engine::Postgresql, 1), (Engine::Mysql, 0)] {
+        let Member { machine, mut around } = Member::stopped(ordinal);
+        let mut volume = machine.volume;
+        volume.assignment.as_mut().unwrap().record.upgrade = Some(upgrade.clone());
+        if let Some((_, primary)) = &mut around.primary {
+            let stopped = UpgradeProgress { attempt, checkpoint: Some(Default::default()), ..Default::default() };
+            Arc::make_mut(primary).upgrade = Some(stopped);
+        }
+        let next_on = |version: &str| MemberMachine::new(engine, version.into(), volume.clone()).next(&around);
+        assert_eq!(next_on("17.6"), Some(Action::StopForUpgrade { as_primary: false }));
+        assert_eq!(next_on("18.6"), None);
     }
 }

@@ -25,7 +25,13 @@ impl MemberMachine {
 
     pub(super) fn take_part_in_upgrade(&self, record: &Record, around: &Surroundings) -> Choice {
         match &record.upgrade {
-            Some(upgrade) if upgrade.step == Step::Stopping => self.stop_with_the_others(record, around)?,
+            Some(upgrade) if upgrade.step == Step::Stopping => {
+                // The new image can arrive before the record that names it. Its programs would misread the old data.
+                if self.image_series() != self.engine.series(&upgrade.from.version) {
+                    return Break(None);
+                }
+                self.stop_with_the_others(record, around)?;
+            }
             Some(upgrade) if upgrade.step.is_offline() => {
                 return Break(self.stop_server().or_else(|| self.convert(record, upgrade, around)));
             }
