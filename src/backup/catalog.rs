@@ -150,8 +150,8 @@ impl Catalog {
 
     /// All the forks, and the pieces that begin at `from` or later.
     pub async fn load_logs_from(&mut self, store: &Store, from: Position) -> Result<()> {
-        // It names a start for the whole listing too. Without one, SeaweedFS 4.09 ends in silence after 1,000 files.
-        let files = store.list_after(LOGS, Some(&format!("{LOGS}/{:016x}", from.0))).await?;
+        let after = (from > Position(0)).then(|| format!("{LOGS}/{:016x}", from.0));
+        let files = store.list_after(LOGS, after.as_deref()).await?;
         self.pieces = files.iter().filter_map(|(file, size)| Piece::parse(file, *size)).collect();
         self.forks = files.keys().filter_map(|file| parse_fork(file)).collect();
         Ok(())

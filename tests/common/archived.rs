@@ -54,6 +54,11 @@ impl ArchivedBank {
         status.backups[0].name.clone()
     }
 
+    pub async fn has_archive_gap(&self) -> bool {
+        let status = self.subject.db.status().await;
+        status.condition("ArchivingHealthy").is_some_and(|condition| condition.reason == "ArchiveGap")
+    }
+
     /// To be called just before a fault.
     pub async fn trial(&self) -> Trial<'_, Bank> {
         let trial = Trial::begin(&self.subject, &self.bank).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::Utc;
 use database_operator::api::Engine;
 use database_operator::backup::access::{Bucket, Keys, StoreAddress, Target};
-use database_operator::backup::catalog::{Catalog, Manifest};
+use database_operator::backup::catalog::Manifest;
 use database_operator::backup::store::Store;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -40,22 +40,6 @@ async fn keeps_files(store: &Store) {
     store.remove(["a/empty", "a/b/parts", "absent", "other"].map(String::from)).await.unwrap();
     assert_eq!(store.list("").await.unwrap().len(), 0);
     assert_eq!(store.read("other").await.err().unwrap().to_string(), "the file other is missing from the store");
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn logs_are_listed_beyond_the_first_page() {
-    let s3 = S3::start(Ipv4Addr::LOCALHOST.into()).await;
-    let store = open(StoreAddress::S3(s3.bucket(false))).within("archive");
-    let numbers = Vec::from_iter(0..1100u64);
-    for some in numbers.chunks(20) {
-        let put = async |number: &u64| {
-            let name = format!("logs/{number:016x}-{:016x}-1-20260101T000000.000Z.tar.zst", number + 1);
-            store.put(&name, Vec::new()).await.unwrap();
-        };
-        futures::future::join_all(some.iter().map(put)).await;
-    }
-    let listed = Catalog::load(&store).await.unwrap().pieces;
-    assert_eq!(Vec::from_iter(listed.iter().map(|piece| piece.from.0)), numbers);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -220,8 +220,13 @@ async fn an_outage_fills_nothing_and_leaves_a_gap_that_shows(s3: &S3, group: &Gr
 async fn a_listing_goes_past_its_first_page_and_stays_in_its_directory() {
     let s3 = S3::start(Ipv4Addr::LOCALHOST.into()).await;
     let (store, neighbour) = (s3.store("ns/db"), s3.store("ns/db2"));
-    let names: Vec<_> = (0..1100).map(|n| format!("logs/{n:04}")).collect();
-    futures::stream::iter(&names).for_each_concurrent(8, async |name| store.put(name, Vec::new()).await.unwrap()).await;
-    neighbour.put("logs/other", Vec::new()).await.unwrap();
-    assert_eq!(store.list("").await.unwrap().into_keys().collect::<Vec<_>>(), names);
+    let backups: Vec<_> = (0..1100).map(|n| format!("archive/backups/{:03}/{}", n / 2, n % 2)).collect();
+    let logs: Vec<_> = (0..1100).map(|n| format!("archive/logs/{n:04}")).collect();
+    let all = [&backups[..], &logs].concat();
+    futures::stream::iter(&all).for_each_concurrent(8, async |name| store.put(name, Vec::new()).await.unwrap()).await;
+    neighbour.put("archive/logs/other", Vec::new()).await.unwrap();
+    for (directory, names) in [("", &all), ("archive", &all), ("archive/backups", &backups), ("archive/logs", &logs)] {
+        let listed: Vec<_> = store.list(directory).await.unwrap().into_keys().collect();
+        assert!(listed == *names, "{directory:?} has {} files, and {} were listed", names.len(), listed.len());
+    }
 }

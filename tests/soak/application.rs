@@ -94,11 +94,17 @@ impl Soak {
         }
 
         let (started, minutes) = (Instant::now(), setting("SOAK_MINUTES", u64::MAX));
-        let mut played = Vec::new();
+        let (mut played, mut gaps) = (Vec::new(), Vec::new());
         for (number, round) in rounds.iter().enumerate().take_while(|_| started.elapsed().as_secs() / 60 < minutes) {
             self.enter(format!("round {} of {}: {round:?}", number + 1, rounds.len()));
             played.push((*round, self.play(round).await));
             join_all(self.standbys.iter().map(|follower| standby::await_following(&follower.db))).await;
+            for site in &self.sites {
+                if site.has_archive_gap().await {
+                    println!("  {:?}: the archive has a gap", site.subject.db.engine);
+                    gaps.push((site.subject.db.engine, number + 1));
+                }
+            }
         }
         let faults = played.iter().filter(|(round, _)| round.fault.is_some()).count();
         join_all(self.sites.iter_mut().map(|site| site.bank.close(&site.subject))).await;
@@ -117,9 +123,13 @@ impl Soak {
                 join_all(pair.iter().map(|index| restore(site, &played[*index].1[place], index + 1))).await;
             }
             site.account_for(None).await;
-            println!("{:?} passed {faults} faults: {}", site.subject.db.engine, site.bank.summary());
         }))
         .await;
+        // No fault takes the logs from every member. This comes last, since the restores show what a gap has cost.
+        assert!(gaps.is_empty(), "an archive had a gap after these rounds: {gaps:?}");
+        for site in &self.sites {
+            println!("{:?} passed {faults} faults: {}", site.subject.db.engine, site.bank.summary());
+        }
     }
 
     /// Gives each site's moment at the round's end.

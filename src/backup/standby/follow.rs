@@ -139,8 +139,10 @@ impl<S: ApplyArchive + Supervise> Follower<'_, S> {
                 note.applied = position;
                 let applied = self.apply(source, note, &pieces).await;
                 // After a failure too, which may have been for want of room.
-                remove_path(&self.options.paths.scratch())?;
-                applied.map(|()| Round::Progressed)
+                let cleared = remove_path(&self.options.paths.scratch());
+                applied?;
+                cleared?;
+                Ok(Round::Progressed)
             }
             _ if has_gap => self.await_backup(source, position, "a part of the source's log is missing").await,
             (_, Some(note)) => self.take_handover(source, note, applied).map(|()| Round::AtTheEnd),

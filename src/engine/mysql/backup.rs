@@ -53,11 +53,11 @@ impl Recoverable for MySql {
         remove_path(&copy)?;
         self.clone_as(BACKUP_USER, host, &copy).await?;
         let packing = tokio::task::spawn_blocking(move || {
-            let mut archive = tar::Builder::new(sink);
+            let mut archive = tar::Builder::new(io::BufWriter::with_capacity(1 << 18, sink));
             archive.sparse(false);
             archive.append_dir_all("", &copy)?;
             remove_path(&copy)?;
-            archive.into_inner()
+            archive.into_inner()?.into_inner().map_err(io::Error::from)
         });
         Ok(packing.await.map_err(io::Error::other)??)
     }

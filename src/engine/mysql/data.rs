@@ -119,7 +119,7 @@ async fn receive(socket: &Path, user: &str, host: &str, into: &Path, identity: &
     let mut connection = loop {
         match client::local(socket, false).await {
             Ok(connection) => break connection,
-            Err(_) => tokio::time::sleep(RETRY).await,
+            Err(_) => tokio::time::sleep(RETRY / 10).await,
         }
     };
     // A clone opens more connections as it goes, so it takes the port that always has room, if it can.

@@ -20,6 +20,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 pub use self::handle::BucketStore;
 use self::parts::Parts;
 use super::{Download, Listing, Upload};
+use crate::backup::access::Cloud;
 use crate::backup::watchdog::STORE_BYTES;
 use crate::backup::{Error, Result};
 
@@ -28,7 +29,9 @@ const MOST_FILES: usize = 2_000_000;
 
 impl BucketStore {
     pub async fn list(&self, directory: &str, after: Option<&str>) -> Result<Listing> {
-        let objects = match after {
+        // Unless a listing names a start, SeaweedFS 4.09 takes its second page from another directory, in silence.
+        let before_all = (self.cloud == Cloud::S3).then(|| format!("{directory}/!"));
+        let objects = match after.or(before_all.as_deref()) {
             Some(after) => self.client.list_with_offset(Some(&self.path(directory)?), &self.path(after)?),
             None => self.client.list(Some(&self.path(directory)?)),
         };
