@@ -14,10 +14,10 @@ use crate::common::sql::Target;
 use crate::patroni::Patroni;
 use crate::{median, runs};
 
-/// Gives the transactions a second, if it prints them. Patroni has no TLS, so neither uses it for clients.
-async fn pgbench(user: &Target, flags: &str) -> Option<f64> {
+/// Gives the transactions a second, if it prints them.
+async fn pgbench(user: &Target, ssl_mode: &str, flags: &str) -> Option<f64> {
     let mut command = tokio::process::Command::new(local::programs(Engine::Postgresql, "17.10").join("pgbench"));
-    command.env("PGPASSWORD", &user.password).env("PGSSLMODE", "disable").args(flags.split(' '));
+    command.env("PGPASSWORD", &user.password).env("PGSSLMODE", ssl_mode).args(flags.split(' '));
     let output = command.args(["-h", &user.host, "-U", &user.user, &user.database]).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout)
@@ -28,7 +28,7 @@ async fn pgbench(user: &Target, flags: &str) -> Option<f64> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn throughput() {
-    // With this size, max_wal_size is PostgreSQL's default, as it is under Patroni. Neither's clients use TLS.
+    // With this size, max_wal_size is PostgreSQL's default, as it is under Patroni. That has no TLS, so no client uses it.
     let (db, patroni) = tokio::join!(
         Db::ready(
             Engine::Postgresql,
@@ -40,11 +40,11 @@ async fn throughput() {
     let ours = Subject::new(db).await;
     let (users, mut rates) = ([&ours.user, &patroni.user], [Vec::new(), Vec::new()]);
     for user in users {
-        pgbench(user, "-i -q -s 8").await;
+        pgbench(user, "disable", "-i -q -s 8").await;
     }
     for _ in 0..runs() {
         for (user, rates) in users.iter().zip(&mut rates) {
-            rates.push(pgbench(user, "-c 8 -j 2 -T 10").await.unwrap());
+            rates.push(pgbench(user, "disable", "-c 8 -j 2 -T 10").await.unwrap());
         }
     }
     let (own, peer) = (median(&rates[0]), median(&rates[1]));
@@ -57,7 +57,7 @@ async fn saturation() {
     const SECONDS: u64 = 600;
     let subjects = subjects("bench", 3).await;
     let (postgresql, mysql) = (&subjects[0].user, &subjects[1].user);
-    pgbench(postgresql, "-i -q -s 8").await;
+    pgbench(postgresql, "require", "-i -q -s 8").await;
     mysql.run("CREATE TABLE accounts (id int PRIMARY KEY, balance bigint); CREATE TABLE history (id serial PRIMARY KEY, account int)").await.unwrap();
     let end = Instant::now() + Duration::from_secs(SECONDS);
     let client = async |_| {
@@ -73,7 +73,7 @@ async fn saturation() {
         commits
     };
     let flags = format!("-c 16 -j 2 -T {SECONDS}");
-    let (tps, commits) = tokio::join!(pgbench(postgresql, &flags), join_all((0..16).map(client)));
+    let (tps, commits) = tokio::join!(pgbench(postgresql, "require", &flags), join_all((0..16).map(client)));
     let load = std::fs::read_to_string("/proc/loadavg").unwrap();
     println!(
         "{:.0} tps on PostgreSQL and {} on MySQL; load {load}",
