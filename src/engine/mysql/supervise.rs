@@ -79,6 +79,12 @@ impl MySql {
 }
 
 pub(super) fn meaning(line: &str) -> Meaning {
+    // InnoDB found another page than it wrote, or a wrong checksum in a page, a file's first page or the redo log.
+    const DAMAGED: [&str; 4] = ["[MY-011904]", "[MY-011906]", "[MY-012237]", "[MY-013089]"];
     // Errors of replication quote users' statements.
-    if line.contains("[ERROR]") && !line.contains("[Repl]") { Meaning::Failure } else { Meaning::Nothing }
+    match line.split_once("[ERROR] ").filter(|_| !line.contains("[Repl]")) {
+        Some((_, error)) if DAMAGED.iter().any(|code| error.starts_with(code)) => Meaning::Broken,
+        Some(_) => Meaning::Failure,
+        None => Meaning::Nothing,
+    }
 }

@@ -145,7 +145,8 @@ impl Postgres {
         timelines::drop_unused(data)?;
         overrides::undo(data, |name| parameters.contains_key(name))?;
         // There must be room for the source's prepared transactions, also if it allowed more after the backup.
-        let prepared = self.floor(data)?.remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
+        let prepared =
+            self.control(data)?.floor().remove("max_prepared_transactions").max(replay.as_ref().map(|_| 1000));
         let kept = parameters.iter().filter(|(name, _)| is_for_recovery(name));
         let mut settings: Vec<_> = kept.map(|(name, value)| (name.as_str(), value.clone())).collect();
         settings.push(("max_prepared_transactions", prepared.unwrap_or_default().to_string()));

@@ -21,7 +21,7 @@ impl Configure for Postgres {
         let floor = match paused {
             None => Floor::new(),
             Some(false) if *tuning == self.config.tuning && !self.is_held_back() => self.config.floor.clone(),
-            Some(_) => self.floor(&self.paths.data())?,
+            Some(_) => self.control(&self.paths.data())?.floor(),
         };
         // Replay pauses where the primary raised a setting above ours. Going on ends the server, which starts higher.
         if paused == Some(true) && !parameters::raised(&self.booted, &floor).is_empty() {

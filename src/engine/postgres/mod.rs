@@ -7,6 +7,7 @@ mod client;
 mod collations;
 mod config;
 mod configure;
+mod control;
 mod data;
 pub(super) mod import;
 mod libraries;

@@ -1,14 +1,12 @@
-//! Has PostgreSQL's own programs judge a set of parameters, and read which values a standby must match.
+//! Has PostgreSQL's own programs judge a set of parameters.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
 use super::config::{self, line};
 use super::log_lines::meaning;
-use super::parameters::{Floor, MATCHED};
 use super::{Postgres, client, libraries};
 use crate::engine::process::{self, Process};
 use crate::engine::tuning::{blame, objection, output_of};
@@ -17,13 +15,6 @@ use crate::protocol::{Objection, Parameters};
 use crate::util::{random_id, remove_path, write_atomically};
 
 impl Postgres {
-    pub(super) fn floor(&self, data: &Path) -> Result<Floor> {
-        let output = self.program("pg_controldata").into_std().env("LC_ALL", "C").arg(data).output()?;
-        let text = String::from_utf8_lossy(&output.stdout);
-        let value = |label| text.lines().find_map(|line| line.strip_prefix(label)?.trim().parse().ok());
-        Ok(MATCHED.into_iter().filter_map(|(name, label, _)| Some((name, value(label)?))).collect())
-    }
-
     /// Works in a directory of its own, off the volume.
     pub(super) async fn check_parameters(mut self, tuning: Tuning) -> Result<Option<Objection>> {
         let home = Scratch(std::env::temp_dir().join(format!("check-{}", random_id())));
