@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::Database;
+use super::{Database, words};
 
 const OBJECT_NAME: &str = "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')";
 const OBJECT_NAME_CURE: &str = "must be a Kubernetes name: lower-case letters, digits, - and dots";
@@ -25,7 +25,7 @@ const RULES: &[Rule] = &[
         "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 45",
         "metadata.name must start with a letter, hold only lower-case letters, digits and -, and have at most 45 characters",
     ),
-    ("spec.engine", "self == oldSelf", "can't be changed; create another Database"),
+    ("spec.engine", "self.lowerAscii() == oldSelf.lowerAscii()", "can't be changed; create another Database"),
     (
         "spec",
         "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName \
@@ -34,46 +34,48 @@ const RULES: &[Rule] = &[
     ),
     (
         "spec",
-        "self.engine != 'postgresql' || self.version.matches('^1[3-8]([.][0-9]+)?(-[A-Za-z0-9._-]+)?$')",
+        "self.engine.lowerAscii() != 'postgresql' || self.version.matches('^1[3-8]([.][0-9]+)?(-[A-Za-z0-9._-]+)?$')",
         "spec.version must be an image tag of PostgreSQL 13 to 18, such as \"17.6\" or \"17-alpine\"",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || self.version.matches(\
+        "self.engine.lowerAscii() != 'mysql' || self.version.matches(\
          '^(8[.]0([.](2[6-9]|[3-9][0-9]))?|8[.][1-4]([.][0-9]+)?|(9|[2-9][0-9])([.][0-9]+){0,2})(-[A-Za-z0-9._-]+)?$')",
         "spec.version must be an image tag of MySQL 8.0.26 or later, such as \"8.0\", \"8.4\" or \"9.6\"",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || !has(self.users) || self.users.all(u, size(u.name) <= 32)",
+        "self.engine.lowerAscii() != 'mysql' || !has(self.users) || self.users.all(u, size(u.name) <= 32)",
         "spec.users[].name may have at most 32 characters on MySQL",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || !has(self.databases) || \
+        "self.engine.lowerAscii() != 'mysql' || !has(self.databases) || \
          self.databases.all(d, !has(d.extensions) || size(d.extensions) == 0)",
         "spec.databases[].extensions exist only on PostgreSQL; remove them",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || !has(self.databases) || \
+        "self.engine.lowerAscii() != 'mysql' || !has(self.databases) || \
          self.databases.all(d, !has(d.localeProvider) && !has(d.privateSchemas))",
         "spec.databases[].localeProvider and privateSchemas exist only on PostgreSQL; remove them",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || !has(self.users) || self.users.all(u, !has(u.allow) || !('skipTriggers' in u.allow))",
+        "self.engine.lowerAscii() != 'mysql' || !has(self.users) || \
+         self.users.all(u, !has(u.allow) || u.allow.all(a, a.lowerAscii() != 'skiptriggers'))",
         "spec.users[].allow: MySQL can't skip triggers, and anyone may SET foreign_key_checks = 0; remove skipTriggers",
     ),
     (
         "spec",
-        "self.engine != 'mysql' || !has(self.users) || \
+        "self.engine.lowerAscii() != 'mysql' || !has(self.users) || \
          self.users.all(u, !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))",
         "spec.users[].networks: MySQL can't tell IPv6 networks apart; use IPv4 ones, or ::/0 for all of IPv6",
     ),
     (
         "spec.users.*",
-        "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']",
+        "!has(self.allow) || self.allow.all(a, a.lowerAscii() != 'createdatabases') || \
+         self.privileges.lowerAscii() in ['readwrite', 'admin']",
         "allow: createDatabases needs privileges: readwrite",
     ),
     (
@@ -83,7 +85,7 @@ const RULES: &[Rule] = &[
     ),
     (
         "spec",
-        "self.engine != 'postgresql' || !has(self.users) || \
+        "self.engine.lowerAscii() != 'postgresql' || !has(self.users) || \
          self.users.all(u, !has(u.rotation) || (has(self.gateway) && !has(u.networks)))",
         "spec.users[].rotation: PostgreSQL keeps one password, so only a gateway can take two; add spec.gateway, and give that user no networks",
     ),
@@ -104,7 +106,8 @@ const RULES: &[Rule] = &[
     ("spec.restore.image", "self.matches('^[^[:space:]]+$')", "must be an image reference, without spaces"),
     (
         "spec",
-        "self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) || self.upgrade.holdAt != 'Switched'",
+        "self.engine.lowerAscii() == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) || \
+         self.upgrade.holdAt.lowerAscii() != 'switched'",
         "spec.upgrade.holdAt: only MySQL can hold after the switch; use Rehearsed",
     ),
     ("spec.imagePullSecrets.*.name", OBJECT_NAME, OBJECT_NAME_CURE),
@@ -199,7 +202,7 @@ const RULES: &[Rule] = &[
     ("spec.import.secretRef.name", OBJECT_NAME, OBJECT_NAME_CURE),
     (
         "spec.import",
-        "self.mode != 'Offline' || !has(self.cutover) || !self.cutover",
+        "self.mode.lowerAscii() != 'offline' || !has(self.cutover) || !self.cutover",
         "an Offline import opens by itself, and never closes its source; remove cutover",
     ),
     (
@@ -275,7 +278,8 @@ const METADATA_RULES: &[Rule] = &[("labels", NOT_OURS, NOT_OURS_CURE), ("annotat
 const SERVICE_RULES: &[Rule] = &[
     (
         "",
-        "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'",
+        "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || \
+         self.type.lowerAscii() == 'loadbalancer'",
         "loadBalancerSourceRanges needs type: LoadBalancer",
     ),
     ("loadBalancerSourceRanges.*", NETWORK, NETWORK_CURE),
@@ -304,6 +308,13 @@ fn field<'a>(root: &'a mut Value, path: &str) -> &'a mut Value {
 
 /// The CustomResourceDefinition.
 pub fn definition() -> Value {
+    let mut crd = with_exact_words();
+    words::admit_any_case(field(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "spec"));
+    crd
+}
+
+/// The same, with an `enum` for each field that takes one of a few words.
+pub(super) fn with_exact_words() -> Value {
     let mut crd = json!(Database::crd());
     // Deleting the CRD would delete every Database.
     crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});

@@ -42,7 +42,7 @@ pub struct LogicalDatabase {
     pub init_sql: Option<ScriptSource>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum LocaleProvider {
     Libc,

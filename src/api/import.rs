@@ -24,7 +24,7 @@ pub struct Import {
     pub allow_unbounded_slot: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 pub enum ImportMode {
     #[default]
     Online,

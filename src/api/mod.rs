@@ -29,6 +29,7 @@ mod timing;
 mod upgrade;
 mod users;
 mod validate;
+mod words;
 
 pub use backup::*;
 pub use buckets::*;

@@ -22,7 +22,7 @@ pub struct Tls {
     pub secret_name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 pub enum TlsMode {
     Required,
     Optional,
@@ -63,7 +63,8 @@ pub struct ServiceOptions {
     pub load_balancer_source_ranges: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
+#[value(rename_all = "lower")]
 pub enum ServiceType {
     #[default]
     ClusterIP,

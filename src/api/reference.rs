@@ -6,6 +6,7 @@ const INTRODUCTION: &str = "\
 # API reference
 
 `database-operator reference` generates this page from the types. [database.md](database.md) says how the fields work together.
+Where a field of the spec takes one of a few words, any letter case will do.
 ";
 
 /// Kubernetes documents these types.
@@ -13,7 +14,7 @@ const FOREIGN: [&str; 4] = ["pod.affinity", "pod.securityContext", "pod.tolerati
 
 /// The contents of `docs/api.md`.
 pub fn markdown() -> String {
-    let crd = super::crd::definition();
+    let crd = super::crd::with_exact_words();
     let table = |part: &str, opaque: &[&str]| {
         let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][part];
         format!("\n## {part}\n\n| Field | Type | Meaning |\n| --- | --- | --- |\n{}", rows("", schema, opaque))

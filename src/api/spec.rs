@@ -144,7 +144,7 @@ fn one() -> i32 {
     1
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 pub enum DeletionPolicy {
     #[default]
     Retain,
@@ -181,7 +181,7 @@ pub struct Replication {
     pub max_lag_seconds: Option<i32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 pub enum Durability {
     Required,
     Preferred,

@@ -19,7 +19,7 @@ pub struct UpgradeOptions {
     pub deadline_seconds: Option<i32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, clap::ValueEnum)]
 pub enum Hold {
     Rehearsed,
     Switched,

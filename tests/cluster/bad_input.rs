@@ -25,10 +25,7 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         (named("3a"), "metadata.name must start with a letter"),
         (named("my.db"), "metadata.name must start with a letter"),
         (named(&"a".repeat(46)), "at most 45 characters"),
-        (
-            spec(json!({"engine": "postgres"})),
-            "spec.engine: Unsupported value: \"postgres\": supported values: \"postgresql\", \"mysql\"",
-        ),
+        (spec(json!({"engine": "postgres"})), "must be one of postgresql, mysql"),
         (spec(json!({"version": 13.10})), "spec.version in body must be of type string"),
         (spec(json!({"version": "12.9"})), "spec.version must be an image tag of PostgreSQL 13 to 18"),
         (spec(json!({"version": "latest"})), "spec.version must be an image tag of PostgreSQL 13 to 18"),
@@ -54,7 +51,7 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         (spec(json!({"users": [{"name": "a'; --"}]})), "must start with a letter or _"),
         (
             spec(json!({"users": [{"name": "a", "privileges": "all"}]})),
-            "supported values: \"readonly\", \"runtime\", \"readwrite\", \"admin\"",
+            "must be one of readonly, runtime, readwrite, admin",
         ),
         (mysql(json!({"users": [{"name": "a".repeat(33)}]})), "at most 32 characters on MySQL"),
         (mysql(json!({"databases": [{"name": "a", "extensions": ["x"]}]})), "extensions exist only on PostgreSQL"),

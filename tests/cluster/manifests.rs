@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use database_operator::api::Engine;
+use database_operator::api::{DatabaseSpec, Engine};
 use serde_json::{Value, json};
 
 use crate::common::kube::{Db, manifest, try_kubectl};
@@ -53,8 +53,8 @@ async fn an_untidy_manifest_means_the_same_or_is_refused_with_its_cause() {
     for (right, wrong, cause) in [
         ("\"8.4\"", "8.0", "spec.version in body must be of type string"),
         ("\"8.4\"", "\"8.4 \"", "spec.version must be an image tag"),
-        ("engine: mysql", "engine: MySQL", "supported values: \"postgresql\", \"mysql\""),
-        ("readwrite", "ReadWrite", "supported values: \"readonly\", \"runtime\", \"readwrite\""),
+        ("engine: mysql", "engine: PostgreSQL", "spec.version must be an image tag of PostgreSQL"),
+        ("readwrite", "read-write", "must be one of readonly, runtime, readwrite, admin"),
         ("replicas: 3", "replicas: \"3\"", "spec.replicas in body must be of type integer"),
         ("storageSize", "storagesize", "unknown field \"spec.storagesize\""),
         ("Gi", " GiB", "must be a Kubernetes quantity such as 10Gi"),
@@ -62,5 +62,32 @@ async fn an_untidy_manifest_means_the_same_or_is_refused_with_its_cause() {
     ] {
         assert!(clean.contains(right), "{right}");
         refused(accepted(&db, &clean.replace(right, wrong)).await, &[cause]).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn letter_case_does_not_count_in_a_word() {
+    let db = Db::prepare(Engine::Mysql, "case").await;
+    let spec = |[engine, policy, tls, durability, hold, service, privileges, allow]: [&str; 8]| {
+        json!({
+            "engine": engine, "deletionPolicy": policy, "tls": {"mode": tls}, "replication": {"durability": durability},
+            "upgrade": {"holdAt": hold}, "users": [{"name": "a", "privileges": privileges, "allow": [allow]}],
+            "services": {"primary": {"type": service, "loadBalancerSourceRanges": ["10.0.0.0/8"]}},
+        })
+    };
+    let stored = async |words| accepted(&db, &manifest(db.engine, "db", spec(words)).to_string()).await;
+    let decoded = async |words| serde_json::from_str::<DatabaseSpec>(&stored(words).await.unwrap()).unwrap();
+    let clean =
+        ["mysql", "Delete", "Optional", "Preferred", "Switched", "LoadBalancer", "readwrite", "createDatabases"];
+    let typed =
+        ["MySQL", "delete", "OPTIONAL", "preferred", "switched", "loadbalancer", "ReadWrite", "CreateDatabases"];
+    assert_eq!(decoded(typed).await, decoded(clean).await);
+    // The rules about several fields see through it too.
+    for (place, word, cause) in
+        [(6, "ReadOnly", "needs privileges: readwrite"), (7, "SkipTriggers", "can't skip triggers")]
+    {
+        let mut words = typed;
+        words[place] = word;
+        refused(stored(words).await, &[cause]).unwrap();
     }
 }

@@ -538,14 +538,13 @@ spec:
                       nullable: true
                       type: string
                     localeProvider:
-                      description: "Whose locale that is on PostgreSQL, used at creation: libc, icu from version 15, or builtin from 17. Default: libc."
-                      enum:
-                      - libc
-                      - icu
-                      - builtin
-                      - null
+                      description: "Whose locale that is on PostgreSQL, used at creation: libc, icu from version 15, or builtin from 17. Default: libc. Any letter case will do."
+                      maxLength: 32
                       nullable: true
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be one of libc, icu, builtin
+                        rule: self.lowerAscii() in ['libc', 'icu', 'builtin']
                     name:
                       description: "The database's name, used exactly as typed: letters, digits, _ and -."
                       maxLength: 63
@@ -580,20 +579,21 @@ spec:
                 default: Retain
                 description: |-
                   Whether deleting the Database keeps (Retain) or deletes (Delete) the data claims and the generated Secrets.
-                  Backups and your own Secrets are always kept.
-                enum:
-                - Retain
-                - Delete
-                type: string
-              engine:
-                description: postgresql or mysql. It can't be changed.
-                enum:
-                - postgresql
-                - mysql
+                  Backups and your own Secrets are always kept. Any letter case will do.
+                maxLength: 32
                 type: string
                 x-kubernetes-validations:
+                - message: must be one of Retain, Delete
+                  rule: self.lowerAscii() in ['retain', 'delete']
+              engine:
+                description: postgresql or mysql. It can't be changed. Any letter case will do.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be one of postgresql, mysql
+                  rule: self.lowerAscii() in ['postgresql', 'mysql']
                 - message: can't be changed; create another Database
-                  rule: self == oldSelf
+                  rule: self.lowerAscii() == oldSelf.lowerAscii()
               gateway:
                 description: >-
                   Leads the Secrets' URIs through pods that keep sessions across switchovers, and
@@ -699,11 +699,12 @@ spec:
                     default: Online
                     description: >-
                       Online follows the source until the cutover. Offline copies a source that
-                      nobody writes to, and then opens.
-                    enum:
-                    - Online
-                    - Offline
+                      nobody writes to, and then opens. Any letter case will do.
+                    maxLength: 32
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Online, Offline
+                      rule: self.lowerAscii() in ['online', 'offline']
                   secretRef:
                     description: >-
                       A Secret with the source's URI under the key uri. With ca.crt too, the source's
@@ -724,7 +725,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: an Offline import opens by itself, and never closes its source; remove cutover
-                  rule: self.mode != 'Offline' || !has(self.cutover) || !self.cutover
+                  rule: self.mode.lowerAscii() != 'offline' || !has(self.cutover) || !self.cutover
               maintenance:
                 description: "When rollouts and upgrades may begin. Default: at any time."
                 nullable: true
@@ -2049,13 +2050,13 @@ spec:
                   durability:
                     description: |-
                       With too few replicas, Required makes commits wait and Preferred goes on with fewer copies.
-                      Default: Preferred for 2 members, otherwise Required.
-                    enum:
-                    - Required
-                    - Preferred
-                    - null
+                      Default: Preferred for 2 members, otherwise Required. Any letter case will do.
+                    maxLength: 32
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Required, Preferred
+                      rule: self.lowerAscii() in ['required', 'preferred']
                   failoverTimeoutSeconds:
                     description: "The seconds of silence after which a primary is replaced. Default: 3."
                     format: int32
@@ -2482,16 +2483,16 @@ spec:
                         type: array
                       type:
                         default: ClusterIP
-                        description: ClusterIP, NodePort or LoadBalancer.
-                        enum:
-                        - ClusterIP
-                        - NodePort
-                        - LoadBalancer
+                        description: ClusterIP, NodePort or LoadBalancer. Any letter case will do.
+                        maxLength: 32
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be one of ClusterIP, NodePort, LoadBalancer
+                          rule: self.lowerAscii() in ['clusterip', 'nodeport', 'loadbalancer']
                     type: object
                     x-kubernetes-validations:
                     - message: "loadBalancerSourceRanges needs type: LoadBalancer"
-                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type.lowerAscii() == 'loadbalancer'"
                   gatewayRead:
                     description: NAME-gateway-read.
                     nullable: true
@@ -2520,16 +2521,16 @@ spec:
                         type: array
                       type:
                         default: ClusterIP
-                        description: ClusterIP, NodePort or LoadBalancer.
-                        enum:
-                        - ClusterIP
-                        - NodePort
-                        - LoadBalancer
+                        description: ClusterIP, NodePort or LoadBalancer. Any letter case will do.
+                        maxLength: 32
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be one of ClusterIP, NodePort, LoadBalancer
+                          rule: self.lowerAscii() in ['clusterip', 'nodeport', 'loadbalancer']
                     type: object
                     x-kubernetes-validations:
                     - message: "loadBalancerSourceRanges needs type: LoadBalancer"
-                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type.lowerAscii() == 'loadbalancer'"
                   primary:
                     description: NAME-primary.
                     nullable: true
@@ -2558,16 +2559,16 @@ spec:
                         type: array
                       type:
                         default: ClusterIP
-                        description: ClusterIP, NodePort or LoadBalancer.
-                        enum:
-                        - ClusterIP
-                        - NodePort
-                        - LoadBalancer
+                        description: ClusterIP, NodePort or LoadBalancer. Any letter case will do.
+                        maxLength: 32
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be one of ClusterIP, NodePort, LoadBalancer
+                          rule: self.lowerAscii() in ['clusterip', 'nodeport', 'loadbalancer']
                     type: object
                     x-kubernetes-validations:
                     - message: "loadBalancerSourceRanges needs type: LoadBalancer"
-                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type.lowerAscii() == 'loadbalancer'"
                   replicas:
                     description: NAME-replicas.
                     nullable: true
@@ -2596,16 +2597,16 @@ spec:
                         type: array
                       type:
                         default: ClusterIP
-                        description: ClusterIP, NodePort or LoadBalancer.
-                        enum:
-                        - ClusterIP
-                        - NodePort
-                        - LoadBalancer
+                        description: ClusterIP, NodePort or LoadBalancer. Any letter case will do.
+                        maxLength: 32
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be one of ClusterIP, NodePort, LoadBalancer
+                          rule: self.lowerAscii() in ['clusterip', 'nodeport', 'loadbalancer']
                     type: object
                     x-kubernetes-validations:
                     - message: "loadBalancerSourceRanges needs type: LoadBalancer"
-                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type == 'LoadBalancer'"
+                      rule: "!has(self.loadBalancerSourceRanges) || size(self.loadBalancerSourceRanges) == 0 || self.type.lowerAscii() == 'loadbalancer'"
                 type: object
               standby:
                 description: |-
@@ -2954,13 +2955,13 @@ spec:
                     maxItems: 50
                     type: array
                   mode:
-                    description: "Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while all Services are ClusterIP."
-                    enum:
-                    - Required
-                    - Optional
-                    - null
+                    description: "Required or Optional. Default: Required. With the Secrets of release 0.1.0, Optional while all Services are ClusterIP. Any letter case will do."
+                    maxLength: 32
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Required, Optional
+                      rule: self.lowerAscii() in ['required', 'optional']
                   secretName:
                     description: "A Secret with your own certificate: tls.crt, tls.key and ca.crt. It is watched and never written."
                     maxLength: 253
@@ -2991,13 +2992,13 @@ spec:
                   holdAt:
                     description: |-
                       Rehearsed stops before any member is touched. On MySQL, Switched stops while the old version can still be
-                      gone back to without loss. Remove it to go on.
-                    enum:
-                    - Rehearsed
-                    - Switched
-                    - null
+                      gone back to without loss. Remove it to go on. Any letter case will do.
+                    maxLength: 32
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Rehearsed, Switched
+                      rule: self.lowerAscii() in ['rehearsed', 'switched']
                 type: object
               users:
                 description: >-
@@ -3009,11 +3010,12 @@ spec:
                     allow:
                       description: "More rights: dump for a whole dump, with every row and trigger; createDatabases; and on PostgreSQL skipTriggers, for fixtures."
                       items:
-                        enum:
-                        - dump
-                        - createDatabases
-                        - skipTriggers
+                        description: It is one of dump, createDatabases, skipTriggers, in any letter case.
+                        maxLength: 32
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be one of dump, createDatabases, skipTriggers
+                          rule: self.lowerAscii() in ['dump', 'createdatabases', 'skiptriggers']
                       maxItems: 3
                       type: array
                     connectionLimit:
@@ -3077,13 +3079,12 @@ spec:
                       default: readonly
                       description: >-
                         readonly reads everything; runtime also changes rows; readwrite also migrates;
-                        admin also creates databases and ends sessions.
-                      enum:
-                      - readonly
-                      - runtime
-                      - readwrite
-                      - admin
+                        admin also creates databases and ends sessions. Any letter case will do.
+                      maxLength: 32
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be one of readonly, runtime, readwrite, admin
+                        rule: self.lowerAscii() in ['readonly', 'runtime', 'readwrite', 'admin']
                     rotation:
                       description: >-
                         Replaces the password on a schedule, while the old one still works for a time.
@@ -3142,7 +3143,7 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: "allow: createDatabases needs privileges: readwrite"
-                    rule: "!has(self.allow) || !('createDatabases' in self.allow) || self.privileges in ['readwrite', 'admin']"
+                    rule: "!has(self.allow) || self.allow.all(a, a.lowerAscii() != 'createdatabases') || self.privileges.lowerAscii() in ['readwrite', 'admin']"
                   - message: >-
                       must not have both rotation and passwordSecretRef, since your own Secret is
                       never written; remove one
@@ -3170,44 +3171,44 @@ spec:
                 spec.version must be an image tag of PostgreSQL 13 to 18, such as "17.6" or
                 "17-alpine"
               rule: >-
-                self.engine != 'postgresql' ||
+                self.engine.lowerAscii() != 'postgresql' ||
                 self.version.matches('^1[3-8]([.][0-9]+)?(-[A-Za-z0-9._-]+)?$')
             - message: >-
                 spec.version must be an image tag of MySQL 8.0.26 or later, such as "8.0",
                 "8.4" or "9.6"
               rule: >-
-                self.engine != 'mysql' ||
+                self.engine.lowerAscii() != 'mysql' ||
                 self.version.matches('^(8[.]0([.](2[6-9]|[3-9][0-9]))?|8[.][1-4]([.][0-9]+)?|(9|[2-9][0-9])([.][0-9]+){0,2})(-[A-Za-z0-9._-]+)?$')
             - message: spec.users[].name may have at most 32 characters on MySQL
               rule: >-
-                self.engine != 'mysql' || !has(self.users) || self.users.all(u, size(u.name) <=
-                32)
+                self.engine.lowerAscii() != 'mysql' || !has(self.users) || self.users.all(u,
+                size(u.name) <= 32)
             - message: spec.databases[].extensions exist only on PostgreSQL; remove them
               rule: >-
-                self.engine != 'mysql' || !has(self.databases) || self.databases.all(d,
-                !has(d.extensions) || size(d.extensions) == 0)
+                self.engine.lowerAscii() != 'mysql' || !has(self.databases) ||
+                self.databases.all(d, !has(d.extensions) || size(d.extensions) == 0)
             - message: >-
                 spec.databases[].localeProvider and privateSchemas exist only on PostgreSQL;
                 remove them
               rule: >-
-                self.engine != 'mysql' || !has(self.databases) || self.databases.all(d,
-                !has(d.localeProvider) && !has(d.privateSchemas))
+                self.engine.lowerAscii() != 'mysql' || !has(self.databases) ||
+                self.databases.all(d, !has(d.localeProvider) && !has(d.privateSchemas))
             - message: "spec.users[].allow: MySQL can't skip triggers, and anyone may SET foreign_key_checks = 0; remove skipTriggers"
               rule: >-
-                self.engine != 'mysql' || !has(self.users) || self.users.all(u, !has(u.allow)
-                || !('skipTriggers' in u.allow))
+                self.engine.lowerAscii() != 'mysql' || !has(self.users) || self.users.all(u,
+                !has(u.allow) || u.allow.all(a, a.lowerAscii() != 'skiptriggers'))
             - message: "spec.users[].networks: MySQL can't tell IPv6 networks apart; use IPv4 ones, or ::/0 for all of IPv6"
               rule: >-
-                self.engine != 'mysql' || !has(self.users) || self.users.all(u,
+                self.engine.lowerAscii() != 'mysql' || !has(self.users) || self.users.all(u,
                 !has(u.networks) || u.networks.all(n, !n.contains(':') || n == '::/0'))
             - message: "spec.users[].rotation: PostgreSQL keeps one password, so only a gateway can take two; add spec.gateway, and give that user no networks"
               rule: >-
-                self.engine != 'postgresql' || !has(self.users) || self.users.all(u,
-                !has(u.rotation) || (has(self.gateway) && !has(u.networks)))
+                self.engine.lowerAscii() != 'postgresql' || !has(self.users) ||
+                self.users.all(u, !has(u.rotation) || (has(self.gateway) && !has(u.networks)))
             - message: "spec.upgrade.holdAt: only MySQL can hold after the switch; use Rehearsed"
               rule: >-
-                self.engine == 'mysql' || !has(self.upgrade) || !has(self.upgrade.holdAt) ||
-                self.upgrade.holdAt != 'Switched'
+                self.engine.lowerAscii() == 'mysql' || !has(self.upgrade) ||
+                !has(self.upgrade.holdAt) || self.upgrade.holdAt.lowerAscii() != 'switched'
             - message: spec must not have both import and restore; remove one
               rule: "!has(self.__import__) || !has(self.restore)"
             - message: spec.import can't be added later; import into a new Database
