@@ -1,7 +1,6 @@
 //! Members that start on what a crash or a bad disk has left.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 
 use database_operator::api::Engine;
 use database_operator::protocol::Ordinal;
@@ -59,28 +58,28 @@ async fn kill_a_new_primary(engine: Engine, version: &str, is_replaced: bool) {
     .await;
 }
 
-pub async fn a_member_with_damaged_files_is_cloned(engine: Engine, version: &str) {
+/// Nobody can tell what it holds, so it may have the only copy of a commit.
+pub async fn a_damaged_member_keeps_its_files_and_says_why(engine: Engine, version: &str) {
     let mut group = Group::start(engine, version, 3).await;
     group.sync(&accounts::basic()).await;
-    let (replica, user) = (group.replicas()[0], group.user("AppUser"));
-    user.run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (7)").await.unwrap();
-    // What is overwritten, and from which byte on.
-    let damaged: &[(&str, u64)] = match engine {
-        Engine::Postgresql => &[("global/pg_control", 32)],
-        Engine::Mysql => &[("#innodb_redo", 32), ("ibdata1", 32), ("mysql.ibd", 40_000)],
+    let (name, cause) = match engine {
+        Engine::Postgresql => ("global/pg_control", "incorrect checksum in control file"),
+        Engine::Mysql => ("ibdata1", "Corrupted page"),
     };
-    for (name, from) in damaged {
-        let old_id = group.state(replica).id;
-        group.crash(replica);
-        let files = walkdir::WalkDir::new(group.volume(replica).join("data").join(name)).into_iter().flatten();
-        for file in files.filter(|entry| entry.file_type().is_file()) {
-            let length = file.metadata().unwrap().len().min(32 << 20).saturating_sub(*from);
-            let file = fs::OpenOptions::new().write(true).open(file.path()).unwrap();
-            file.write_all_at(&vec![0x5a; length as usize], *from).unwrap();
-        }
-        group.start_agent(replica);
-        eventually(&format!("{name} is replaced"), 120, async || same(group.state(replica).id != old_id, true)).await;
-        group.await_whole().await;
-        assert_eq!(user.at(group.addresses[&replica]).run("SELECT n FROM t").await.unwrap(), "7");
-    }
+    let replica = group.replicas()[0];
+    let (id, path) = (group.state(replica).id, group.volume(replica).join("data").join(name));
+    group.crash(replica);
+    let mut damaged = fs::read(&path).unwrap();
+    damaged[32..].fill(0x5a);
+    fs::write(&path, &damaged).unwrap();
+    group.start_agent(replica);
+    // A member that can't go on would be cloned by then.
+    eventually("it has failed four times", 60, async || {
+        same(group.log(&format!("m-{replica}")).matches("the server stopped").count() >= 4, true)
+    })
+    .await;
+    let state = group.state(replica);
+    assert!(state.problem.as_ref().is_some_and(|problem| problem.contains(cause)), "{:?}", state.problem);
+    assert!(state.id == id && fs::read(&path).unwrap() == damaged);
+    group.user("AppUser").run("CREATE TABLE t (n int PRIMARY KEY)").await.unwrap();
 }

@@ -80,9 +80,9 @@ tests!(crashes::a_primary_killed_before_its_first_checkpoint_starts:
     postgresql_13_starts_after_an_early_kill = Postgresql "13.23",
     postgresql_18_starts_after_an_early_kill = Postgresql "18.6",
 );
-tests!(crashes::a_member_with_damaged_files_is_cloned:
-    postgresql_clones_a_member_with_damaged_files = Postgresql "17.10",
-    mysql_clones_a_member_with_damaged_files = Mysql "8.4.2",
+tests!(crashes::a_damaged_member_keeps_its_files_and_says_why:
+    postgresql_keeps_a_damaged_member = Postgresql "17.10",
+    mysql_keeps_a_damaged_member = Mysql "8.4.2",
 );
 tests!(replication::a_lone_replica_is_replaced_while_commits_wait:
     postgresql_replaces_a_lone_replica_while_commits_wait = Postgresql "17.10",

@@ -79,12 +79,9 @@ impl MySql {
 }
 
 pub(super) fn meaning(line: &str) -> Meaning {
-    // InnoDB found another page than it wrote, or a wrong checksum in a page, a file's first page or the redo log.
-    const DAMAGED: [&str; 4] = ["[MY-011904]", "[MY-011906]", "[MY-012237]", "[MY-013089]"];
+    // These end any start that InnoDB fails, and would crowd out its cause.
+    const SEQUELS: [&str; 3] = ["[MY-010334]", "[MY-010020]", "[MY-010119]"];
+    let is_sequel = SEQUELS.iter().any(|code| line.contains(code));
     // Errors of replication quote users' statements.
-    match line.split_once("[ERROR] ").filter(|_| !line.contains("[Repl]")) {
-        Some((_, error)) if DAMAGED.iter().any(|code| error.starts_with(code)) => Meaning::Broken,
-        Some(_) => Meaning::Failure,
-        None => Meaning::Nothing,
-    }
+    if line.contains("[ERROR]") && !line.contains("[Repl]") && !is_sequel { Meaning::Failure } else { Meaning::Nothing }
 }

@@ -14,20 +14,12 @@ pub(super) fn meaning(line: &str) -> Meaning {
         "is not a child of",
         "can no longer",
     ];
-    // Nothing here may follow from a full volume, a lack of memory or a parameter, which no new copy would cure.
-    const DAMAGED: [&str; 3] = [
-        "startup: PANIC:  WAL contains references to invalid pages",
-        "startup: FATAL:  invalid page in block",
-        "postmaster: FATAL:  incorrect checksum in control file",
-    ];
     let Some((_, rest)) = line.split_once("] ").filter(|_| !line.starts_with('\t')) else {
         return if line.starts_with("postgres:") { Meaning::Failure } else { Meaning::Nothing };
     };
     let is_from = |process: &str| rest.starts_with(process);
     let is_fatal = rest.contains("FATAL:") || rest.contains("PANIC:");
-    let cannot_follow =
-        (is_from("startup:") || is_from("walreceiver:")) && BROKEN.iter().any(|text| rest.contains(text));
-    if cannot_follow || DAMAGED.iter().any(|text| rest.starts_with(text)) {
+    if (is_from("startup:") || is_from("walreceiver:")) && BROKEN.iter().any(|text| rest.contains(text)) {
         Meaning::Broken
     } else if is_from("startup:") && rest.contains("consistent recovery state reached") {
         Meaning::Recovered
