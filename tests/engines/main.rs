@@ -84,6 +84,10 @@ tests!(crashes::a_damaged_member_keeps_its_files_and_says_why:
     postgresql_keeps_a_damaged_member = Postgresql "17.10",
     mysql_keeps_a_damaged_member = Mysql "8.4.2",
 );
+tests!(replication::a_diverged_member_is_the_only_one_to_acknowledge:
+    postgresql_opens_with_only_a_diverged_replica = Postgresql "18.6",
+    mysql_opens_with_only_a_diverged_replica = Mysql "8.4.2",
+);
 tests!(replication::a_lone_replica_is_replaced_while_commits_wait:
     postgresql_replaces_a_lone_replica_while_commits_wait = Postgresql "17.10",
     mysql_replaces_a_lone_replica_while_commits_wait = Mysql "8.4.2",

@@ -106,6 +106,40 @@ pub async fn no_change_of_primary_loses_a_commit(group: &mut Group) {
     }
 }
 
+/// The new primary's first marker waits for the only other member, which has to be rewound or cloned first.
+pub async fn a_diverged_member_is_the_only_one_to_acknowledge(engine: Engine, version: &str) {
+    let ways: &[bool] = if engine == Engine::Postgresql { &[true, false] } else { &[false] };
+    for can_rewind in ways {
+        let mut group = Group::start(engine, version, 3).await;
+        group.sync(&accounts::basic()).await;
+        group.user("AppUser").run("CREATE TABLE waits (n int PRIMARY KEY)").await.unwrap();
+        let (first, replicas) = (group.primary(), group.replicas());
+        replicas.iter().for_each(|replica| group.crash(*replica));
+        let commit = waiting_commit(&group, "INSERT INTO waits VALUES (1)").await;
+        group.crash(first);
+        assert!(commit.await.unwrap().is_err());
+        replicas.iter().for_each(|replica| group.start_agent(*replica));
+        group.await_primary_other_than(first).await;
+        group.user("AppUser").run("INSERT INTO waits VALUES (2)").await.unwrap();
+
+        let second = group.primary();
+        if engine == Engine::Postgresql && !can_rewind {
+            // pg_rewind gives up where one side has a file and the other a directory.
+            std::fs::create_dir(group.volume(first).join("data/odd")).unwrap();
+            replicas.iter().for_each(|replica| std::fs::write(group.volume(*replica).join("data/odd"), "").unwrap());
+        }
+        group.crash(second);
+        group.start_agent(first);
+        group.await_primary_other_than(second).await;
+        group.user("AppUser").run("INSERT INTO waits VALUES (3)").await.unwrap();
+        let member = group.user("AppUser").at(group.addresses[&first]);
+        eventually("it serves", 20, async || same(member.run("SELECT n FROM waits ORDER BY n").await?, "2\n3")).await;
+        let log = group.log(&format!("m-{first}"));
+        let copies = log.matches("INFO Rewind {").count() + log.matches("INFO Clone {").count();
+        assert!(copies <= 3, "it was copied {copies} times");
+    }
+}
+
 pub async fn a_replica_that_fell_off_the_log_is_cloned(engine: Engine, version: &str) {
     let mut group = Group::start(engine, version, 3).await;
     group.sync(&accounts::basic()).await;

@@ -14,7 +14,9 @@ use super::config::Upstream;
 use super::server::CHECKPOINT_TIMEOUT;
 use crate::api::is_older;
 use crate::engine::tuning::output_of;
-use crate::engine::{CloneOrigin, Error, Provision, Result, Supervise, Tuning, process, resolve, within};
+use crate::engine::{
+    CloneOrigin, Error, Provision, Result, STATEMENT_TIMEOUT, Supervise, Tuning, process, resolve, within,
+};
 use crate::tls::Identity;
 use crate::util::{remove_path, write_atomically};
 
@@ -63,6 +65,9 @@ impl Provision for Postgres {
     }
 
     async fn clone_from(&mut self, origin: CloneOrigin<'_>, into: &Path, _: &Tuning) -> Result<()> {
+        if origin.donor.is_none() {
+            self.show_waiting_marker(origin.primary).await?;
+        }
         let host = origin.donor.unwrap_or(origin.primary);
         let flags = ["--wal-method=stream", "--no-manifest", "--pgdata"];
         process::run(self.pg_basebackup(host, SUPERUSER).args(flags).arg(into)).await
@@ -113,7 +118,16 @@ impl Postgres {
         client::remote(resolve(host).await?, user, "postgres", &Identity::read(&self.paths.private_tls())?).await
     }
 
+    /// A standby that starts at a checkpoint sees no transaction above the last one that the primary had ended by then.
+    /// So a copy wouldn't see a new primary's first marker, which waits for that very copy, and would count as diverged
+    /// again. This ends a later transaction.
+    async fn show_waiting_marker(&self, primary: &str) -> Result<()> {
+        let sql = "BEGIN; SELECT pg_current_xact_id() WHERE NOT pg_is_in_recovery(); ROLLBACK";
+        within(STATEMENT_TIMEOUT, self.connect_to(primary, SUPERUSER).await?.batch_execute(sql)).await
+    }
+
     async fn rewind_and_recover(&mut self, host: &str, tuning: &Tuning) -> Result<()> {
+        self.show_waiting_marker(host).await?;
         // Until its first checkpoint a new primary shows its old timeline, and pg_rewind finds nothing to do.
         within(CHECKPOINT_TIMEOUT, self.connect_to(host, SUPERUSER).await?.batch_execute("CHECKPOINT")).await?;
         let mut rewind = self.program("pg_rewind");
