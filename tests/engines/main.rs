@@ -78,6 +78,10 @@ tests!(replication::a_replica_that_fell_off_the_log_is_cloned:
 );
 tests!(crashes::a_primary_killed_before_its_first_checkpoint_starts:
     postgresql_13_starts_after_an_early_kill = Postgresql "13.23",
+    postgresql_14_starts_after_an_early_kill = Postgresql "14.23",
+    postgresql_15_starts_after_an_early_kill = Postgresql "15.18",
+    postgresql_16_starts_after_an_early_kill = Postgresql "16.14",
+    postgresql_17_starts_after_an_early_kill = Postgresql "17.10",
     postgresql_18_starts_after_an_early_kill = Postgresql "18.6",
 );
 tests!(crashes::a_damaged_member_keeps_its_files_and_says_why:
