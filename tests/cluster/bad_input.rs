@@ -25,7 +25,10 @@ async fn the_api_server_refuses_what_a_rule_can_tell() {
         (named("3a"), "metadata.name must start with a letter"),
         (named("my.db"), "metadata.name must start with a letter"),
         (named(&"a".repeat(46)), "at most 45 characters"),
-        (spec(json!({"engine": "postgres"})), "must be one of postgresql, mysql"),
+        (
+            spec(json!({"engine": "postgres"})),
+            "spec.engine: Invalid value: \"string\": must be one of postgresql, mysql",
+        ),
         (spec(json!({"version": 13.10})), "spec.version in body must be of type string"),
         (spec(json!({"version": "12.9"})), "spec.version must be an image tag of PostgreSQL 13 to 18"),
         (spec(json!({"version": "latest"})), "spec.version must be an image tag of PostgreSQL 13 to 18"),

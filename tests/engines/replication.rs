@@ -44,6 +44,17 @@ async fn waiting_commit(group: &Group, sql: &'static str) -> tokio::task::JoinHa
     commit
 }
 
+/// The primary alone gets this commit, so after the failover it has diverged. It is left down.
+async fn fail_over_without(group: &mut Group, sql: &'static str) {
+    let (primary, replicas) = (group.primary(), group.replicas());
+    replicas.iter().for_each(|replica| group.crash(*replica));
+    let commit = waiting_commit(group, sql).await;
+    group.crash(primary);
+    assert!(commit.await.unwrap().is_err());
+    replicas.iter().for_each(|replica| group.start_agent(*replica));
+    group.await_primary_other_than(primary).await;
+}
+
 pub async fn a_commit_waits_for_a_replica(group: &mut Group) {
     let (primary, replicas) = (group.primary(), group.replicas());
     group.user("AppUser").run("CREATE TABLE waits (n int PRIMARY KEY)").await.unwrap();
@@ -82,15 +93,9 @@ pub async fn no_change_of_primary_loses_a_commit(group: &mut Group) {
     group.await_whole().await;
     ledger.verify(&everywhere(group)).await;
 
-    // The primary alone gets a commit, so after the failover it has diverged.
-    let (primary, replicas) = (group.primary(), group.replicas());
+    let primary = group.primary();
     let old_id = group.state(primary).id;
-    replicas.iter().for_each(|replica| group.crash(*replica));
-    let commit = waiting_commit(group, "INSERT INTO waits VALUES (3)").await;
-    group.crash(primary);
-    assert!(commit.await.unwrap().is_err());
-    replicas.iter().for_each(|replica| group.start_agent(*replica));
-    group.await_primary_other_than(primary).await;
+    fail_over_without(group, "INSERT INTO waits VALUES (3)").await;
     group.user("AppUser").run("INSERT INTO waits VALUES (4)").await.unwrap();
     group.start_agent(primary);
     group.await_whole().await;
@@ -114,12 +119,7 @@ pub async fn a_diverged_member_is_the_only_one_to_acknowledge(engine: Engine, ve
         group.sync(&accounts::basic()).await;
         group.user("AppUser").run("CREATE TABLE waits (n int PRIMARY KEY)").await.unwrap();
         let (first, replicas) = (group.primary(), group.replicas());
-        replicas.iter().for_each(|replica| group.crash(*replica));
-        let commit = waiting_commit(&group, "INSERT INTO waits VALUES (1)").await;
-        group.crash(first);
-        assert!(commit.await.unwrap().is_err());
-        replicas.iter().for_each(|replica| group.start_agent(*replica));
-        group.await_primary_other_than(first).await;
+        fail_over_without(&mut group, "INSERT INTO waits VALUES (1)").await;
         group.user("AppUser").run("INSERT INTO waits VALUES (2)").await.unwrap();
 
         let second = group.primary();

@@ -9,7 +9,8 @@ use tokio_postgres::types::PgLsn;
 
 use super::Postgres;
 use super::parameters::{Floor, MATCHED};
-use crate::engine::Result;
+use crate::engine::{Error, Result};
+use crate::protocol::Position;
 
 /// Where PostgreSQL 13 to 18 keep `minRecoveryPoint`.
 const RECOVERY_POINT: Range<usize> = 136..144;
@@ -20,23 +21,35 @@ pub(super) struct Control {
     data: PathBuf,
     /// What pg_controldata prints.
     text: String,
-    /// Its values mean nothing, and the server will say so.
-    pub is_damaged: bool,
+    warnings: String,
 }
 
 impl Postgres {
     pub(super) fn control(&self, data: &Path) -> Result<Control> {
         let output = self.program("pg_controldata").into_std().env("LC_ALL", "C").arg(data).output()?;
         let [text, warnings] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        // Where that is said depends on the version.
-        let is_damaged = [&text, &warnings].iter().any(|said| said.contains("CRC checksum does not match"));
-        Ok(Control { data: data.into(), text, is_damaged })
+        Ok(Control { data: data.into(), text, warnings })
     }
 }
 
 impl Control {
     fn value(&self, label: &str) -> Option<&str> {
         self.text.lines().find_map(|line| line.strip_prefix(label)).map(str::trim)
+    }
+
+    /// Its values then mean nothing, and the server will say so.
+    pub(super) fn is_damaged(&self) -> bool {
+        // Where that is said depends on the version.
+        [&self.text, &self.warnings].iter().any(|said| said.contains("CRC checksum does not match"))
+    }
+
+    pub(super) fn shutdown_checkpoint(&self) -> Result<Position> {
+        let location = self.value("Latest checkpoint location:").map(str::parse::<PgLsn>);
+        match (self.value("Database cluster state:"), location) {
+            (Some("shut down" | "shut down in recovery"), Some(Ok(location))) => Ok(Position(location.into())),
+            (Some(_), _) => Err(Error::Unexpected("its server was not shut down cleanly".into())),
+            (None, _) => Err(Error::Program { program: "pg_controldata".into(), output: self.warnings.clone() }),
+        }
     }
 
     pub(super) fn floor(&self) -> Floor {

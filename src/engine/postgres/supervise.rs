@@ -88,7 +88,7 @@ impl Postgres {
         // Also for a primary, which may be told to step down before its recovery ends.
         control.clear_stale_recovery_point()?;
         let is_standby = data.join("standby.signal").try_exists()?;
-        let floor = if is_standby && !control.is_damaged { control.floor() } else { Floor::new() };
+        let floor = if is_standby && !control.is_damaged() { control.floor() } else { Floor::new() };
         let tuning = libraries::with_preloads(tuning, &self.programs);
         self.memory_guard = tuning.memory_bytes.map(|bytes| Task::spawn(memory::guard(data.clone(), bytes)));
         self.commit_guard = None;

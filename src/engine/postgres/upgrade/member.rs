@@ -5,13 +5,11 @@ use std::io;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio_postgres::types::PgLsn;
 
 use super::{old_programs, parcel};
 use crate::api::is_older;
 use crate::engine::postgres::Postgres;
 use crate::engine::postgres::client::{self, USERS_SEARCH_PATH};
-use crate::engine::tuning::output_of;
 use crate::engine::upgrade::Convert;
 use crate::engine::{Error, Paths, Result, Tuning};
 use crate::protocol::Position;
@@ -53,14 +51,7 @@ impl Convert for Postgres {
     }
 
     async fn checkpoint(&self) -> Result<Position> {
-        let mut command = self.program("pg_controldata");
-        let (_, text, complaint) = output_of(command.env("LC_ALL", "C").arg(self.paths.data())).await?;
-        let value = |label| text.lines().find_map(|line| line.strip_prefix(label)).map(str::trim);
-        match (value("Database cluster state:"), value("Latest checkpoint location:").map(str::parse::<PgLsn>)) {
-            (Some("shut down" | "shut down in recovery"), Some(Ok(location))) => Ok(Position(location.into())),
-            (Some(_), _) => Err(Error::Unexpected("its server was not shut down cleanly".into())),
-            (None, _) => Err(Error::Program { program: "pg_controldata".into(), output: complaint }),
-        }
+        self.control(&self.paths.data())?.shutdown_checkpoint()
     }
 
     async fn convert(&mut self, checkpoint: Position, tuning: &Tuning) -> Result<()> {
