@@ -15,6 +15,7 @@ mod escalation;
 mod events;
 mod gateway;
 mod guards;
+mod halves;
 mod imports;
 mod keeping;
 mod metrics;
@@ -91,6 +92,13 @@ tests!(crashes::a_damaged_member_keeps_its_files_and_says_why:
 tests!(replication::a_diverged_member_is_the_only_one_to_acknowledge:
     postgresql_opens_with_only_a_diverged_replica = Postgresql "18.6",
     mysql_opens_with_only_a_diverged_replica = Mysql "8.4.2",
+);
+tests!(halves::a_stalled_replica_goes_on:
+    mysql_goes_on_after_half_a_transaction = Mysql ("8.4.2", halves::TOO_LARGE_TO_FIT),
+    mysql_applies_a_backlog_behind_half_a_transaction = Mysql ("8.4.2", halves::WITH_A_BACKLOG),
+);
+tests!(halves::a_failover_does_not_wait_for_the_other_half:
+    mysql_fails_over_with_half_a_transaction = Mysql "8.4.2",
 );
 tests!(replication::a_lone_replica_is_replaced_while_commits_wait:
     postgresql_replaces_a_lone_replica_while_commits_wait = Postgresql "17.10",

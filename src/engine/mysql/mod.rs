@@ -25,6 +25,7 @@ mod replica;
 mod replica_memory;
 mod replicate;
 mod server;
+mod stalls;
 mod standby;
 pub(super) mod statistics;
 mod strays;

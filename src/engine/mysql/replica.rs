@@ -34,8 +34,6 @@ const FAILED_FOR_A_LOCK: &str = "\
 /// The source of a server that applies archived log. No receiver is started, so it is never dialled.
 pub(super) const ARCHIVE_HOST: &str = "archive.invalid";
 const WORKERS: &str = "replica_parallel_workers";
-const APPLIER: &str =
-    "id IN (SELECT processlist_id FROM performance_schema.threads WHERE name = 'thread/sql/replica_sql')";
 
 /// The sessions that hold a lock for which the applier waits.
 const IN_THE_WAY: &str = "\
@@ -53,14 +51,22 @@ pub struct Status {
     receiver: String,
     /// The receiver has written all that has arrived.
     awaits_source: bool,
+    /// The receiver waits for the applier to be done with a relay log.
+    pub awaits_space: bool,
     pub applying: bool,
     is_from_archive: bool,
     receiver_error: u32,
     port: u16,
     pub applier_error: u32,
     retrieved: GtidSet,
-    executed: GtidSet,
+    pub executed: GtidSet,
     offset: u64,
+}
+
+impl Status {
+    pub fn has_backlog(&self) -> bool {
+        !self.retrieved.is_subset_of(&self.executed)
+    }
 }
 
 /// What a primary has.
@@ -72,9 +78,11 @@ pub struct Source {
 impl MySql {
     pub(super) async fn replica(&mut self) -> Result<Option<Status>> {
         let Some(row) = self.query::<Row>("SHOW REPLICA STATUS").await?.pop() else { return Ok(None) };
+        let receiver_state: String = column(&row, "Replica_IO_State")?;
         Ok(Some(Status {
             receiver: column(&row, "Replica_IO_Running")?,
-            awaits_source: column::<String>(&row, "Replica_IO_State")?.ends_with("to send event"),
+            awaits_source: receiver_state.ends_with("to send event"),
+            awaits_space: receiver_state.ends_with("relay log space"),
             applying: column::<String>(&row, "Replica_SQL_Running")? == "Yes",
             is_from_archive: column::<String>(&row, "Source_Host")? == ARCHIVE_HOST,
             receiver_error: column(&row, "Last_IO_Errno")?,
@@ -109,9 +117,11 @@ impl MySql {
         seen.broken = self.as_replica.broken;
         seen.streaming = status.receiver == "Yes" && !seen.broken;
         let is_turned_away = admin_port::is_turned_away(status.port, status.receiver_error);
-        seen.gave_up = status.receiver == "No" || (status.receiver != "Yes" && is_turned_away);
+        // The fence that follows frees the applier, and following anew drops the half from the relay log.
+        let is_stalled = self.applier_is_stalled(status).await?;
+        seen.gave_up = status.receiver == "No" || (status.receiver != "Yes" && is_turned_away) || is_stalled;
         seen.received = status.offset;
-        seen.has_backlog = !status.retrieved.is_subset_of(&status.executed) && !seen.broken;
+        seen.has_backlog = status.has_backlog() && !seen.broken;
         if seen.has_backlog && status.applying {
             self.fit_workers().await?;
         }
@@ -133,7 +143,7 @@ impl MySql {
         tracing::info!("setting {WORKERS} to {count}; workers deadlock over tables that have no primary key");
         self.execute(&format!("SET GLOBAL {WORKERS} = {count}")).await?;
         // The number counts from the applier's next start. STOP REPLICA would wait for whatever is being applied.
-        self.kill(APPLIER).await.map(drop)
+        self.interrupt_applier().await
     }
 
     /// Most errors pass, such as a wait for a reader's lock. Only one that keeps coming back calls for a clone.
@@ -188,7 +198,7 @@ impl MySql {
             // A person who forces a promotion gives up what doesn't apply.
             let is_forced = record.change.as_ref().is_some_and(|change| change.kind == ChangeKind::ForcedPromotion);
             let gives_up_the_rest = self.as_replica.broken && is_forced;
-            if !status.retrieved.is_subset_of(&status.executed) && !gives_up_the_rest {
+            if status.has_backlog() && !gives_up_the_rest {
                 if self.as_replica.broken {
                     let error = status.applier_error;
                     return Err(Error::Unexpected(format!(
@@ -197,7 +207,13 @@ impl MySql {
                 } else if !status.applying {
                     let until = format!("UNTIL SQL_AFTER_GTIDS = {}", literal(&status.retrieved.to_string()));
                     self.restart_applier(&status, &until).await?;
+                } else if self.applier_is_stalled(&status).await? {
+                    self.interrupt_applier().await?;
                 }
+                return self.end_sessions_in_the_way(false).await.map(|()| None);
+            }
+            if status.applying && self.applier_holds_a_half().await? {
+                self.interrupt_applier().await?;
                 return self.end_sessions_in_the_way(false).await.map(|()| None);
             }
             if status.applying {

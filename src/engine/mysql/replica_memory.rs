@@ -10,6 +10,8 @@ pub struct ReplicaMemory {
     pub restarted_applier: Option<Instant>,
     /// How many transactions were executed when the applier last failed, and how often it has failed there.
     pub failures: (u64, u8),
+    /// Since when the workers have been idle though there is work, and how many transactions were executed then.
+    pub idle: Option<(Instant, u64)>,
     /// It can't go on from its own data.
     pub broken: bool,
 }
